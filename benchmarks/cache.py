@@ -19,7 +19,7 @@ import redis
 import redis.asyncio
 
 from kindred_cache import AsyncCache, Cache
-from tests.redis_server import RedisServer
+from testing.redis_server import RedisServer
 
 SMALL = {"id": 17, "guest": "5f0c2a9e7b13d864", "room": "double", "price": 240, "paid": False}
 UPDATES = 66  # two whole chains, so that the writes that start a new one are counted

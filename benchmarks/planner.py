@@ -19,14 +19,15 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from benchmarks import exact, m3, shapes
-from kindred.model.plan import Plan
+from benchmarks import m3
 from kindred.model.snapshot import Snapshot
 from kindred.placement.policy import Policy
 from kindred.placement.traffic import local_share
 from kindred.planner.search import warm_up
 from kindred.planner.strategies import STRATEGIES
 from kindred.planner.task import Effort, Task
+from testing import exact, shapes
+from testing.plan_check import check
 
 PUBLISHED = 0.8495
 OPTIMAL_SHARE = 0.95
@@ -82,24 +83,6 @@ def effort_of(options: argparse.Namespace) -> Effort:
     return Effort(
         seconds=options.budget, steps=options.steps, workers=options.workers, clock=time.monotonic
     )
-
-
-def check(task: Task, plan: Plan) -> int:
-    """Exits if the plan is impossible. Returns the replicas beyond the spread rule's cap."""
-    snapshot, problem = task.snapshot, exact.problem_of(task)
-    counts = exact.counts_of(task, plan.placement)
-    if (
-        counts.T.sum(axis=1) + [plan.unplaced.get(k, 0) for k in snapshot.workloads]
-        != problem.replicas
-    ).any():
-        raise SystemExit("A plan loses or invents replicas.")
-    if (counts < 0).any() or (counts @ problem.requests > problem.capacity).any():
-        raise SystemExit("A plan overfills a node.")
-    zones = {}
-    for node, held in zip(snapshot.nodes.values(), counts, strict=True):
-        zones[node.zone] = zones.get(node.zone, 0) + held
-    places = [*counts, *(zones.values() if len(zones) > 1 else ())]
-    return int(sum((held - problem.caps).clip(0).sum() for held in places))
 
 
 def run(strategy: str, task: Task, effort: Effort) -> Outcome:

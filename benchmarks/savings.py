@@ -14,12 +14,13 @@ from pathlib import Path
 import numpy as np
 from msgspec.structs import replace
 
-from benchmarks import shapes
-from benchmarks.planner import add_effort_options, check, effort_of, heading, row
+from benchmarks.planner import add_effort_options, effort_of, heading, row
 from kindred.placement.policy import Policy, Prices
 from kindred.placement.traffic import local_share
 from kindred.planner.strategies import STRATEGIES
 from kindred.planner.task import Effort, Task
+from testing import shapes
+from testing.plan_check import check
 
 # A node is paid for whole, whatever its system pods reserve.
 NODE_PRICE = Prices().of_node(shapes.node(0, 2000, 8192))

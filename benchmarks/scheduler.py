@@ -15,9 +15,7 @@ after SIGKILL and SIGSTOP; a frozen run ends after a few pods.
 import argparse
 import random
 import statistics
-import threading
 import time
-from contextlib import suppress
 from itertools import cycle
 from pathlib import Path
 from typing import NamedTuple
@@ -33,10 +31,10 @@ from kindred.model.snapshot import Snapshot
 from kindred.placement.objective import count_moves
 from kindred.placement.traffic import local_share
 from kindred.sandbox import objects
-from kindred.sandbox.client import Client
 from kindred.sandbox.control_plane import ControlPlane
 from kindred.sandbox.observe import placement_of
 from kindred.sandbox.processes import wait_for
+from testing.progress import Progress
 
 CONTENDERS = (
     "default",
@@ -56,40 +54,6 @@ class Result(NamedTuple):
     pods_per_second: float
     planned: float | None
     hits: float | None
-
-
-class Progress:
-    """Follows pods through a watch, which loads the API server far less than polling."""
-
-    def __init__(self, api: Client) -> None:
-        self.created: set[str] = set()
-        # Bound, or found unschedulable.
-        self.settled: set[str] = set()
-        self.bound_at: dict[str, float] = {}
-        threading.Thread(target=self._follow, args=[api], daemon=True).start()
-
-    def _follow(self, api: Client) -> None:
-        # These two errors mean that the run is over, and the client closed.
-        with suppress(httpx.TransportError, RuntimeError):
-            while True:
-                for _, pod in api.watch("Pod"):
-                    uid = pod["metadata"]["uid"]
-                    self.created.add(uid)
-                    if "nodeName" in pod["spec"]:
-                        self.bound_at.setdefault(uid, time.monotonic())
-                        self.settled.add(uid)
-                    elif any(
-                        condition.get("reason") == "Unschedulable"
-                        for condition in pod["status"].get("conditions", ())
-                    ):
-                        self.settled.add(uid)
-
-    def await_settled(self, pods: int) -> None:
-        wait_for(lambda: len(self.settled) >= pods, f"{pods} pods", timeout=300, interval=0.005)
-
-    def rate(self) -> float:
-        times = sorted(self.bound_at.copy().values())
-        return (len(times) - 1) / (times[-1] - times[0])
 
 
 def run(snapshot: Snapshot, contender: str, *, burst: bool, head_start: float, seed: int) -> Result:

@@ -23,10 +23,10 @@ from pathlib import Path
 import psutil
 import yaml
 
-from benchmarks.simulator_model import SERVICES, lab_of, schedule_for_real
 from kindred.planner.strategies import STEPS
 from kindred.sandbox.control_plane import ControlPlane
 from kindred.simulator.trial import run_iteration
+from testing.scheduler_model import SERVICES, lab_of, schedule_for_real
 
 CLUSTER = f"""
 topologies: [{{zones: 3, nodes: [{{count: 32, cpu: 24, memory: 96Gi}}]}}]

@@ -13,56 +13,19 @@ score. It is left out from 100 nodes on, where the real sample of nodes depends 
 import argparse
 import statistics
 from random import Random
-from typing import NamedTuple
 
-import yaml
-
-from benchmarks.scheduler import Progress
-from kindred.model.pod import Pod
-from kindred.placement.fit import feasible
-from kindred.placement.ledger import Ledger
-from kindred.sandbox import objects
 from kindred.sandbox.control_plane import ControlPlane
-from kindred.simulator import measures
 from kindred.simulator.default_scheduler import DefaultScheduler
-from kindred.simulator.lab import Lab, prepare
-from kindred.simulator.schema import Experiment
-from kindred.simulator.world import World
+from kindred.simulator.lab import Lab
+from testing.scheduler_model import (
+    WORKLOADS,
+    figures_of,
+    lab_of,
+    replayed,
+    schedule_for_real,
+    world_of,
+)
 
-SERVICES = """
-    - name: app
-      weight: 4
-      generate: {services: {min: 2, max: 6}, replicas: {min: 1, max: 6}, traffic: [1, 5, 20],
-                 cpu: {min: 100m, max: 1}, memory: {min: 128Mi, max: 3Gi}}"""
-WORKLOADS = {
-    "roomy": f"""
-topologies: [{{zones: 3, nodes: [{{count: 8, cpu: 16, memory: 64Gi}}]}}]
-workload:
-  count: 32
-  families:{SERVICES}""",
-    "crowded": f"""
-topologies:
-  - zones: 2
-    nodes:
-      - {{name: small, count: 4, cpu: 4, memory: 16Gi}}
-      - {{name: compute, count: 2, cpu: 16, memory: 32Gi}}
-      - {{name: memory, count: 2, cpu: 8, memory: 64Gi}}
-workload:
-  count: 36
-  families:{SERVICES}
-    - {{name: job, generate: {{replicas: 2, cpu: [2, 3], memory: [4Gi, 12Gi]}}}}""",
-    "constrained": f"""
-topologies: [{{zones: 3, racks: 2, nodes: [{{count: 3, cpu: 16, memory: 64Gi}}]}}]
-workload:
-  count: 24
-  modifiers: [spread_over: rack]
-  families:{SERVICES}""",
-    "large": f"""
-topologies: [{{zones: 3, nodes: [{{count: 50, cpu: 4, memory: 16Gi}}]}}]
-workload:
-  count: 70
-  families:{SERVICES}""",
-}
 SHOWN = (
     "pods_placed",
     "cpu_utilisation",
@@ -74,92 +37,12 @@ SHOWN = (
 TRIES = 10
 
 
-class Real(NamedTuple):
-    # For each pod in order, its node or the empty string.
-    nodes: list[str]
-    pods_per_second: float
-
-
-def lab_of(text: str, **fields: object) -> Lab:
-    usual = {"name": "benchmark", "strategies": ["default"]}
-    return prepare(Experiment.model_validate(usual | yaml.safe_load(text) | fields))
-
-
-def world_of(lab: Lab, run: int) -> tuple[World, list[Pod]]:
-    world = World(Ledger(lab.layouts[0].build(), lab.policy(lab.contenders[0])))
-    arrivals = lab.source.arrivals(f"{lab.experiment.seed}/{run}")
-    return world, [pod for arrival in arrivals for pod in world.admit(arrival)]
-
-
-def schedule_for_real(cluster: ControlPlane, lab: Lab, run: int) -> Real:
-    """All pods exist before the scheduler starts, which then takes them in the order of names."""
-    world, pods = world_of(lab, run)
-    api, owners, items = cluster.api, {}, []
-    for node in world.nodes.values():
-        items.append(objects.node(node.name, labels=node.labels, **_size(node.allocatable)))
-    for key, owner in world.ledger.workloads.items():
-        name = key.replace("/", "-").replace(".", "-")
-        item = objects.deployment(name, replicas=owner.replicas) | {"kind": "ReplicaSet"}
-        owners[key] = api.create(item)["metadata"]
-    for number, pod in enumerate(pods):
-        owner = owners[pod.workload]
-        labels = {"app": owner["name"]}
-        rules = [
-            {
-                "maxSkew": rule.max_skew,
-                "topologyKey": rule.topology_key,
-                "whenUnsatisfiable": "DoNotSchedule",
-                "labelSelector": {"matchLabels": labels},
-            }
-            for rule in pod.spec.peer_rules
-        ]
-        item = objects.pod(
-            f"p{number:06}",
-            scheduler="default-scheduler",
-            labels=labels,
-            spec={"topologySpreadConstraints": rules},
-            **_size(pod.spec.requests),
-        )
-        reference = {"apiVersion": "apps/v1", "kind": "ReplicaSet", "controller": True}
-        item["metadata"]["ownerReferences"] = [reference | {k: owner[k] for k in ("name", "uid")}]
-        items.append(item)
-    api.create_all(items)
-    progress = Progress(api)
-    scheduler = cluster.start_scheduler()
-    progress.await_settled(len(pods))
-    scheduler.kill()
-    return Real([item["spec"].get("nodeName", "") for item in api.list("Pod")], progress.rate())
-
-
-def _size(amounts) -> dict[str, str]:
-    return {"cpu": f"{amounts['cpu']}m", "memory": str(amounts["memory"])}
-
-
-def _figures(world: World) -> dict[str, float]:
-    return measures.measure(world, None) | {"pods_placed": len(world.ledger.pods)}
-
-
-def replayed(lab: Lab, run: int, real: Real) -> tuple[dict[str, float], float]:
-    """The real placement's figures, and the share of its decisions that the model agrees with."""
-    world, pods = world_of(lab, run)
-    model, agreed = DefaultScheduler(world, Random()), 0
-    for pod, node in zip(pods, real.nodes, strict=True):
-        rows = feasible(world.ledger, pod.spec)
-        best = (
-            [world.ledger.table.names[row] for row in model.best(pod, rows)] if rows.any() else [""]
-        )
-        agreed += node in best
-        if node:
-            world.ledger.place(pod, node)
-    return _figures(world), agreed / len(pods)
-
-
 def modelled(lab: Lab, run: int) -> list[dict[str, float]]:
     tries = []
     for seed in range(TRIES):
         world, pods = world_of(lab, run)
         world.schedule(pods, DefaultScheduler(world, Random(seed)))
-        tries.append(_figures(world))
+        tries.append(figures_of(world))
     return tries
 
 

@@ -7,10 +7,10 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from benchmarks.shapes import connected
 from kindred.model.graph import Edge
 from kindred.sandbox import objects
 from kindred.sandbox.client import Object
+from testing.shapes import connected
 
 NODES_PER_APP = 10
 ZONES = ("eu-west-1a", "eu-west-1b", "eu-west-1c")

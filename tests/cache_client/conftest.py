@@ -4,8 +4,8 @@ import threading
 import pytest
 
 from kindred_cache import AsyncCache, Cache
+from testing.redis_server import RedisServer
 from tests.cache_client.support import Blocking
-from tests.redis_server import RedisServer
 
 
 @pytest.fixture(scope="package")

@@ -9,8 +9,8 @@ import redis
 from kindred.sandbox.programs import program
 from kindred_cache import AccessError, Cache, InputError
 from kindred_cache._acl import main
+from testing.redis_server import RedisServer
 from tests.cache_client.support import rows
-from tests.redis_server import RedisServer
 
 # Each is a prefix of the next, and one shares its name with Redis's administrator.
 NAMESPACES = ["default", "shop", "shop.eu"]

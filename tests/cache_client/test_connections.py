@@ -7,8 +7,8 @@ import pytest
 
 from kindred.sandbox.processes import free_port, wait_for
 from kindred_cache import AccessError, AsyncCache, Cache, Change, InputError, UnavailableError
+from testing.redis_server import RedisServer, SentinelCluster
 from tests.cache_client.support import rows
-from tests.redis_server import RedisServer, SentinelCluster
 
 PASSWORD = "s3cret/@:#?+ é"
 

@@ -17,10 +17,10 @@ from kindred.doctor.setup import Setup
 from kindred.sandbox import objects
 from kindred.sandbox.processes import wait_for
 from kindred.sources.kubernetes.client import Client
+from testing.exporters.series import node_series
+from testing.exporters.servers import Exporter, Server, start_prometheus
+from testing.redis_server import RedisServer
 from tests.chart.support import render, shell, token_of
-from tests.exporters.series import node_series
-from tests.exporters.servers import Exporter, Server, start_prometheus
-from tests.redis_server import RedisServer
 
 RBAC = "rbac.authorization.k8s.io"
 

@@ -1,14 +1,15 @@
 """Two schedulers with a Kindred each, on one Lease and one Redis."""
 
-from benchmarks.failover import Burst, Pair, get, metric
 from kindred.sandbox.client import key_of
 from kindred.sandbox.processes import wait_for
+from testing.burst import Burst, Pair
+from testing.redis_server import RedisServer
+from testing.scrape import get, metric
 from tests.e2e.stack import patient
-from tests.redis_server import RedisServer
 
 
 def test_the_standby_finishes_a_burst_from_the_dead_leaders_plan(cluster, monkeypatch):
-    monkeypatch.setattr("benchmarks.failover.configuration", patient)
+    monkeypatch.setattr("testing.burst.configuration", patient)
     with RedisServer() as redis:
         burst = Burst.generated(cluster.api, 80)
         # These get their pods after the kill, so that some are left however late it comes.

@@ -9,9 +9,9 @@ import pytest
 
 from kindred.sandbox import objects
 from kindred.sandbox.processes import wait_for
+from testing.exporters.series import Flow, istio, node_series
+from testing.exporters.servers import Exporter, start_prometheus
 from tests.e2e.stack import Stack, on
-from tests.exporters.series import Flow, istio, node_series
-from tests.exporters.servers import Exporter, start_prometheus
 
 NODES = ("a", "b", "c", "d")
 

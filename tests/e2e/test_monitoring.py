@@ -14,10 +14,10 @@ from kindred.sandbox import demo, objects
 from kindred.sandbox.observe import await_placement
 from kindred.sandbox.processes import free_port, wait_for
 from kindred.sandbox.programs import program
+from testing.redis_server import RedisServer
 from tests.browser import Browser
 from tests.chart.support import CHART
 from tests.e2e.stack import Stack, needs
-from tests.redis_server import RedisServer
 
 TOKEN = "0123456789abcdef"
 DASHBOARD = json.loads((CHART / "dashboards" / "kindred.json").read_text())

@@ -5,15 +5,17 @@ from types import SimpleNamespace
 import pytest
 from redis import ResponseError
 
-from benchmarks.failover import FAULTS, Burst, await_filters, filters, get, metric, striking
 from kindred.sandbox import objects
 from kindred.sandbox.processes import wait_for
 from kindred.store.formats import StoredDecision, from_json, unseal
 from kindred.store.interface import Unusable
+from testing.burst import Burst
+from testing.exporters.series import Flow, istio
+from testing.exporters.servers import Exporter, start_prometheus
+from testing.redis_faults import FAULTS, striking
+from testing.redis_server import RedisServer
+from testing.scrape import await_filters, filters, get, metric
 from tests.e2e.stack import patient
-from tests.exporters.series import Flow, istio
-from tests.exporters.servers import Exporter, start_prometheus
-from tests.redis_server import RedisServer
 
 PASSWORD = "hunter2/@"
 

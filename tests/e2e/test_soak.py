@@ -5,11 +5,11 @@ from contextlib import suppress
 import httpx
 import pytest
 
-from benchmarks.soak import checks, memory
-from benchmarks.soak.run import soaking
 from kindred.model.errors import KindredError
 from kindred.sandbox import objects
 from kindred.sandbox.processes import wait_for
+from testing.soak import checks, memory
+from testing.soak.run import soaking
 
 
 @pytest.fixture(scope="module")

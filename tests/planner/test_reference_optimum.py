@@ -5,11 +5,12 @@ from itertools import combinations_with_replacement, product
 import numpy as np
 import pytest
 
-from benchmarks import bound, contention, exact, planner, shapes
 from kindred.model.plan import Plan
 from kindred.placement.policy import Policy
 from kindred.placement.traffic import local_share
 from kindred.planner.task import Effort, Task
+from testing import bound, contention, exact, shapes
+from testing.plan_check import check
 
 A, B, C = (shapes.key_of(number) for number in range(3))
 NODES = ["node-00", "node-01", "node-02"]
@@ -51,12 +52,12 @@ def test_the_bound_closes_in_on_the_optimum():
 def test_the_benchmark_notices_an_impossible_or_crowded_plan():
     task = tiny(0.5)
     sound = {A: {"node-00": 2, "node-01": 1}, B: {"node-00": 1, "node-01": 1}, C: {"node-00": 1}}
-    assert planner.check(task, Plan(sound)) == 0
-    assert planner.check(task, Plan(sound | {A: {"node-00": 3}})) == 1
+    assert check(task, Plan(sound)) == 0
+    assert check(task, Plan(sound | {A: {"node-00": 3}})) == 1
     with pytest.raises(SystemExit, match="overfills"):
-        planner.check(task, Plan(sound | {C: {"node-01": 1}}))
+        check(task, Plan(sound | {C: {"node-01": 1}}))
     with pytest.raises(SystemExit, match="loses"):
-        planner.check(task, Plan(sound | {C: {}}))
+        check(task, Plan(sound | {C: {}}))
 
 
 def test_spreading_by_requests_overheats_a_mixed_case_and_contention_does_not():

@@ -3,7 +3,6 @@ from collections import Counter
 import numpy as np
 import pytest
 
-from benchmarks import exact
 from kindred.model.selectors import matches
 from kindred.placement import rules
 from kindred.placement.objective import evaluate
@@ -13,6 +12,7 @@ from kindred.planner.kernel.state import MAX_MOVED
 from kindred.planner.problem import Problem
 from kindred.planner.search import search
 from kindred.planner.task import Board, Effort, Task
+from testing import exact
 from tests.builders import edge, node, snapshot, workload
 from tests.random_clusters import random_cluster
 

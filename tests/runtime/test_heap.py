@@ -2,8 +2,8 @@ import ctypes
 import mmap
 import os
 
-from benchmarks.soak.memory import anonymous
 from kindred.runtime.heap import Heap
+from testing.soak.memory import anonymous
 
 
 def test_memory_freed_between_live_blocks_goes_back_to_the_system():

@@ -4,7 +4,6 @@ from random import Random
 
 import pytest
 
-from benchmarks.simulator_model import WORKLOADS, lab_of, replayed, schedule_for_real
 from kindred.model.node import HOSTNAME_LABEL, Taint
 from kindred.model.pod import NodePreference, PeerRule, PodSpec
 from kindred.model.selectors import equal_to
@@ -14,6 +13,7 @@ from kindred.placement.ledger import Ledger
 from kindred.placement.policy import Policy
 from kindred.simulator.default_scheduler import DefaultScheduler
 from kindred.simulator.world import World
+from testing.scheduler_model import WORKLOADS, lab_of, replayed, schedule_for_real
 from tests.builders import node, pods, snapshot, workload
 
 

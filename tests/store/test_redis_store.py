@@ -13,7 +13,7 @@ from kindred.store.redis_store import RedisStore
 from kindred.store.redis_url import parse
 from kindred_cache import CacheError
 from kindred_cache._server import Server
-from tests.redis_server import RedisServer, SentinelCluster
+from testing.redis_server import RedisServer, SentinelCluster
 
 SECRET = "s3/cr#et@?+%"
 FENCE = Fence("writer", "token")

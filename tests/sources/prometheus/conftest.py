@@ -6,7 +6,7 @@ from kindred.sandbox.processes import ProcessGroup
 from kindred.sources.prometheus.client import Client
 from kindred.sources.prometheus.collector import Collector
 from kindred.sources.prometheus.promql import Scope
-from tests.exporters.servers import backfill, start_prometheus
+from testing.exporters.servers import backfill, start_prometheus
 from tests.exporters.shop import NOW, SHOP, names_of
 
 _clusters = itertools.count()

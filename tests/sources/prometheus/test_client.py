@@ -12,8 +12,8 @@ from kindred.model.errors import InputError
 from kindred.sources.prometheus.client import Client, Query
 from kindred.sources.prometheus.collector import Collector
 from kindred.sources.prometheus.promql import Scope
-from tests.exporters import series as s
-from tests.exporters.servers import Server, start_prometheus
+from testing.exporters import series as s
+from testing.exporters.servers import Server, start_prometheus
 from tests.exporters.shop import NOW, SHOP, names_of
 
 # The password "p@ss word", as bcrypt of cost 4.

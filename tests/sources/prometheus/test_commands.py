@@ -11,8 +11,8 @@ from kindred.cli.main import main
 from kindred.model.resources import GIB
 from kindred.sandbox import objects
 from kindred.sandbox.processes import ProcessGroup, free_port
-from tests.exporters.series import Flow, istio, node_series, pod_series
-from tests.exporters.servers import backfill, start_prometheus
+from testing.exporters.series import Flow, istio, node_series, pod_series
+from testing.exporters.servers import backfill, start_prometheus
 
 FLOW = Flow("web", "cart", 50, 2e6, 8e6)
 

@@ -6,8 +6,8 @@ from msgspec.structs import replace
 from kindred.sources.prometheus.history import DAY
 from kindred.sources.prometheus.learned import Learned
 from kindred.sources.prometheus.meshes import own_query
+from testing.exporters import series as s
 from tests import builders as b
-from tests.exporters import series as s
 from tests.exporters.shop import NOW
 
 TRUTH = [s.Flow("web", "cart", 90, 1000, 3000), s.Flow("cart", "db", 10, 2000, 10000)]

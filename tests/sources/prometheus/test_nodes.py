@@ -9,9 +9,9 @@ import pytest
 from kindred.sandbox.processes import free_port, wait_for
 from kindred.sources.prometheus.client import Client
 from kindred.sources.prometheus.collector import Collector
+from testing.exporters.series import gauge, node_series
+from testing.exporters.servers import Exporter, Server, start_prometheus
 from tests import builders as b
-from tests.exporters.series import gauge, node_series
-from tests.exporters.servers import Exporter, Server, start_prometheus
 from tests.exporters.shop import NOW, SHOP, names_of
 
 BUSY = {"cpu": 0.8, "memory": 0.6, "network": 0.4, "disk": 0.5, "pressure": {"cpu": 0.1, "io": 0.2}}

@@ -12,8 +12,8 @@ from kindred.sources.prometheus.client import Client
 from kindred.sources.prometheus.owners import Owners
 from kindred.sources.prometheus.peaks import read_needs
 from kindred.sources.prometheus.sizing import Need, suggest_requests
+from testing.exporters.series import pod_series
 from tests import builders as b
-from tests.exporters.series import pod_series
 from tests.exporters.shop import NOW, SHOP, names_of
 
 NODE = usage.typical_node(SHOP.nodes.values(), [])

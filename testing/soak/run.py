@@ -8,13 +8,13 @@ from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import closing, contextmanager
 from typing import NamedTuple
 
-from benchmarks.soak import checks, faults, memory
-from benchmarks.soak.churn import Churn
-from benchmarks.soak.rig import TARGETS, Rig
-from benchmarks.soak.trap import Trap
 from kindred.sandbox.control_plane import ControlPlane
-from tests.exporters.servers import Exporter
-from tests.redis_server import RedisServer
+from testing.exporters.servers import Exporter
+from testing.redis_server import RedisServer
+from testing.soak import checks, faults, memory
+from testing.soak.churn import Churn
+from testing.soak.rig import TARGETS, Rig
+from testing.soak.trap import Trap
 
 
 class Calm(NamedTuple):

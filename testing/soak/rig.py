@@ -4,12 +4,12 @@ import sys
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from benchmarks.failover import get
 from kindred.cli.scheduler_config import configuration
 from kindred.sandbox.control_plane import ControlPlane
 from kindred.sandbox.processes import Process, free_port
-from tests.exporters.servers import start_prometheus
-from tests.redis_server import RedisServer
+from testing.exporters.servers import start_prometheus
+from testing.redis_server import RedisServer
+from testing.scrape import get
 
 TARGETS = ("api-server", "redis", "prometheus", "kindred")
 

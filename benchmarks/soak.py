@@ -8,9 +8,9 @@ import shutil
 import sys
 from pathlib import Path
 
-from benchmarks.soak import memory
-from benchmarks.soak.run import Soak, soaking
 from kindred.sandbox.control_plane import ControlPlane
+from testing.soak import memory
+from testing.soak.run import Soak, soaking
 
 _STRETCHES = 4
 

@@ -13,11 +13,11 @@ from typing import Any
 
 import httpx
 
-from benchmarks.soak.trap import Trap
 from kindred.sandbox import objects
 from kindred.sandbox.client import ApiError, Client, key_of
-from tests.exporters.series import Flow, istio, node_series
-from tests.exporters.servers import Exporter
+from testing.exporters.series import Flow, istio, node_series
+from testing.exporters.servers import Exporter
+from testing.soak.trap import Trap
 
 NAMESPACE = "shop"
 _WORKLOADS, _FEWEST_NODES, _MOST_NODES = 10, 5, 9

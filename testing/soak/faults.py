@@ -5,7 +5,7 @@ import time
 from collections.abc import Sequence
 from typing import Literal, NamedTuple
 
-from benchmarks.soak.rig import Rig
+from testing.soak.rig import Rig
 
 # Seconds from one fault to the next. Each target has its own turns, so faults overlap.
 _PERIODS = {"api-server": 60, "redis": 30, "prometheus": 37.5, "kindred": 30}

@@ -14,11 +14,11 @@ import numpy as np
 from scipy import sparse
 from scipy.optimize import Bounds, LinearConstraint, milp
 
-from benchmarks import shapes
 from kindred.model.plan import Placement
 from kindred.model.resources import CPU, MEMORY, PODS
 from kindred.placement.policy import Policy
 from kindred.planner.task import Task
+from testing import shapes
 
 # Weights sum to this, which keeps the solver's absolute tolerances far below what is reported.
 SCALE = 1000.0

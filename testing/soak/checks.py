@@ -8,9 +8,9 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from benchmarks.failover import metric
-from benchmarks.soak.rig import Rig
 from kindred.sandbox.client import Client, Object, key_of
+from testing.scrape import metric
+from testing.soak.rig import Rig
 
 
 class Truth:

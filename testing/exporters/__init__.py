@@ -1,0 +1,1 @@
+"""A real Prometheus, and the series that real exporters give it."""
