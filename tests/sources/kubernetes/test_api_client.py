@@ -113,7 +113,7 @@ def test_a_silent_server_times_out(tmp_path):
     [
         (None, "no such file"),
         ("", "empty"),
-        ("a: 1\ntoken: hunter2: [", "line 2 is not valid YAML"),
+        ("a: 1\ntoken: hunter2: [", "line 2: not valid YAML"),
         ("just hunter2", "not a valid kubeconfig"),
         ("users: [{name: u, user: {token: hunter2}}]", "current-context"),
     ],
@@ -186,3 +186,28 @@ def test_unusable_settings(tmp_path, fields, cause):
     path = kubeconfig(tmp_path, **{"user": {}, "server": "https://127.0.0.1"} | fields)
     with pytest.raises(InputError, match=cause):
         Client.connect(path)
+
+
+@pytest.mark.parametrize("before", [None, "", "current-context: ''", "preferences: {}"])
+@pytest.mark.parametrize("clash", ["current-context", "contexts", "clusters", "users"])
+def test_the_first_of_several_kubeconfigs_wins(cluster, tmp_path, monkeypatch, before, clash):
+    for name in ("staging", "production"):
+        (tmp_path / name).mkdir()
+    (tmp_path / "staging" / "token").write_text(cluster.token)
+    trust = {"certificate-authority": str(cluster.ca_file)}
+    first = kubeconfig(
+        tmp_path / "staging", user={"tokenFile": "token"}, server=cluster.url, **trust
+    )
+    other = {
+        "current-context": "p",
+        "contexts": [{"name": "c" if clash == "contexts" else "p", "context": {"cluster": "p"}}],
+        "clusters": [{"name": "c" if clash == "clusters" else "p", "cluster": {"server": "none"}}],
+        "users": [{"name": "u" if clash == "users" else "p", "user": {"token": "wrong"}}],
+    }
+    second, blank = tmp_path / "production" / "config", tmp_path / "blank"
+    second.write_text(yaml.safe_dump(other))
+    if before is not None:
+        blank.write_text(before)
+    monkeypatch.setenv("KUBECONFIG", f"{blank}::{first}:{second}")
+    with closing(Client.connect()) as client:
+        assert b"NodeList" in client.request("GET", "/api/v1/nodes")

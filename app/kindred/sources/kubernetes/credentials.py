@@ -9,15 +9,13 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
 
-import yaml
-
 from kindred.model.errors import InputError
+from kindred.sources.kubernetes.kubeconfig import NODE_NAME, merge
 from kindred.sources.kubernetes.transport import Endpoint
 
 # How often a token is checked for expiry, and how often a refusal may load everything again.
 _CHECK_SECONDS = 10.0
 _RELOAD_SECONDS = 1.0
-_SOURCE = "the kubeconfig"
 
 
 class Credentials:
@@ -81,14 +79,7 @@ class Credentials:
         if self._in_cluster:
             load_incluster_config(configuration)
             return configuration
-        if not any(Path(path).expanduser().is_file() for path in self._paths.split(os.pathsep)):
-            raise InputError("no such file")
-        merged = kube_config.KubeConfigMerger(self._paths).config
-        # The library names each entry by its content, secrets included, and puts names in errors.
-        merged.name = _SOURCE
-        for section in ("clusters", "contexts", "users"):
-            for entry in merged.value[section]:
-                entry.name = _SOURCE
+        merged = merge(self._paths)
         loader = kube_config.KubeConfigLoader(merged, self._context, config_base_path=None)
         configuration.host = ""
         loader.load_and_set(configuration)
@@ -130,12 +121,12 @@ def _endpoint(configuration: Any) -> Endpoint:
 
 def _cause(error: Exception) -> str:
     """Never the text of the file, which holds secrets."""
-    if isinstance(error, yaml.MarkedYAMLError) and error.problem_mark:
-        return f"line {error.problem_mark.line + 1} is not valid YAML"
     if isinstance(error, ssl.SSLError):
         return "a certificate or key cannot be read"
     if isinstance(error, OSError):
         return error.strerror or "cannot be read"
     if isinstance(error, InputError) or type(error).__name__ == "ConfigException":
-        return str(error).removeprefix("Invalid kube-config file. ").partition(f" in {_SOURCE}")[0]
+        return (
+            str(error).removeprefix("Invalid kube-config file. ").partition(f" in {NODE_NAME}")[0]
+        )
     return "not a valid kubeconfig"
