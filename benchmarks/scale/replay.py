@@ -17,7 +17,7 @@ from starlette.responses import Response, StreamingResponse
 from starlette.routing import Route
 
 from benchmarks.scale.world import World
-from kindred.sources.kubernetes.kinds import KINDS
+from kindred.sources.kubernetes.decode.kinds import KINDS
 
 _KIND_AT = {kind.path: name for name, kind in KINDS.items()}
 

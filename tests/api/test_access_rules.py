@@ -12,9 +12,9 @@ from kindred.api.access import Guard, Rule
 from kindred.api.review import REMEMBER_SECONDS, REVIEWS_PER_SECOND, Reviewer
 from kindred.cli.access import ports_of
 from kindred.cli.settings import load
+from kindred.kube.client import Client
 from kindred.model.errors import InputError
 from kindred.sandbox.processes import wait_for
-from kindred.sources.kubernetes.client import Client
 
 TOKEN = "0123456789abcdef"
 

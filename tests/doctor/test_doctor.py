@@ -14,9 +14,9 @@ from kindred.cli.main import main
 from kindred.cli.scheduler_config import configuration
 from kindred.doctor.checkup import check_up
 from kindred.doctor.setup import Setup
+from kindred.kube.client import Client
 from kindred.sandbox import objects
 from kindred.sandbox.processes import wait_for
-from kindred.sources.kubernetes.client import Client
 from testing.exporters.series import node_series
 from testing.exporters.servers import Exporter, Server, start_prometheus
 from testing.redis_server import RedisServer

@@ -1,7 +1,7 @@
 """The small cluster that the exporters' series describe."""
 
 from kindred.model.graph import Service
-from kindred.sources.kubernetes.names import Names
+from kindred.sources.kubernetes.dependencies.names import Names
 from tests import builders as b
 
 NOW = 1_800_000_000

@@ -16,10 +16,10 @@ from hypothesis import strategies as st
 from kindred.cli.main import main
 from kindred.model.errors import InputError
 from kindred.simulator.trace import read_trace
+from kindred.sources.files.manifests import load_manifests
+from kindred.sources.files.prices import read_distances, read_node_prices
+from kindred.sources.files.traffic import read_traffic
 from kindred.sources.kubernetes.cluster import Cluster
-from kindred.sources.manifests import load_manifests
-from kindred.sources.price_files import read_distances, read_node_prices
-from kindred.sources.traffic_file import read_traffic
 from tests.fuzz.support import edited, edits, examples, garbled
 
 MANIFESTS = Path(__file__).with_name("cluster.yaml")

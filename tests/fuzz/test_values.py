@@ -11,8 +11,8 @@ from kubernetes.utils import parse_quantity
 from kindred.runtime import shared_parts
 from kindred.runtime.cooldowns import Cooldowns
 from kindred.sandbox import objects
-from kindred.sources.kubernetes.declarations import DEPENDS_ON, MAX_WEIGHT, declared
-from kindred.sources.kubernetes.quantity import thousandths
+from kindred.sources.kubernetes.decode.declarations import DEPENDS_ON, MAX_WEIGHT, declared
+from kindred.sources.kubernetes.decode.quantity import thousandths
 from kindred.sources.prometheus.learned import Learned
 from kindred.store.formats import seal, unseal
 from kindred.store.interface import Unusable

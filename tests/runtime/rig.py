@@ -12,7 +12,7 @@ from kindred.runtime.metrics import Metrics
 from kindred.runtime.planning import Planning
 from kindred.runtime.view import View
 from kindred.sandbox import objects
-from kindred.sources.kubernetes.kinds import decode_document
+from kindred.sources.kubernetes.decode.kinds import decode_document
 
 NODES = ["n1", "n2", "n3"]
 

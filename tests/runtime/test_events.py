@@ -1,11 +1,11 @@
 import json
 import logging
 
+from kindred.kube.client import ApiError, Subject
 from kindred.runtime import logs
 from kindred.runtime.events import Event, Events
 from kindred.runtime.notices import Notices
 from kindred.sandbox import objects
-from kindred.sources.kubernetes.client import ApiError, Subject
 
 
 class Recorder:

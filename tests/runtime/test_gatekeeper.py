@@ -4,13 +4,13 @@ from types import SimpleNamespace
 
 import pytest
 
+from kindred.kube.client import ApiError
 from kindred.model.group import Membership
 from kindred.planner.strategies import STRATEGIES
 from kindred.planner.task import Effort
 from kindred.runtime.gatekeeper import Gatekeeper
 from kindred.sandbox import objects
-from kindred.sources.kubernetes.client import ApiError
-from kindred.sources.kubernetes.membership import membership
+from kindred.sources.kubernetes.decode.membership import membership
 from tests.runtime.rig import NODES, Rig, pod
 
 

@@ -6,9 +6,9 @@ from types import SimpleNamespace
 
 import pytest
 
+from kindred.kube.client import Client
 from kindred.model.errors import InputError
 from kindred.runtime.leadership import Leadership, pod_hostname
-from kindred.sources.kubernetes.client import Client
 
 LEASE = "default/scheduler"
 

@@ -11,8 +11,8 @@ from typing import Any
 import msgspec
 
 from kindred.api.access import Refusal
+from kindred.kube.client import ApiError, Client
 from kindred.runtime.allowance import Allowance
-from kindred.sources.kubernetes.client import ApiError, Client
 
 _log = logging.getLogger(__name__)
 

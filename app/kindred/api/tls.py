@@ -5,8 +5,8 @@ import ssl
 from pathlib import Path
 from typing import NamedTuple
 
+from kindred.formats.text_file import name_of, read_text
 from kindred.model.errors import InputError
-from kindred.sources.text_file import name_of, read_text
 
 _log = logging.getLogger(__name__)
 

@@ -38,7 +38,7 @@ def ports_of(settings: "Settings") -> Iterator["list[Port]"]:
     """Opens none of them. Raises InputError."""
     from kindred.api.ports import ports
     from kindred.api.review import Reviewer
-    from kindred.sources.kubernetes.client import Client
+    from kindred.kube.client import Client
 
     with ExitStack() as stack:
         review = None

@@ -52,10 +52,10 @@ def _set_up(settings: "Settings") -> Iterator["Setup"]:
     from kindred.cli.options import find_strategy
     from kindred.cli.serve import policy_of
     from kindred.doctor.setup import Setup
+    from kindred.kube.client import Client
     from kindred.runtime.leadership import lease_path
     from kindred.runtime.replica import open_store
-    from kindred.sources.kubernetes.client import Client
-    from kindred.sources.traffic_file import read_traffic
+    from kindred.sources.files.traffic import read_traffic
 
     with ExitStack() as stack:
         # Only so that what `serve` would refuse is refused here too.
@@ -100,8 +100,8 @@ def _show(outcomes: Mapping[str, "Outcome"]) -> None:
     from rich.console import Console
     from rich.text import Text
 
+    from kindred.formats.text_file import printable
     from kindred.report.wording import count
-    from kindred.sources.text_file import printable
 
     console = Console(markup=False, emoji=False, highlight=False, soft_wrap=True)
     for name, outcome in outcomes.items():

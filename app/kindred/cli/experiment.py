@@ -108,9 +108,9 @@ def serve(
 
 def _prepared(file: Path) -> "Lab":
     from kindred.cli.inputs import warn
+    from kindred.formats.text_file import name_of
     from kindred.simulator.files import read_experiment
     from kindred.simulator.lab import prepare
-    from kindred.sources.text_file import name_of
 
     found = read_experiment(file, warn=warn)
     try:

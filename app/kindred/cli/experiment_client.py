@@ -10,8 +10,8 @@ from typing import Any
 
 import httpx
 
+from kindred.formats.text_file import name_of, printable, quoted, read_text
 from kindred.model.errors import InputError, KindredError
-from kindred.sources.text_file import name_of, printable, quoted, read_text
 
 TOKEN_VARIABLE = "KINDRED_EXPERIMENT_TOKEN"
 

@@ -12,8 +12,8 @@ from typing import TYPE_CHECKING, Annotated, Literal, Self, TypeAlias
 
 import typer
 
+from kindred.formats.text_file import name_of, printable
 from kindred.model.errors import InputError, KindredError
-from kindred.sources.text_file import name_of, printable
 
 if TYPE_CHECKING:
     from kindred.simulator.results import Results

@@ -18,8 +18,8 @@ from kindred.cli.experiment_output import (
     ready,
 )
 from kindred.cli.inputs import warn
+from kindred.formats.text_file import name_of, printable
 from kindred.model.errors import InputError, KindredError
-from kindred.sources.text_file import name_of, printable
 
 if TYPE_CHECKING:
     from kindred.cli.experiment_client import Server

@@ -81,8 +81,8 @@ def _show(found: dict[str, Any]) -> None:
     from rich.console import Console
     from rich.table import Table
 
+    from kindred.formats.text_file import printable
     from kindred.report.measured import load_words, usage_words
-    from kindred.sources.text_file import printable
 
     console = Console(markup=False, emoji=False, highlight=False)
 

@@ -45,11 +45,11 @@ def read_inputs(
     """The snapshot with all its edges, and warnings, which are also printed."""
     from msgspec.structs import replace
 
+    from kindred.formats.text_file import STDIN
     from kindred.sources.edges import combine
+    from kindred.sources.files.manifests import load_manifests
+    from kindred.sources.files.traffic import read_traffic
     from kindred.sources.kubernetes.cluster import Cluster
-    from kindred.sources.manifests import load_manifests
-    from kindred.sources.text_file import STDIN
-    from kindred.sources.traffic_file import read_traffic
 
     if traffic == STDIN and STDIN in paths:
         raise InputError("standard input can hold the manifests or the traffic, not both")
@@ -78,7 +78,7 @@ def read_inputs(
 
 
 def warn(warnings: Sequence[str]) -> None:
-    from kindred.sources.text_file import printable
+    from kindred.formats.text_file import printable
 
     for warning in warnings[:_WARNINGS_SHOWN]:
         print(f"kindred: warning: {printable(warning)}", file=sys.stderr)
@@ -87,7 +87,7 @@ def warn(warnings: Sequence[str]) -> None:
 
 
 def _read_live(cluster: "Cluster", kubeconfig: Path | None, context: str | None) -> list[str]:
-    from kindred.sources.kubernetes.client import Client
+    from kindred.kube.client import Client
     from kindred.sources.kubernetes.watch import read_cluster
 
     try:

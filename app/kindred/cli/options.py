@@ -80,7 +80,7 @@ def build_policy(
     from frozendict import frozendict
 
     from kindred.placement.policy import Policy
-    from kindred.sources.price_files import PriceList, read_distances, read_node_prices
+    from kindred.sources.files.prices import PriceList, read_distances, read_node_prices
 
     usual = Policy()
     if max_share is not None and not 0 < max_share <= 1:

@@ -101,7 +101,7 @@ def plan(
     from kindred.report.study import study
     from kindred.report.terminal import print_plan
     from kindred.sources.cores import usable_cores
-    from kindred.sources.what_if import with_daemons
+    from kindred.sources.files.what_if import with_daemons
 
     if budget is not None and not 0 < budget < math.inf:
         raise InputError(f"--budget: expected a number of seconds above 0, not {budget:g}")
@@ -160,8 +160,8 @@ def plan(
 
 
 def _check_size(snapshot: "Snapshot") -> None:
+    from kindred.formats.text_file import printable
     from kindred.planner.task import MAX_REPLICAS
-    from kindred.sources.text_file import printable
 
     workloads = snapshot.workloads.values()
     if not workloads:
@@ -178,7 +178,7 @@ def _with_nodes(
     snapshot: "Snapshot", count: int | None, size_text: str | None, zones: int | None
 ) -> tuple["Snapshot", list[str]]:
     from kindred.report import wording
-    from kindred.sources import what_if
+    from kindred.sources.files import what_if
 
     if snapshot.nodes:
         if count or size_text or zones:
@@ -201,7 +201,7 @@ def _with_nodes(
 
 def _unmatched(snapshot: "Snapshot", policy: "Policy") -> list[str]:
     """Warns of names that match nothing, since a misspelt one would change the figures."""
-    from kindred.sources.price_files import unmatched_names
+    from kindred.sources.files.prices import unmatched_names
 
     warnings = unmatched_names(policy, snapshot.nodes.values())
     if lost := {pod.node for pod in snapshot.pods.values() if pod.node} - snapshot.nodes.keys():

@@ -16,11 +16,11 @@ from kindred.model.errors import InputError, KindredError
 
 if TYPE_CHECKING:
     from kindred.cli.settings import Settings
+    from kindred.kube.client import Client
     from kindred.rebalance.flight import News
     from kindred.runtime.rebalancing import Schedule
     from kindred.runtime.rounds import Round
     from kindred.runtime.view import View
-    from kindred.sources.kubernetes.client import Client
 
 _COOLDOWN_INTERVALS = 10
 _REASONS_SHOWN = 6
@@ -97,6 +97,7 @@ def rebalance(
     """Show the few moves with most gain, and ask before making them."""
     from kindred.cli.inputs import warn
     from kindred.cli.progress import message_if_slow
+    from kindred.kube.client import Client
     from kindred.model.graph import Graph
     from kindred.rebalance.journal import Journal
     from kindred.rebalance.limits import Limits
@@ -105,8 +106,7 @@ def rebalance(
     from kindred.runtime.live_ground import OutsideGround
     from kindred.runtime.rounds import Round
     from kindred.runtime.view import View
-    from kindred.sources.kubernetes.client import Client
-    from kindred.sources.traffic_file import read_traffic
+    from kindred.sources.files.traffic import read_traffic
 
     if not 0 < min_gain < math.inf:
         raise InputError(f"--min-gain: expected a number above 0, not {min_gain:g}")
@@ -211,7 +211,7 @@ def _carry_out(this: "Round", count: int, client: "Client") -> None:
 
 
 def _line(news: "News") -> str:
-    from kindred.sources.text_file import printable
+    from kindred.formats.text_file import printable
 
     move = news.move
     match news.result:

@@ -29,9 +29,9 @@ def release(
 
     Without GROUP or --all, it lists the groups that wait and changes nothing.
     """
-    from kindred.sources.kubernetes.client import Client, Subject
+    from kindred.formats.text_file import printable
+    from kindred.kube.client import Client, Subject
     from kindred.sources.kubernetes.gates import gated_pods, open_gates
-    from kindred.sources.text_file import printable
 
     if group is not None and everything:
         raise InputError("give GROUP or --all, not both")

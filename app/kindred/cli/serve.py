@@ -57,11 +57,11 @@ def policy_of(settings: "Settings") -> "Policy":
 def _build(settings: "Settings") -> "Service":
     from kindred.cli.options import find_strategy
     from kindred.cli.rebalance import schedule_of
+    from kindred.kube.client import Client
     from kindred.runtime.leadership import lease_path
     from kindred.runtime.replica import open_store
     from kindred.runtime.service import Service
-    from kindred.sources.kubernetes.client import Client
-    from kindred.sources.traffic_file import read_traffic
+    from kindred.sources.files.traffic import read_traffic
 
     policy = policy_of(settings)
     name = settings.strategy or "kindred"

@@ -16,9 +16,9 @@ from pydantic_settings import BaseSettings, SettingsConfigDict
 from kindred.cli import access, measuring, options
 from kindred.cli import rebalance as moving
 from kindred.cli.serve import DEFAULT_LISTEN, HELP, SCHEDULER_NAME
+from kindred.formats.text_file import name_of, printable, quoted, read_text
 from kindred.model.errors import InputError
 from kindred.rebalance.limits import parse_windows
-from kindred.sources.text_file import name_of, printable, quoted, read_text
 
 _PREFIX = "KINDRED_"
 _ADDRESS = re.compile(r"(?:\[([0-9A-Fa-f:.]+)\]|([A-Za-z0-9._-]*)):([0-9]{1,5})")

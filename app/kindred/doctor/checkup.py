@@ -9,9 +9,9 @@ from kindred.doctor import scheduling, sources, workloads
 from kindred.doctor.findings import Finding, Outcome
 from kindred.doctor.rights import check_rights
 from kindred.doctor.setup import Setup
+from kindred.kube.client import ApiError
 from kindred.report.wording import count
 from kindred.sources.edges import combine
-from kindred.sources.kubernetes.client import ApiError
 from kindred.sources.kubernetes.cluster import Cluster
 from kindred.sources.kubernetes.watch import read_cluster
 from kindred.sources.prometheus.measurements import Measurements

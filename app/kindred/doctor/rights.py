@@ -9,9 +9,9 @@ from msgspec import MsgspecError, json
 
 from kindred.doctor.findings import Finding, Outcome
 from kindred.doctor.setup import Setup
+from kindred.kube.client import ApiError, Client
 from kindred.model.group import GROUP
 from kindred.model.snapshot import Snapshot
-from kindred.sources.kubernetes.client import ApiError, Client
 from kindred.sources.kubernetes.watch import watched_kinds
 
 _GROUPS = "release groups from their gates"

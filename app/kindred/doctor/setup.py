@@ -2,9 +2,9 @@
 
 from typing import NamedTuple
 
-from kindred.sources.kubernetes.client import Client
+from kindred.kube.client import Client
+from kindred.sources.files.traffic import TrafficFile
 from kindred.sources.prometheus.collector import Collector
-from kindred.sources.traffic_file import TrafficFile
 from kindred.store.interface import Store
 
 

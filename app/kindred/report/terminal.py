@@ -10,10 +10,10 @@ from rich.console import Console, JustifyMethod
 from rich.table import Table
 from rich.text import Text
 
+from kindred.formats.text_file import printable
 from kindred.report import measured, wording
 from kindred.report.document import GraphDocument, GraphEdge, PlanDocument
 from kindred.report.wording import count, percent
-from kindred.sources.text_file import printable
 
 # Past these sizes a listing is better read as JSON or HTML.
 _MAX_PLACES = 150

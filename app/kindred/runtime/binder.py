@@ -7,12 +7,12 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from functools import partial
 
+from kindred.kube.client import ApiError, Client, Subject
 from kindred.model.pod import Pod
 from kindred.placement.decision import reason
 from kindred.runtime.events import Event, Events
 from kindred.runtime.history import History, Record
 from kindred.runtime.view import BOUND_SECONDS, Place, View
-from kindred.sources.kubernetes.client import ApiError, Client, Subject
 
 _log = logging.getLogger(__name__)
 

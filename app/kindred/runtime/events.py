@@ -7,8 +7,8 @@ from collections import deque
 from collections.abc import Callable
 from typing import Literal, NamedTuple
 
+from kindred.kube.client import ApiError, Client, Subject
 from kindred.runtime.metrics import Metrics
-from kindred.sources.kubernetes.client import ApiError, Client, Subject
 
 _log = logging.getLogger(__name__)
 

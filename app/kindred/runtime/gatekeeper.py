@@ -10,6 +10,7 @@ from typing import Literal
 from msgspec import Struct
 from prometheus_client.metrics_core import GaugeMetricFamily, Metric
 
+from kindred.kube.client import Client, Subject
 from kindred.model.group import GROUP
 from kindred.model.pod import Pod
 from kindred.model.snapshot import Snapshot
@@ -20,7 +21,6 @@ from kindred.runtime.group_room import find_room
 from kindred.runtime.leadership import Leadership
 from kindred.runtime.metrics import Metrics
 from kindred.runtime.view import HOLD_SECONDS, View
-from kindred.sources.kubernetes.client import Client, Subject
 from kindred.sources.kubernetes.gates import open_gates
 
 _log = logging.getLogger(__name__)

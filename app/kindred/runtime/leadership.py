@@ -13,9 +13,9 @@ from typing import NamedTuple
 import msgspec
 from msgspec import Struct
 
+from kindred.formats.text_file import quoted
+from kindred.kube.client import ApiError, Client
 from kindred.model.errors import InputError
-from kindred.sources.kubernetes.client import ApiError, Client
-from kindred.sources.text_file import quoted
 
 _log = logging.getLogger(__name__)
 

@@ -8,6 +8,7 @@ from urllib.parse import urlencode
 
 from msgspec import field, json
 
+from kindred.kube.client import ApiError, Client
 from kindred.model.pod import Pod
 from kindred.model.selectors import NOTHING
 from kindred.model.snapshot import Snapshot
@@ -17,10 +18,9 @@ from kindred.rebalance.guards import Budget, Guards, opted_in
 from kindred.runtime.slots import request_for
 from kindred.runtime.surge import MERGE, Surges
 from kindred.runtime.view import View
-from kindred.sources.kubernetes import wire
-from kindred.sources.kubernetes.client import ApiError, Client
-from kindred.sources.kubernetes.pods import MOVE
-from kindred.sources.kubernetes.specs import label_selector
+from kindred.sources.kubernetes.decode import wire
+from kindred.sources.kubernetes.decode.pods import MOVE
+from kindred.sources.kubernetes.decode.specs import label_selector
 
 _log = logging.getLogger(__name__)
 

@@ -3,10 +3,10 @@
 import logging
 from functools import partial
 
+from kindred.kube.client import Subject
 from kindred.model.graph import Notice
 from kindred.runtime.events import Event, Events
 from kindred.runtime.view import View
-from kindred.sources.kubernetes.client import Subject
 
 _log = logging.getLogger(__name__)
 

@@ -9,6 +9,7 @@ from typing import Any, Literal, NamedTuple
 
 from prometheus_client import Counter
 
+from kindred.kube.client import ApiError, Client, Subject
 from kindred.rebalance.flight import News
 from kindred.rebalance.journal import Journal, Marks
 from kindred.rebalance.limits import Limits
@@ -19,8 +20,7 @@ from kindred.runtime.live_ground import SLOT_HELD, LiveGround
 from kindred.runtime.metrics import Metrics
 from kindred.runtime.rounds import Round
 from kindred.runtime.view import View
-from kindred.sources.kubernetes.client import ApiError, Client, Subject
-from kindred.sources.kubernetes.pods import MOVE
+from kindred.sources.kubernetes.decode.pods import MOVE
 
 _log = logging.getLogger(__name__)
 

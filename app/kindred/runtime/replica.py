@@ -7,6 +7,7 @@ from urllib.parse import quote
 import msgspec
 from prometheus_client.metrics_core import CounterMetricFamily, GaugeMetricFamily, Metric
 
+from kindred.kube.client import ApiError, Client
 from kindred.model.errors import InputError, KindredError
 from kindred.runtime import shared_parts as parts
 from kindred.runtime.cooldowns import Cooldowns
@@ -17,8 +18,7 @@ from kindred.runtime.memo import PlanMemo, Tally
 from kindred.runtime.shared_replies import SharedReplies
 from kindred.runtime.sharing import Sharing
 from kindred.runtime.view import View
-from kindred.sources.kubernetes import wire
-from kindred.sources.kubernetes.client import ApiError, Client
+from kindred.sources.kubernetes.decode import wire
 from kindred.sources.prometheus.collector import Collector
 from kindred.store.interface import Flaw, Store
 from kindred.store.memory import MemoryStore

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator
 
 from msgspec.structs import replace
 
+from kindred.kube.client import Subject
 from kindred.placement.ledger import Ledger
 from kindred.rebalance.evictor import Evictor
 from kindred.rebalance.flight import News
@@ -19,7 +20,6 @@ from kindred.runtime.cooldowns import Cooldowns
 from kindred.runtime.events import Event
 from kindred.runtime.live_ground import LiveGround
 from kindred.runtime.view import View
-from kindred.sources.kubernetes.client import Subject
 
 
 class Round:

@@ -7,6 +7,7 @@ from collections.abc import Callable
 from functools import partial
 from typing import Self
 
+from kindred.kube.client import Client
 from kindred.placement.policy import Policy
 from kindred.planner.task import Strategy
 from kindred.rebalance.adoption import adopting
@@ -29,10 +30,9 @@ from kindred.runtime.preempting import Preempting
 from kindred.runtime.rebalancing import Rebalancing, Schedule
 from kindred.runtime.replica import Replica
 from kindred.runtime.view import View
-from kindred.sources.kubernetes.client import Client
+from kindred.sources.files.traffic import TrafficFile
 from kindred.sources.kubernetes.watch import Watcher
 from kindred.sources.prometheus.collector import Collector
-from kindred.sources.traffic_file import TrafficFile
 from kindred.store.interface import Store
 
 _log = logging.getLogger(__name__)

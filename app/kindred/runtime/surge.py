@@ -10,10 +10,10 @@ from typing import Any
 
 from msgspec import json
 
+from kindred.kube.client import Client
 from kindred.model.pod import Pod
 from kindred.rebalance.ground import Refused
 from kindred.rebalance.guards import SURGE
-from kindred.sources.kubernetes.client import Client
 
 MOVED_AT = "kindred/moved-at"
 MERGE = "application/merge-patch+json"

@@ -27,7 +27,7 @@ from kindred.runtime.group_holds import GroupHolds
 from kindred.runtime.slots import Slots
 from kindred.sources.edges import combine
 from kindred.sources.kubernetes.cluster import Cluster, Listener
-from kindred.sources.kubernetes.names import Names
+from kindred.sources.kubernetes.dependencies.names import Names
 
 HOLD_SECONDS = 30.0
 # A pod that is known to be bound keeps its place through an outage of the watch.

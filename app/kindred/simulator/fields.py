@@ -17,10 +17,10 @@ from pydantic import (
     create_model,
 )
 
+from kindred.formats.text_file import printable, quoted
 from kindred.model.errors import InputError
 from kindred.model.resources import CPU, MEMORY
-from kindred.sources.kubernetes import quantity
-from kindred.sources.text_file import printable, quoted
+from kindred.sources.kubernetes.decode import quantity
 
 Written: TypeAlias = str | int | float
 

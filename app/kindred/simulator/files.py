@@ -9,16 +9,16 @@ from typing import Any
 
 from pydantic import ValidationError
 
+from kindred.formats import yaml_stream
+from kindred.formats.text_file import name_of, read_text
 from kindred.model.errors import InputError
 from kindred.simulator.fields import describe
 from kindred.simulator.schema import Experiment
 from kindred.simulator.trace import read_trace
-from kindred.sources import yaml_stream
 from kindred.sources.edges import combine
+from kindred.sources.files.manifests import load_manifests
+from kindred.sources.files.traffic import read_traffic
 from kindred.sources.kubernetes.cluster import Cluster
-from kindred.sources.manifests import load_manifests
-from kindred.sources.text_file import name_of, read_text
-from kindred.sources.traffic_file import read_traffic
 
 MAX_MIB = 32
 

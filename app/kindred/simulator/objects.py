@@ -2,12 +2,12 @@
 
 from msgspec.structs import replace
 
+from kindred.formats.text_file import printable
 from kindred.model.errors import InputError
 from kindred.model.graph import Edge, Graph
 from kindred.model.snapshot import Snapshot
 from kindred.simulator.schema import Objects
 from kindred.sources.kubernetes.cluster import Cluster
-from kindred.sources.text_file import printable
 
 NO_PATHS = "a path is not read here; give the content, as `kindred experiment submit` does"
 

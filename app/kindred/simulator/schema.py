@@ -24,7 +24,7 @@ from kindred.simulator.fields import (
     Word,
     several,
 )
-from kindred.sources.what_if import MAX_NODES
+from kindred.sources.files.what_if import MAX_NODES
 
 RACK_LABEL = "topology.kubernetes.io/rack"
 

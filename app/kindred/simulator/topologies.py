@@ -21,7 +21,7 @@ from kindred.placement.policy import Prices
 from kindred.simulator import fields
 from kindred.simulator.objects import snapshot_of
 from kindred.simulator.schema import RACK_LABEL, Domain, NodeType, Topology
-from kindred.sources.what_if import MAX_NODES
+from kindred.sources.files.what_if import MAX_NODES
 
 MAX_TOPOLOGIES = 200
 LABELS: Mapping[Domain, str] = {

@@ -6,6 +6,7 @@ from collections.abc import Callable
 
 from frozendict import frozendict
 
+from kindred.formats.text_file import quoted
 from kindred.model.errors import InputError
 from kindred.model.graph import Edge
 from kindred.model.pod import PodSpec
@@ -13,8 +14,7 @@ from kindred.model.resources import CLASSES, CPU, MEMORY
 from kindred.model.workload import Workload
 from kindred.simulator import fields
 from kindred.simulator.families import Arrival
-from kindred.sources.table import Table
-from kindred.sources.text_file import quoted
+from kindred.sources.files.table import Table
 
 _COLUMNS = {
     "time": ("arrival", "start"),

@@ -19,7 +19,7 @@ from kindred.simulator.lab import Lab
 from kindred.simulator.placers import placer_for
 from kindred.simulator.schema import Contender
 from kindred.simulator.world import Placer, World
-from kindred.sources.what_if import with_daemons
+from kindred.sources.files.what_if import with_daemons
 
 Ending: TypeAlias = Literal["end", "first-refusal", "full", "limit"]
 

@@ -6,7 +6,7 @@ from msgspec import json
 
 from kindred.sandbox import objects
 from kindred.sources.kubernetes.cluster import Cluster, Listener
-from kindred.sources.kubernetes.kinds import decode
+from kindred.sources.kubernetes.decode.kinds import decode
 
 
 class Mirror(Listener):

@@ -4,10 +4,10 @@ from contextlib import ExitStack, closing
 
 import pytest
 
+from kindred.kube.client import ApiError, Client
 from kindred.sandbox import objects
 from kindred.sandbox.processes import wait_for
 from kindred.sources.kubernetes import watch
-from kindred.sources.kubernetes.client import ApiError, Client
 from kindred.sources.kubernetes.cluster import Cluster
 from kindred.sources.kubernetes.watch import Watcher, read_cluster
 from tests.sources.kubernetes.support import Mirror, container, edges, loaded

@@ -11,10 +11,10 @@ from typing import Any, Literal, TypeAlias
 import msgspec
 from pydantic import BaseModel
 
+from kindred.formats.text_file import name_of
 from kindred.model.errors import InputError, KindredError
 from kindred.simulator.schema import Experiment
 from kindred.simulator.trial import Iteration
-from kindred.sources.text_file import name_of
 
 State: TypeAlias = Literal["new", "running", "completed", "interrupted", "failed"]
 

@@ -17,15 +17,15 @@ from kindred.model.selectors import Labels
 from kindred.model.snapshot import Snapshot
 from kindred.model.workload import Workload
 from kindred.placement.claims import left_out
-from kindred.sources.kubernetes.admission import Admission
-from kindred.sources.kubernetes.dependencies import Dependencies
-from kindred.sources.kubernetes.kinds import KINDS, Item, decode, decode_document
-from kindred.sources.kubernetes.names import Names
-from kindred.sources.kubernetes.nodes import NodeRecord
-from kindred.sources.kubernetes.owners import Owner
-from kindred.sources.kubernetes.pods import LOCAL_DATA, PodRecord
-from kindred.sources.kubernetes.specs import changed
-from kindred.sources.kubernetes.volumes import Volumes
+from kindred.sources.kubernetes.decode.admission import Admission
+from kindred.sources.kubernetes.decode.kinds import KINDS, Item, decode, decode_document
+from kindred.sources.kubernetes.decode.nodes import NodeRecord
+from kindred.sources.kubernetes.decode.owners import Owner
+from kindred.sources.kubernetes.decode.pods import LOCAL_DATA, PodRecord
+from kindred.sources.kubernetes.decode.specs import changed
+from kindred.sources.kubernetes.decode.volumes import Volumes
+from kindred.sources.kubernetes.dependencies.index import Dependencies
+from kindred.sources.kubernetes.dependencies.names import Names
 from kindred.sources.kubernetes.workloads import Group, admitted_spec, presumed_owner
 
 log = logging.getLogger(__name__)

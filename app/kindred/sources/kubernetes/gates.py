@@ -6,10 +6,10 @@ from urllib.parse import quote, urlencode
 
 from msgspec import DecodeError, field, json
 
+from kindred.kube.client import ApiError, Client, Subject
 from kindred.model.group import GROUP
-from kindred.sources.kubernetes import wire
-from kindred.sources.kubernetes.client import ApiError, Client, Subject
-from kindred.sources.kubernetes.membership import membership
+from kindred.sources.kubernetes.decode import wire
+from kindred.sources.kubernetes.decode.membership import membership
 from kindred.sources.kubernetes.watch import PAGE_SIZE
 
 _AT_ONCE = 8

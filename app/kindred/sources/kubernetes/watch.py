@@ -10,12 +10,12 @@ from urllib.parse import urlencode
 
 from msgspec import DecodeError, Raw, field, json
 
+from kindred.kube.client import ApiError, Client
+from kindred.kube.transport import Connection
 from kindred.model.errors import InputError
-from kindred.sources.kubernetes.client import ApiError, Client
 from kindred.sources.kubernetes.cluster import Cluster
-from kindred.sources.kubernetes.kinds import KINDS, Item, Kind, decode
-from kindred.sources.kubernetes.transport import Connection
-from kindred.sources.kubernetes.wire import Wire
+from kindred.sources.kubernetes.decode.kinds import KINDS, Item, Kind, decode
+from kindred.sources.kubernetes.decode.wire import Wire
 
 log = logging.getLogger(__name__)
 

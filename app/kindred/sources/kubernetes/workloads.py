@@ -9,10 +9,11 @@ from msgspec import Struct
 from kindred.model.pod import PodSpec
 from kindred.model.selectors import Labels, Selector
 from kindred.model.workload import Workload
-from kindred.sources.kubernetes.admission import Admission
-from kindred.sources.kubernetes.declarations import NONE, Declared
-from kindred.sources.kubernetes.owners import Owner, Template
-from kindred.sources.kubernetes.pods import (
+from kindred.sources.kubernetes.decode.admission import Admission
+from kindred.sources.kubernetes.decode.config import Wiring
+from kindred.sources.kubernetes.decode.declarations import NONE, Declared
+from kindred.sources.kubernetes.decode.owners import Owner, Template
+from kindred.sources.kubernetes.decode.pods import (
     APP_LABELS,
     DEPLOYMENT_HASH,
     REVISION_LABELS,
@@ -22,9 +23,8 @@ from kindred.sources.kubernetes.pods import (
     Ref,
     Shape,
 )
-from kindred.sources.kubernetes.requests import largest
-from kindred.sources.kubernetes.specs import changed
-from kindred.sources.kubernetes.wiring import Wiring
+from kindred.sources.kubernetes.decode.requests import largest
+from kindred.sources.kubernetes.decode.specs import changed
 
 # How many unlike pods of a workload are compared. It bounds the work for each pod event.
 MAX_SHAPES = 64

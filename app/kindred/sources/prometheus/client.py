@@ -14,9 +14,9 @@ import httpx
 import msgspec
 from msgspec import Raw, Struct
 
+from kindred.formats.text_file import name_of, printable, read_text
 from kindred.model.errors import InputError, KindredError
 from kindred.sources.prometheus.fetch import FetchError, fetch
-from kindred.sources.text_file import name_of, printable, read_text
 
 _AT_ONCE = 6
 # Far above any real figure, and low enough that sums and squares stay finite.

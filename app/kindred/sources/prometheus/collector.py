@@ -10,7 +10,7 @@ from kindred.model.errors import KindredError
 from kindred.model.load import Load, NodeLoad
 from kindred.model.resources import CLASSES, ResourceClass
 from kindred.model.snapshot import Snapshot
-from kindred.sources.kubernetes.names import Names
+from kindred.sources.kubernetes.dependencies.names import Names
 from kindred.sources.prometheus import nodes, usage
 from kindred.sources.prometheus.client import Client, Query, Reply
 from kindred.sources.prometheus.history import DAY, STEP, History, read_rates, recall

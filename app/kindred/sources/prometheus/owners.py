@@ -4,7 +4,7 @@ import re
 from typing import NamedTuple
 
 from kindred.model.snapshot import Snapshot
-from kindred.sources.kubernetes.names import Names
+from kindred.sources.kubernetes.dependencies.names import Names
 
 # What controllers append to a pod's name: a template hash or a CronJob's time and five random
 # characters, or only the latter, or a StatefulSet's ordinal. Random parts have no vowels.

@@ -6,8 +6,8 @@ from collections.abc import Sequence
 
 from msgspec import Struct
 
+from kindred.formats.text_file import quoted
 from kindred.model.errors import InputError
-from kindred.sources.text_file import quoted
 
 # The label that tells apart the pieces of a `union`.
 PART = "kindred_part"

@@ -7,7 +7,7 @@ from msgspec.structs import replace
 from kindred.model.errors import KindredError
 from kindred.model.snapshot import Snapshot
 from kindred.sources.edges import combine
-from kindred.sources.kubernetes.names import Names
+from kindred.sources.kubernetes.dependencies.names import Names
 from kindred.sources.prometheus.collector import Collector
 from kindred.sources.prometheus.measurements import Measurements
 from kindred.sources.prometheus.owners import Owners

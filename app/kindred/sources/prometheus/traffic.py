@@ -5,7 +5,7 @@ from typing import Literal, NamedTuple, TypeAlias
 
 from kindred.model.graph import Edge, Graph
 from kindred.model.workload import Workload
-from kindred.sources.kubernetes.names import Names
+from kindred.sources.kubernetes.dependencies.names import Names
 from kindred.sources.prometheus.history import History, Pair, Trace
 from kindred.sources.prometheus.meshes import Measure, Mesh
 

@@ -1,0 +1,1 @@
+"""Text, YAML and durations as users write them. Each has its one reader here."""

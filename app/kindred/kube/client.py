@@ -1,0 +1,248 @@
+"""Calls to the API server. The `kubernetes` package supplies credentials, never models."""
+
+import re
+import ssl
+import time
+from collections import deque
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from pathlib import Path
+from typing import Literal, Self
+from urllib.parse import quote
+
+from msgspec import DecodeError, Struct, json
+
+from kindred.kube.credentials import Credentials
+from kindred.kube.transport import Connection, Endpoint
+from kindred.model.errors import KindredError
+
+MAX_IDLE_CONNECTIONS = 32
+# Load balancers drop idle connections without a word, some after a minute.
+_IDLE_SECONDS = 50.0
+_CONNECT_SECONDS = 10.0
+_NOT_IN_A_PATH = re.compile(r"[^!-~]")
+
+
+class ApiError(KindredError):
+    """A refusal, or with `status` 0 no answer at all."""
+
+    def __init__(self, message: str, *, status: int = 0) -> None:
+        super().__init__(message)
+        self.status = status
+
+
+class Subject(Struct, frozen=True):
+    """What an Event is about."""
+
+    namespace: str
+    name: str
+    uid: str = ""
+    kind: str = "Pod"
+    api_version: str = "v1"
+
+
+class _Status(Struct):
+    message: str = ""
+
+
+class Client:
+    """Blocking and thread-safe, with a pool of connections."""
+
+    def __init__(self, credentials: Credentials) -> None:
+        self._credentials = credentials
+        self._idle: deque[tuple[Connection, float]] = deque()
+        self._closed = False
+
+    @classmethod
+    def connect(cls, kubeconfig: Path | None = None, *, context: str | None = None) -> Self:
+        """Use `kubeconfig`, else $KUBECONFIG, else the pod's service account, else ~/.kube/config.
+
+        Sends nothing. Raises InputError for a kubeconfig that cannot be used.
+        """
+        return cls(Credentials(kubeconfig, context))
+
+    def request(
+        self,
+        method: str,
+        path: str,
+        body: object = None,
+        *,
+        content_type: str = "application/json",
+        timeout: float = 10.0,
+    ) -> bytes:
+        """Send `body` as JSON and return the raw reply. Raises ApiError unless it is a 2xx."""
+        payload = b"" if body is None else json.encode(body)
+        try:
+            return self._exchange(method, path, payload, content_type, timeout)
+        except ApiError as error:
+            if error.status != 401:
+                raise
+        return self._exchange(method, path, payload, content_type, timeout)
+
+    def stream(
+        self, path: str, *, timeout: float, opened: Callable[[Connection], None]
+    ) -> Iterator[bytes]:
+        """A reply as it arrives, on a connection of its own. Raises ApiError.
+
+        `timeout` is the longest silence. `opened` gets the connection, so as to interrupt it.
+        """
+        endpoint = self._credentials.endpoint
+        try:
+            connection = Connection(endpoint, min(timeout, _CONNECT_SECONDS))
+            try:
+                opened(connection)
+                connection.send(self._head("GET", path, endpoint) + b"\r\n", timeout)
+                pieces = connection.receive()
+                for piece in pieces:
+                    if connection.status != 200:
+                        raise self._refusal(connection.status, piece + b"".join(pieces))
+                    yield piece
+            finally:
+                connection.close()
+        except OSError as error:
+            raise self._no_answer(error) from None
+
+    def bind(
+        self, *, namespace: str, name: str, uid: str, node: str, timeout: float = 10.0
+    ) -> None:
+        """Bind that very pod. Being on `node` already is success. Raises ApiError."""
+        path = f"/api/v1/namespaces/{_segment(namespace)}/pods/{_segment(name)}"
+        binding = {
+            "apiVersion": "v1",
+            "kind": "Binding",
+            "metadata": {"namespace": namespace, "name": name, "uid": uid},
+            "target": {"apiVersion": "v1", "kind": "Node", "name": node},
+        }
+        try:
+            self.request("POST", f"{path}/binding", binding, timeout=timeout)
+        except ApiError as error:
+            if error.status != 409:
+                raise
+            pod = json.decode(
+                self.request("GET", path, timeout=timeout),
+            )
+            if pod["spec"].get("nodeName") != node or uid not in ("", pod["metadata"]["uid"]):
+                raise
+
+    def create_event(
+        self,
+        subject: Subject,
+        *,
+        reason: str,
+        message: str,
+        type: Literal["Normal", "Warning"] = "Normal",
+    ) -> None:
+        """Raises ApiError."""
+        now = time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime())
+        event = {
+            "metadata": {"name": f"{subject.name[:230].rstrip('.-')}.{time.time_ns():x}"},
+            "involvedObject": {
+                "apiVersion": subject.api_version,
+                "kind": subject.kind,
+                "namespace": subject.namespace,
+                "name": subject.name,
+                "uid": subject.uid,
+            },
+            "reason": reason,
+            "message": message[:1024],
+            "type": type,
+            "source": {"component": "kindred"},
+            "reportingComponent": "kindred",
+            "firstTimestamp": now,
+            "lastTimestamp": now,
+            "count": 1,
+        }
+        namespace = _segment(subject.namespace or "default")
+        self.request("POST", f"/api/v1/namespaces/{namespace}/events", event)
+
+    def close(self) -> None:
+        self._closed = True
+        self._drop_idle()
+
+    def _exchange(
+        self, method: str, path: str, payload: bytes, content_type: str, timeout: float
+    ) -> bytes:
+        endpoint, deadline = self._credentials.endpoint, time.monotonic() + timeout
+        request = b"%bContent-Type: %b\r\nContent-Length: %d\r\n\r\n%b" % (
+            self._head(method, path, endpoint),
+            content_type.encode(),
+            len(payload),
+            payload,
+        )
+        connection = self._take_idle(endpoint)
+        while True:
+            reused = connection is not None
+            try:
+                connection = connection or Connection(endpoint, min(timeout, _CONNECT_SECONDS))
+                connection.send(request, timeout)
+                reply = b"".join(connection.receive(deadline))
+                break
+            except OSError as error:
+                if connection:
+                    connection.close()
+                    self._drop_idle()
+                # Only a connection that the server closed while it lay idle is tried again.
+                if (
+                    not (reused and connection)
+                    or connection.answered
+                    or isinstance(error, TimeoutError)
+                ):
+                    raise self._no_answer(error) from None
+                connection = None
+        status = connection.status
+        if connection.reusable and len(self._idle) < MAX_IDLE_CONNECTIONS and not self._closed:
+            self._idle.append((connection, time.monotonic() + _IDLE_SECONDS))
+        else:
+            connection.close()
+        if not 200 <= status < 300:
+            raise self._refusal(status, reply)
+        return reply
+
+    def _head(self, method: str, path: str, endpoint: Endpoint) -> bytes:
+        path = _NOT_IN_A_PATH.sub(lambda match: quote(match[0]), endpoint.prefix + path)
+        head = (
+            f"{method} {path} HTTP/1.1\r\nHost: {endpoint.authority}\r\n"
+            "User-Agent: kindred\r\nAccept: application/json\r\n"
+        )
+        if authorization := self._credentials.authorization():
+            head += f"Authorization: {authorization}\r\n"
+        return head.encode()
+
+    def _take_idle(self, endpoint: Endpoint) -> Connection | None:
+        with suppress(IndexError):
+            while True:
+                connection, good_until = self._idle.pop()
+                if connection.endpoint is endpoint and time.monotonic() < good_until:
+                    return connection
+                connection.close()
+        return None
+
+    def _drop_idle(self) -> None:
+        with suppress(IndexError):
+            while True:
+                self._idle.pop()[0].close()
+
+    def _refusal(self, status: int, reply: bytes) -> ApiError:
+        if status == 401:
+            self._credentials.reload()
+        message = ""
+        with suppress(DecodeError, UnicodeError):
+            message = json.decode(reply, type=_Status).message[:1000]
+        return ApiError(
+            f"the API server answered {status}: {message}".removesuffix(": "), status=status
+        )
+
+    def _no_answer(self, error: OSError) -> ApiError:
+        if isinstance(error, ssl.SSLError):
+            # A certificate may have been replaced.
+            self._credentials.reload()
+        cause = "timed out" if isinstance(error, TimeoutError) else error.strerror or str(error)
+        return ApiError(
+            f"no answer from the API server at {self._credentials.endpoint.authority}: {cause}"
+        )
+
+
+def _segment(name: str) -> str:
+    if name in ("", ".", "..") or "/" in name:
+        raise ApiError(f"{name[:80]!r} is not the name of an object", status=400)
+    return quote(name)

@@ -1,0 +1,1 @@
+"""What users give as files: manifests, traffic and prices."""

@@ -1,0 +1,1 @@
+"""From the JSON of one object to the little that Kindred keeps of it."""

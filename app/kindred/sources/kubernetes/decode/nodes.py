@@ -1,0 +1,59 @@
+"""Decodes nodes."""
+
+import sys
+
+from frozendict import frozendict
+from msgspec import Raw, Struct, field, json
+
+from kindred.model.node import Node, Taint
+from kindred.sources.kubernetes.decode import wire
+from kindred.sources.kubernetes.decode.declarations import number, quoted
+from kindred.sources.kubernetes.decode.quantity import Quantity, parse_all, to_resources
+
+PRICE = "kindred/monthly-price"
+_CORDON = Taint("node.kubernetes.io/unschedulable")
+
+
+class NodeRecord(Struct, frozen=True):
+    node: Node
+    # A mistake that does not stop the node from being used.
+    problem: str = ""
+
+
+class _Spec(wire.Wire):
+    unschedulable: bool = False
+    taints: tuple[Taint, ...] = ()
+
+
+class _Address(wire.Wire):
+    address: str = ""
+
+
+class _Status(wire.Wire):
+    allocatable: dict[str, Quantity] = field(default_factory=dict)
+    capacity: dict[str, Quantity] = field(default_factory=dict)
+    addresses: tuple[_Address, ...] = ()
+
+
+class _Node(wire.Object):
+    spec: _Spec = field(default_factory=_Spec)
+    status: _Status = field(default_factory=_Status)
+
+
+def decode_node(raw: bytes | Raw) -> tuple[str, NodeRecord]:
+    decoded = json.decode(raw, type=_Node)
+    meta, spec, status = decoded.metadata, decoded.spec, decoded.status
+    price, problem = None, ""
+    if (text := meta.annotations.get(PRICE)) is not None and (price := number(text)) is None:
+        problem = f"{PRICE} is {quoted(text)}, not a number such as 70.5"
+    room = parse_all(status.allocatable, "status.allocatable")
+    cordon = (_CORDON,) if spec.unschedulable and _CORDON not in spec.taints else ()
+    node = Node(
+        name=sys.intern(meta.name),
+        allocatable=to_resources(room or parse_all(status.capacity, "status.capacity")),
+        labels=frozendict({sys.intern(k): sys.intern(v) for k, v in meta.labels.items()}),
+        taints=spec.taints + cordon,
+        addresses=tuple(each.address for each in status.addresses),
+        price=price,
+    )
+    return node.name, NodeRecord(node, problem)

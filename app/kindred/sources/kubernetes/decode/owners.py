@@ -1,0 +1,184 @@
+"""Decodes the objects that own pods: Deployments, ReplicaSets, Jobs and their like."""
+
+from typing import Annotated
+
+from frozendict import frozendict
+from msgspec import Meta, Raw, Struct, ValidationError, field, json
+
+from kindred.model.errors import InputError
+from kindred.model.pod import NODE_NAME_FIELD
+from kindred.model.selectors import Labels
+from kindred.sources.kubernetes.decode import wire
+from kindred.sources.kubernetes.decode.config import Wiring, wiring
+from kindred.sources.kubernetes.decode.declarations import Declared, declared
+from kindred.sources.kubernetes.decode.pods import (
+    REVISION_LABELS,
+    Ref,
+    claims_of,
+    owner_of,
+    revision_of,
+)
+from kindred.sources.kubernetes.decode.requests import Demand, Resize, count
+
+_Count = Annotated[int, Meta(ge=0, lt=1 << 31)]
+_JOB_ENDED = ("Complete", "Failed", "SuccessCriteriaMet", "FailureTarget")
+
+
+class Template(Struct, frozen=True):
+    labels: Labels
+    spec: wire.PodSpec
+    wiring: Wiring
+    claims: tuple[str, ...]
+    # Equal for a Deployment and the ReplicaSet made from it.
+    fingerprint: int
+
+
+class Owner(Struct, frozen=True):
+    ref: Ref
+    namespace: str
+    # The Deployment, Rollout or CronJob above a ReplicaSet or Job.
+    parent: Ref | None
+    replicas: int
+    template: Template | None
+    declared: Declared
+    # What its next pod's revision label will be, if known.
+    revision: str
+    # Rises with every rollout and rollback of a Deployment or Rollout.
+    sequence: int
+    # For a ReplicaSet, how many replicas its parent wants in all.
+    parent_replicas: int | None
+    # Its controller leaves old pods alone: it is paused, partitioned or updated on delete.
+    holding: bool
+    # Its controller has yet to see the latest spec.
+    unobserved: bool
+
+    @property
+    def key(self) -> str:
+        """Of the workload that it is part of."""
+        return f"{self.namespace}/{(self.parent or self.ref).name}"
+
+
+class _RollingUpdate(wire.Wire):
+    partition: int = 0
+
+
+class _UpdateStrategy(wire.Wire):
+    type: str = ""
+    rolling_update: _RollingUpdate = field(default_factory=_RollingUpdate)
+
+
+class _Spec(wire.Wire):
+    replicas: _Count = 1
+    template: Raw = Raw()
+    paused: bool = False
+    update_strategy: _UpdateStrategy = field(default_factory=_UpdateStrategy)
+    parallelism: _Count = 1
+    completions: _Count | None = None
+    suspend: bool = False
+    job_template: "_Owner | None" = None
+
+
+class _Status(wire.Wire):
+    # Argo Rollouts writes it as text.
+    observed_generation: int | str = 0
+    update_revision: str = ""
+    succeeded: int = 0
+    # A count for a Job, a list for a CronJob.
+    active: int | list[wire.Wire] = 0
+    conditions: tuple[wire.Condition, ...] = ()
+
+
+class _Owner(wire.Object):
+    spec: _Spec = field(default_factory=_Spec)
+    status: _Status = field(default_factory=_Status)
+
+
+class _Template(wire.Object):
+    spec: wire.PodSpec = field(default_factory=wire.PodSpec)
+
+
+class _RawSpec(wire.Wire):
+    spec: Raw = Raw()
+
+
+def decode_owner(kind: str, api_version: str, raw: bytes | Raw) -> tuple[str, Owner]:
+    owner = json.decode(raw, type=_Owner)
+    meta, spec, status = owner.metadata, owner.spec, owner.status
+    own = declared(meta.labels, meta.annotations)
+    source, path = spec.template, "spec.template"
+    if job := spec.job_template:
+        own = own.over(declared(job.metadata.labels, job.metadata.annotations))
+        source, path = job.spec.template, "spec.jobTemplate.spec.template"
+    template = None
+    if source:
+        try:
+            template, from_template = _template(source, meta.namespace)
+        except ValidationError as error:
+            raise ValidationError(str(error).replace("`$", f"`$.{path}")) from None
+        except InputError as error:
+            raise InputError(f"{path}.spec.{error}") from None
+        own = own.over(from_template)
+    parent = owner_of(meta)
+    # An operator's resource may own several unlike workloads, so the climb stops below it.
+    if parent and kind != "ReplicaSet" and (kind, parent.kind) != ("Job", "CronJob"):
+        parent = None
+    strategy = spec.update_strategy
+    return meta.key, Owner(
+        ref=Ref(kind, meta.name, api_version, meta.uid),
+        namespace=meta.namespace,
+        parent=parent,
+        replicas=_replicas(kind, owner),
+        template=template,
+        declared=own,
+        revision=status.update_revision or (revision_of(template.labels) if template else ""),
+        sequence=_rollout_number(meta, "revision") or 0,
+        parent_replicas=_rollout_number(meta, "desired-replicas"),
+        holding=spec.paused or strategy.type == "OnDelete" or strategy.rolling_update.partition > 0,
+        unobserved=str(status.observed_generation) != str(meta.generation),
+    )
+
+
+def _template(raw: Raw, namespace: str) -> tuple[Template, Declared]:
+    template = json.decode(raw, type=_Template)
+    meta, spec = template.metadata, template.spec
+    # A bad quantity is refused now, while its object can be named.
+    count(spec, Demand(), Resize())
+    if spec.node_name:
+        # Such pods bypass the scheduler, and can only ever be on that node.
+        term = wire.NodeTerm(
+            match_fields=(wire.Expression(NODE_NAME_FIELD, "In", (spec.node_name,)),)
+        )
+        spec.affinity = wire.Affinity(wire.NodeAffinity(wire.NodeSelector((term,))))
+    labels = frozendict({k: v for k, v in meta.labels.items() if k not in REVISION_LABELS})
+    whole_spec = bytes(json.decode(raw, type=_RawSpec).spec)
+    return Template(
+        frozendict(meta.labels),
+        spec,
+        wiring(raw, namespace),
+        claims_of(spec, namespace),
+        hash((labels, frozendict(meta.annotations), whole_spec)),
+    ), declared(meta.labels, meta.annotations)
+
+
+def _replicas(kind: str, owner: _Owner) -> int:
+    spec, status = owner.spec, owner.status
+    if owner.metadata.deletion_timestamp or kind in ("CronJob", "DaemonSet"):
+        return 0
+    if kind != "Job":
+        return spec.replicas
+    if spec.suspend or any(c.type in _JOB_ENDED and c.status == "True" for c in status.conditions):
+        return 0
+    if spec.completions is not None:
+        return max(0, min(spec.parallelism, spec.completions - status.succeeded))
+    # A work queue starts no more pods once one has succeeded.
+    return (
+        status.active if status.succeeded and isinstance(status.active, int) else spec.parallelism
+    )
+
+
+def _rollout_number(meta: wire.Metadata, name: str) -> int | None:
+    for prefix in ("deployment.kubernetes.io", "rollout.argoproj.io"):
+        text = meta.annotations.get(f"{prefix}/{name}", "")
+        if text.isascii() and text.isdigit() and len(text) < 10:
+            return int(text)
+    return None

@@ -1,0 +1,1 @@
+"""Which workload calls which, as declared or as inferred from their configuration."""

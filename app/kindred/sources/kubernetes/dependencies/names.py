@@ -1,0 +1,163 @@
+"""From the names that people and meshes use to workloads."""
+
+from bisect import bisect
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping
+from difflib import get_close_matches
+from functools import cached_property, lru_cache
+from itertools import chain
+from typing import TypeVar
+
+from msgspec import Struct
+
+from kindred.model.graph import Routing, Service
+from kindred.model.selectors import Labels
+from kindred.sources.kubernetes.decode.declarations import quoted
+from kindred.sources.kubernetes.decode.pods import APP_LABELS
+
+_T = TypeVar("_T")
+
+_LEAST_LOCAL_FIRST = ("even", "zone", "local")
+# With more names than this, a misspelt one is looked for in its own namespace alone.
+_FEW_NAMES = 2000
+
+
+class Resolution(Struct, frozen=True):
+    # Several when a Service or an app label covers several. Empty when `problem` says why.
+    workloads: tuple[str, ...] = ()
+    # Such as `'cart' is in several namespaces: write a/cart or b/cart`.
+    problem: str = ""
+    # Set when the name is that of a Service.
+    routing: Routing | None = None
+
+
+class _ByNamespace(Mapping[str, _T]):
+    def __init__(self, parts: Mapping[str, Mapping[str, _T]]) -> None:
+        self._parts, self._size = parts, sum(map(len, parts.values()))
+
+    def __getitem__(self, key: str) -> _T:
+        return self._parts[key.partition("/")[0]][key]
+
+    def __iter__(self) -> Iterator[str]:
+        return chain.from_iterable(self._parts.values())
+
+    def __len__(self) -> int:
+        return self._size
+
+
+class Names:
+    def __init__(
+        self, labels: Mapping[str, Iterable[Labels]], services: Mapping[str, Service]
+    ) -> None:
+        """`labels` holds the label sets of each workload's pods."""
+        self._services = services
+        self._parts: Mapping[str, Names] = {}
+        # From the weakest meaning of a name to the strongest, each replacing the last.
+        known: dict[str, Resolution] = {}
+        for label in reversed(APP_LABELS):
+            apps = defaultdict(set)
+            for key, label_sets in labels.items():
+                for each in label_sets:
+                    if app := each.get(label):
+                        apps[f"{key.partition('/')[0]}/{app}"].add(key)
+            known |= {app: Resolution(tuple(sorted(keys))) for app, keys in apps.items()}
+        in_front = defaultdict(list)
+        for key, service in services.items():
+            if service.workloads:
+                known[key] = Resolution(service.workloads, routing=service.routing)
+            for workload in service.workloads:
+                in_front[workload].append(service)
+        self._known: Mapping[str, Resolution] = known | {key: Resolution((key,)) for key in labels}
+        self._in_front: Mapping[str, list[Service]] = dict(in_front)
+
+    @classmethod
+    def joined(cls, parts: Mapping[str, "Names"]) -> "Names":
+        """From each namespace's names, without copying them."""
+        whole = cls({}, {})
+        whole._parts = parts
+        whole._known = _ByNamespace({name: part._known for name, part in parts.items()})
+        whole._services = _ByNamespace({name: part._services for name, part in parts.items()})
+        whole._in_front = _ByNamespace({name: part._in_front for name, part in parts.items()})
+        return whole
+
+    def resolve(self, name: str, namespace: str | None = None) -> Resolution:
+        """Find a workload, else a Service, else an app label value.
+
+        `name` may be `namespace/name`, or `name.namespace` as in DNS. With no namespace at all
+        it must be in only one.
+        """
+        written = name
+        if "/" in name:
+            namespace, _, name = name.partition("/")
+        if namespace is None:
+            keys = self._keys_by_name.get(name, [])
+            if len(keys) > 1:
+                choices = " or ".join(keys[:3])
+                problem = f"{quoted(name)} is in several namespaces: write {choices}"
+                return Resolution(problem=problem)
+            key = keys[0] if keys else ""
+        else:
+            key = f"{namespace}/{name}"
+        if found := self._known.get(key) or self._known.get(dns_key(written)):
+            return found
+        if key in self._services:
+            return Resolution(problem=f"the Service {quoted(key)} selects no workload")
+        problem = f"no workload, Service or app is named {quoted(written)}"
+        if close := self._close_to(name, namespace):
+            problem += f"; did you mean {quoted(close)}?"
+        return Resolution(problem=problem)
+
+    def routing_of(self, target: str) -> Routing:
+        """How calls reach a workload: by the Services in front of it, or "local" with none.
+
+        Of several, the one with the workload's name counts, else the least local.
+        """
+        services = self._in_front.get(target)
+        if not services:
+            return "local"
+        if len(services) == 1:
+            return services[0].routing
+        return min(
+            services,
+            key=lambda s: (s.key != target, s.headless, _LEAST_LOCAL_FIRST.index(s.routing)),
+        ).routing
+
+    @cached_property
+    def _keys_by_name(self) -> dict[str, list[str]]:
+        keys = defaultdict(list)
+        for key in sorted(self._known):
+            keys[key.partition("/")[2]].append(key)
+        return dict(keys)
+
+    @cached_property
+    def _spellings(self) -> tuple[list[str], list[str]]:
+        return sorted(self._keys_by_name), sorted(name[::-1] for name in self._keys_by_name)
+
+    def _close_to(self, name: str, namespace: str | None) -> str:
+        if namespace and self._parts and len(self._known) > _FEW_NAMES:
+            own = self._parts.get(namespace)
+            return own._close_to(name, namespace) if own else ""
+        # A slip leaves the start or the end of a name intact, so only neighbours are compared.
+        name = name[:253].lower()
+        forwards, backwards = self._spellings
+        near = _around(forwards, name) + [each[::-1] for each in _around(backwards, name[::-1])]
+        close = _closest(name, tuple(near))
+        if not close:
+            return ""
+        return close if f"{namespace}/{close}" in self._known else self._keys_by_name[close][0]
+
+
+def dns_key(name: str) -> str:
+    """`namespace/name` for `name.namespace[.svc...]`, else empty."""
+    labels = name.split(".", 3)
+    return f"{labels[1]}/{labels[0]}" if len(labels) == 2 or labels[2:3] == ["svc"] else ""
+
+
+def _around(names: list[str], name: str) -> list[str]:
+    position = bisect(names, name)
+    return names[max(0, position - 3) : position + 3]
+
+
+@lru_cache(maxsize=4096)
+def _closest(name: str, candidates: tuple[str, ...]) -> str:
+    return next(iter(get_close_matches(name, set(candidates), n=1, cutoff=0.7)), "")
