@@ -32,6 +32,9 @@ _POLL_SECONDS = 0.2
 _CONNECT_SECONDS = 10
 _WITHOUT_WORKERS_SECONDS = 300
 _LOCAL_SETTINGS = {
+    # Dask always opens these HTTP ports, and they ask for no credentials.
+    "distributed.scheduler.http.routes": [],
+    "distributed.worker.http.routes": [],
     "distributed.worker.profile.enabled": False,
     "distributed.admin.tick.interval": "500ms",
     "distributed.admin.system-monitor.interval": "5s",
@@ -92,6 +95,8 @@ def local(workers: int) -> Iterator[DaskPool]:
             n_workers=workers,
             threads_per_worker=1,
             host="127.0.0.1",
+            # Dask runs any client's code. This is mutual TLS, with a key that only we hold.
+            security=True,
             dashboard_address=None,
             scheduler_kwargs={"dashboard_address": "127.0.0.1:0"},
             memory_limit=None,

@@ -37,7 +37,7 @@ def open_pool(
     """By default a worker for each core, unless Dask is missing or the one `lab` is small."""
     if address and workers:
         raise InputError("--workers starts local processes, so it cannot go with --dask")
-    installed = find_spec("distributed") is not None
+    installed = all(map(find_spec, ("distributed", "cryptography")))
     if not address and workers is None:
         workers = (
             len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
