@@ -12,10 +12,10 @@ TOKEN = "a-token-for-the-tests"
 
 
 @contextmanager
-def serving(database, environment, *, token=None):
+def serving(database, environment, *, token=None, workers=1):
     """A client of a new server, whose process is `client.process`."""
     port = free_port()
-    flags = [f"--listen=127.0.0.1:{port}", f"--database={database}", "--workers=1"]
+    flags = [f"--listen=127.0.0.1:{port}", f"--database={database}", f"--workers={workers}"]
     variables = environment | ({"KINDRED_EXPERIMENT_TOKEN": token} if token else {})
     headers = {"Authorization": f"Bearer {token}"} if token else {}
     url = f"http://127.0.0.1:{port}"

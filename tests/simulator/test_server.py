@@ -117,14 +117,14 @@ def test_the_stored_format_is_versioned(tmp_path):
     with closing(sqlite3.connect(tmp_path / "db")) as db:
         tables = ("experiments", "definitions", "iterations")
         columns = [" ".join(c[1] for c in db.execute(f"PRAGMA table_info({t})")) for t in tables]
-        assert db.execute("PRAGMA user_version").fetchone() == (1,)
-        db.execute("PRAGMA user_version = 2")
+        assert db.execute("PRAGMA user_version").fetchone() == (2,)
+        db.execute("PRAGMA user_version = 3")
     assert columns == [
         "id name state error created done total",
         "experiment json",
         "experiment topology number json",
     ]
-    with pytest.raises(InputError, match="has format 2"):
+    with pytest.raises(InputError, match="has format 3"):
         Store(tmp_path / "db")
     with closing(sqlite3.connect(tmp_path / "other")) as db:
         db.execute("CREATE TABLE recipes (name)")

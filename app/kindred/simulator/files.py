@@ -13,6 +13,7 @@ from kindred.formats import yaml_stream
 from kindred.formats.text_file import name_of, read_text
 from kindred.model.errors import InputError
 from kindred.simulator.fields import describe
+from kindred.simulator.redaction import calls_of, redacted
 from kindred.simulator.schema import Experiment
 from kindred.simulator.trace import read_trace
 from kindred.sources.edges import combine
@@ -21,13 +22,6 @@ from kindred.sources.files.traffic import read_traffic
 from kindred.sources.kubernetes.cluster import Cluster
 
 MAX_MIB = 32
-
-# They may hold passwords, and say nothing more about placement once the edges are known.
-_LEFT_OUT = {"env", "envFrom", "command", "args", "managedFields"} | {
-    "kubectl.kubernetes.io/last-applied-configuration"
-}
-# Their keys are the user's own, and `env` is a common one.
-_LABELS = ("labels", "matchLabels", "nodeSelector", "selector")
 
 
 def read_experiment(path: Path, *, warn: Callable[[list[str]], None]) -> Experiment:
@@ -39,7 +33,7 @@ def read_experiment(path: Path, *, warn: Callable[[list[str]], None]) -> Experim
         raise InputError(f"{name}: expected one experiment, found {len(values)} YAML documents")
     try:
         Experiment.model_validate(values[0])
-        return Experiment.model_validate(_inlined(values[0], path.parent, warn))
+        return redacted(Experiment.model_validate(_inlined(values[0], path.parent, warn)))
     except ValidationError as error:
         raise InputError(f"{name}: {describe(error.errors())}") from None
     except InputError as error:
@@ -86,7 +80,7 @@ class _Recorder(Cluster):
     def load(self, document: Any, *, namespace: str = "default") -> bool:
         used = super().load(document, namespace=namespace)
         if used and document["kind"] != "ConfigMap":
-            self.recorded.append(_stripped(document))
+            self.recorded.append(document)
         return used
 
 
@@ -97,14 +91,4 @@ def _objects(path: Path, traffic: Path | None, warn: Callable[[list[str]], None]
     if traffic:
         graph = combine(graph, read_traffic(traffic).resolve(cluster.names, strict=True))
     warn([*loaded.warnings, *(f"{one.workload}: {one.message}" for one in graph.notices)])
-    kept = ("source", "target", "weight", "routing", "bytes_per_second")
-    calls = [{field: getattr(edge, field) for field in kept} for edge in graph.edges]
-    return {"objects": cluster.recorded, "calls": calls}
-
-
-def _stripped(value: Any, parent: str = "") -> Any:
-    if isinstance(value, list):
-        return [_stripped(item) for item in value]
-    if not isinstance(value, dict) or parent in _LABELS:
-        return value
-    return {key: _stripped(item, key) for key, item in value.items() if key not in _LEFT_OUT}
+    return {"objects": cluster.recorded, "calls": calls_of(graph)}

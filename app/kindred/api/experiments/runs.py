@@ -11,6 +11,7 @@ from kindred.api.experiments.store import Record, State, Store
 from kindred.model.errors import InputError, KindredError
 from kindred.simulator import runner
 from kindred.simulator.lab import prepare
+from kindred.simulator.redaction import redacted
 from kindred.simulator.schema import Experiment
 from kindred.simulator.tally import Tally
 from kindred.simulator.trial import Iteration
@@ -66,7 +67,7 @@ class Runs:
         self._running: dict[str, _Run] = {}
 
     def create(self, experiment: Experiment) -> Record:
-        total = _checked_total(experiment)
+        experiment, total = _admitted(experiment)
         with self._lock:
             if self.store.count() >= MAX_EXPERIMENTS:
                 raise ConflictError(
@@ -75,7 +76,7 @@ class Runs:
             return self.store.create(experiment, total)
 
     def update(self, key: str, experiment: Experiment) -> Record:
-        total = _checked_total(experiment)
+        experiment, total = _admitted(experiment)
         with self._lock:
             self._expect(key, "change", "new", hint="; change a clone of it")
             self.store.update(key, experiment, total)
@@ -197,10 +198,11 @@ def _stored_tally(store: Store, key: str) -> Tally:
     return tally
 
 
-def _checked_total(experiment: Experiment) -> int:
+def _admitted(experiment: Experiment) -> tuple[Experiment, int]:
+    """What is to be stored of it, and its iterations over all topologies."""
     try:
         # What is stored must be readable again.
         lab = prepare(Experiment.model_validate_json(experiment.as_json()))
     except ValueError:
         raise InputError("the experiment is nested too deeply, or has broken Unicode") from None
-    return len(lab.layouts) * experiment.iterations
+    return redacted(experiment), len(lab.layouts) * experiment.iterations

@@ -13,12 +13,14 @@ from pydantic import BaseModel
 
 from kindred.formats.text_file import name_of
 from kindred.model.errors import InputError, KindredError
+from kindred.simulator.redaction import redacted
 from kindred.simulator.schema import Experiment
 from kindred.simulator.trial import Iteration
 
 State: TypeAlias = Literal["new", "running", "completed", "interrupted", "failed"]
 
-FORMAT = 1
+# Format 1 has the same tables, but its definitions were not redacted.
+FORMAT = 2
 _APPLICATION = int.from_bytes(b"Kndr")
 _TABLES = f"""
 BEGIN;
@@ -46,6 +48,7 @@ PRAGMA application_id = {_APPLICATION};
 PRAGMA user_version = {FORMAT};
 COMMIT;
 """
+_SET_DEFINITION = "UPDATE definitions SET json = ? WHERE experiment = ?"
 _PAGE = 200
 
 
@@ -91,12 +94,22 @@ class Store:
             db.executescript(_TABLES)
         if self._run("PRAGMA application_id")[0][0] != _APPLICATION:
             raise InputError(f"{name}: not a database of Kindred's experiments")
-        if (found := self._run("PRAGMA user_version")[0][0]) != FORMAT:
+        if (found := self._run("PRAGMA user_version")[0][0]) not in (1, FORMAT):
             raise InputError(f"{name}: has format {found}, and this Kindred reads format {FORMAT}")
+        if found == 1:
+            self._redact()
         for setting in ("journal_mode = WAL", "synchronous = NORMAL", "foreign_keys = ON"):
             db.execute(f"PRAGMA {setting}")
         # The server that was running them has died.
         self._run("UPDATE experiments SET state = 'interrupted' WHERE state = 'running'")
+
+    def _redact(self) -> None:
+        for (key,) in self._run("SELECT experiment FROM definitions"):
+            self._run(_SET_DEFINITION, redacted(self.definition(key), strict=False).as_json(), key)
+        # Free pages and the log would still hold the old text.
+        self._db.executescript(
+            f"VACUUM; PRAGMA wal_checkpoint(TRUNCATE); PRAGMA user_version = {FORMAT}"
+        )
 
     def close(self) -> None:
         with self._lock:
@@ -114,8 +127,7 @@ class Store:
         row = experiment.name, total, key
         with self._lock, self._db as db:
             db.execute("UPDATE experiments SET name = ?, total = ? WHERE id = ?", row)
-            change = "UPDATE definitions SET json = ? WHERE experiment = ?"
-            db.execute(change, (experiment.as_json(), key))
+            db.execute(_SET_DEFINITION, (experiment.as_json(), key))
 
     def delete(self, key: str) -> None:
         self._run("DELETE FROM experiments WHERE id = ?", key)
