@@ -36,7 +36,7 @@ _BUCKETS = [2e-5 * 1.1**i for i in range(130)]
 def start_timed(cluster: ControlPlane, *flags: str) -> Process:
     """Kindred with buckets 10% apart, so that its histogram gives quantiles."""
     code = (
-        f"from kindred.runtime import metrics; metrics._REQUEST_BUCKETS = {_BUCKETS}; "
+        f"from kindred.scheduler import metrics; metrics._REQUEST_BUCKETS = {_BUCKETS}; "
         "from kindred.cli.main import main; main()"
     )
     address = f"127.0.0.1:{free_port()}"

@@ -10,7 +10,7 @@ from kindred.sandbox.processes import free_port
 from tests.api_fuzzer import fuzz_api
 
 LOGGING_EVERY_FAULT = (
-    "from kindred.runtime import chooser; chooser._LOG_FAULTS_EVERY = -1; "
+    "from kindred.scheduler.extender import extender as chooser; chooser._LOG_FAULTS_EVERY = -1; "
     "from kindred.cli.main import main; main()"
 )
 

@@ -9,7 +9,7 @@ import pytest
 
 from kindred.cli.main import main
 from kindred.rebalance import flight
-from kindred.runtime.live_ground import LiveGround
+from kindred.rebalance.live.client import LiveGround
 from kindred.sandbox.processes import wait_for
 from tests.e2e import moving as m
 from tests.e2e.stack import Stack

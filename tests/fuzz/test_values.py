@@ -8,9 +8,9 @@ from hypothesis import example, given
 from hypothesis import strategies as st
 from kubernetes.utils import parse_quantity
 
-from kindred.runtime import shared_parts
-from kindred.runtime.cooldowns import Cooldowns
 from kindred.sandbox import objects
+from kindred.scheduler.replication import parts as shared_parts
+from kindred.scheduler.replication.cooldowns import Cooldowns
 from kindred.sources.kubernetes.decode.declarations import DEPENDS_ON, MAX_WEIGHT, declared
 from kindred.sources.kubernetes.decode.quantity import thousandths
 from kindred.sources.prometheus.learned import Learned
@@ -18,7 +18,7 @@ from kindred.store.formats import seal, unseal
 from kindred.store.interface import Unusable
 from kindred_cache import _format
 from tests.fuzz.support import edited, edits, examples, garbled
-from tests.runtime.rig import NODES, Rig, pod
+from tests.scheduler.rig import NODES, Rig, pod
 from tests.store.test_sharing import STORED
 
 SUFFIXES = ["", "n", "u", "m", "k", "M", "G", "Ki", "Mi", "Gi", "e3", "E-2"]

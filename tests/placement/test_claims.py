@@ -7,7 +7,7 @@ from kindred.planner.strategies import STRATEGIES
 from kindred.planner.task import Effort, Task
 from kindred.sandbox import objects
 from tests.builders import edge, node, pods, snapshot, workload
-from tests.runtime.rig import Rig, pod
+from tests.scheduler.rig import Rig, pod
 from tests.sources.kubernetes.support import loaded, pod_of, remove, replica_set, thing
 
 

@@ -11,7 +11,7 @@ from kindred.rebalance.guards import OPT_IN, Guards, marked
 from kindred.rebalance.journal import Journal
 from kindred.rebalance.limits import Limits
 from kindred.rebalance.proposal import propose
-from kindred.runtime.cooldowns import Cooldowns
+from kindred.scheduler.replication.cooldowns import Cooldowns
 from tests import builders as b
 
 # A Monday, at midnight UTC.

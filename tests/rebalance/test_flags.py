@@ -3,7 +3,7 @@ import pytest
 from kindred.cli.rebalance import schedule_of
 from kindred.cli.settings import parse
 from kindred.model.errors import InputError
-from kindred.runtime.rebalancing import Schedule
+from kindred.rebalance.live.controller import Schedule
 
 
 def test_by_default_nothing_moves():

@@ -6,7 +6,7 @@ from msgspec.structs import replace
 from kindred.model.node import Taint
 from kindred.placement.ledger import Ledger
 from kindred.placement.policy import Policy
-from kindred.runtime.slots import Slots, request_for
+from kindred.scheduler.cache.reservations import Slots, request_for
 from tests import builders as b
 from tests.rebalance.support import cluster
 

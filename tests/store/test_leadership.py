@@ -7,8 +7,8 @@ from types import SimpleNamespace
 import pytest
 
 from kindred.kube.client import Client
+from kindred.kube.lease import Leadership, pod_hostname
 from kindred.model.errors import InputError
-from kindred.runtime.leadership import Leadership, pod_hostname
 
 LEASE = "default/scheduler"
 

@@ -14,8 +14,8 @@ from kindred.model.node import Taint
 from kindred.model.plan import Plan
 from kindred.planner.search import search
 from kindred.planner.task import Effort, Task
-from kindred.runtime import memo as memo_module
-from kindred.runtime.memo import PlanMemo, canonical
+from kindred.scheduler.planning import memo as memo_module
+from kindred.scheduler.planning.memo import PlanMemo, canonical
 from tests.random_clusters import random_cluster
 
 

@@ -8,16 +8,16 @@ from types import SimpleNamespace
 import pytest
 from msgspec import Raw
 
+from kindred.kube.lease import Term
 from kindred.model.load import Usage
 from kindred.model.plan import Plan
-from kindred.runtime.binder import Binder
-from kindred.runtime.cooldowns import Cooldowns
-from kindred.runtime.explanations import Explanations
-from kindred.runtime.leadership import Term
-from kindred.runtime.measuring import Measuring
-from kindred.runtime.memo import PlanMemo
-from kindred.runtime.replica import Replica
 from kindred.sandbox import objects
+from kindred.scheduler.debug.explain import Explanations
+from kindred.scheduler.extender.binder import Binder
+from kindred.scheduler.measuring import Measuring
+from kindred.scheduler.planning.memo import PlanMemo
+from kindred.scheduler.replication.cooldowns import Cooldowns
+from kindred.scheduler.replication.status import Replica
 from kindred.sources.prometheus.client import Client, Query
 from kindred.sources.prometheus.collector import Collector
 from kindred.sources.prometheus.history import History, Trace
@@ -26,7 +26,7 @@ from kindred.store import interface
 from kindred.store.formats import StoredSearch, seal
 from kindred.store.redis_store import RedisStore
 from kindred.store.redis_url import parse
-from tests.runtime.rig import Rig, pod
+from tests.scheduler.rig import Rig, pod
 
 PREFIX = "kindred:c1:kindred:"
 PLAN = Plan({"default/web": {"n1": 2, "n3": 1}}, {"default/big": 1}, 0.25, 900)

@@ -12,7 +12,7 @@ import msgspec
 
 from kindred.api.access import Refusal
 from kindred.kube.client import ApiError, Client
-from kindred.runtime.allowance import Allowance
+from kindred.scheduler.token_bucket import Allowance
 
 _log = logging.getLogger(__name__)
 

@@ -19,7 +19,7 @@ from kindred.api.ports import Port
 from kindred.api.status import status_app
 from kindred.api.verbs import Verbs
 from kindred.model.errors import InputError
-from kindred.runtime.service import Service
+from kindred.service import Service
 
 _log = logging.getLogger(__name__)
 

@@ -8,7 +8,7 @@ from kindred.model.snapshot import Snapshot
 from kindred.rebalance.moves import Move
 from kindred.report.overview import Sight
 from kindred.report.wording import count
-from kindred.runtime.service import Service
+from kindred.service import Service
 
 _DECISIONS = 100
 _LISTED = 3

@@ -10,8 +10,8 @@ from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 from kindred import __version__
 from kindred.api.page import Frames, page_routes
 from kindred.api.sight import look_at
-from kindred.runtime.insight import Json
-from kindred.runtime.service import Service
+from kindred.scheduler.debug.state import Json
+from kindred.service import Service
 
 _NOT_READY: Json = {"description": "What is missing"}
 

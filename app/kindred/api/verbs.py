@@ -7,10 +7,10 @@ from functools import cache
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from kindred.api import wire
-from kindred.runtime.binder import Binder
-from kindred.runtime.chooser import MAX_WAIT_SECONDS, ROOM_HELD, Chooser
-from kindred.runtime.metrics import Metrics
-from kindred.runtime.preempting import Preempting
+from kindred.scheduler.extender.binder import Binder
+from kindred.scheduler.extender.extender import MAX_WAIT_SECONDS, ROOM_HELD, Chooser
+from kindred.scheduler.extender.preemption import Preempting
+from kindred.scheduler.metrics import Metrics
 
 # Room for 5,000 whole Node objects of 25 kB each.
 MAX_BODY_BYTES = 128 << 20

@@ -7,8 +7,8 @@ import msgspec
 from msgspec import Meta, Raw, Struct
 
 from kindred.placement.preemption import Victims
-from kindred.runtime.chooser import Ask
-from kindred.runtime.preempting import Plea
+from kindred.scheduler.extender.extender import Ask
+from kindred.scheduler.extender.preemption import Plea
 
 _T = TypeVar("_T")
 _Name = Annotated[str, Meta(min_length=1, max_length=253)]

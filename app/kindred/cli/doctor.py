@@ -53,8 +53,8 @@ def _set_up(settings: "Settings") -> Iterator["Setup"]:
     from kindred.cli.serve import policy_of
     from kindred.doctor.setup import Setup
     from kindred.kube.client import Client
-    from kindred.runtime.leadership import lease_path
-    from kindred.runtime.replica import open_store
+    from kindred.kube.lease import lease_path
+    from kindred.scheduler.replication.status import open_store
     from kindred.sources.files.traffic import read_traffic
 
     with ExitStack() as stack:

@@ -18,9 +18,9 @@ if TYPE_CHECKING:
     from kindred.cli.settings import Settings
     from kindred.kube.client import Client
     from kindred.rebalance.flight import News
-    from kindred.runtime.rebalancing import Schedule
-    from kindred.runtime.rounds import Round
-    from kindred.runtime.view import View
+    from kindred.rebalance.live.controller import Schedule
+    from kindred.rebalance.live.round import Round
+    from kindred.scheduler.cache.state import View
 
 _COOLDOWN_INTERVALS = 10
 _REASONS_SHOWN = 6
@@ -53,7 +53,7 @@ WindowFlag = Annotated[
 
 def schedule_of(settings: "Settings") -> "Schedule":
     from kindred.rebalance.limits import Limits, parse_windows
-    from kindred.runtime.rebalancing import Schedule
+    from kindred.rebalance.live.controller import Schedule
 
     interval, cooldown = settings.rebalance_interval, settings.rebalance_cooldown
     limits = Limits(
@@ -101,11 +101,11 @@ def rebalance(
     from kindred.model.graph import Graph
     from kindred.rebalance.journal import Journal
     from kindred.rebalance.limits import Limits
+    from kindred.rebalance.live.client import OutsideGround
+    from kindred.rebalance.live.round import Round
     from kindred.rebalance.trend import Trend
-    from kindred.runtime.cooldowns import Cooldowns
-    from kindred.runtime.live_ground import OutsideGround
-    from kindred.runtime.rounds import Round
-    from kindred.runtime.view import View
+    from kindred.scheduler.cache.state import View
+    from kindred.scheduler.replication.cooldowns import Cooldowns
     from kindred.sources.files.traffic import read_traffic
 
     if not 0 < min_gain < math.inf:

@@ -7,7 +7,7 @@ import typer
 if TYPE_CHECKING:
     from kindred.cli.settings import Settings
     from kindred.placement.policy import Policy
-    from kindred.runtime.service import Service
+    from kindred.service import Service
 
 DEFAULT_LISTEN = "127.0.0.1:8888"
 # With "-scheduler" it also names a Lease.
@@ -33,7 +33,7 @@ def serve(context: typer.Context) -> None:
 
     from kindred.api import server
     from kindred.cli.access import ports_of
-    from kindred.runtime import logs
+    from kindred.scheduler import logs
 
     logs.configure(level=settings.log_level, form=settings.log_format)
     with ports_of(settings) as ports:
@@ -58,9 +58,9 @@ def _build(settings: "Settings") -> "Service":
     from kindred.cli.options import find_strategy
     from kindred.cli.rebalance import schedule_of
     from kindred.kube.client import Client
-    from kindred.runtime.leadership import lease_path
-    from kindred.runtime.replica import open_store
-    from kindred.runtime.service import Service
+    from kindred.kube.lease import lease_path
+    from kindred.scheduler.replication.status import open_store
+    from kindred.service import Service
     from kindred.sources.files.traffic import read_traffic
 
     policy = policy_of(settings)

@@ -11,10 +11,10 @@ from prometheus_client.parser import text_string_to_metric_families
 from kindred.doctor.findings import Finding, Outcome, listed
 from kindred.doctor.setup import Setup
 from kindred.kube.client import ApiError, Client
+from kindred.kube.lease import lease_path
 from kindred.model.snapshot import Snapshot
 from kindred.placement.claims import left_out
 from kindred.report.wording import count
-from kindred.runtime.leadership import lease_path
 from kindred.sources.kubernetes.decode.wire import Wire
 
 # A pod that is younger may just be in the scheduler's queue.

@@ -4,7 +4,7 @@ import pytest
 
 from kindred.model.group import GROUP
 from kindred.rebalance.guards import OPT_IN, SURGE
-from kindred.runtime.surge import MOVED_AT
+from kindred.rebalance.live.surge import MOVED_AT
 from kindred.sandbox.objects import deployment, pod, service
 from kindred.sources.kubernetes.cluster import Cluster
 from kindred.sources.kubernetes.decode.declarations import MAX_DEPENDENCIES

@@ -1,0 +1,1 @@
+"""Carries moves out on a real cluster."""

@@ -1,0 +1,101 @@
+"""One round of rebalancing, the same for the service and the command."""
+
+from collections import Counter
+from collections.abc import Callable, Iterator
+
+from msgspec.structs import replace
+
+from kindred.kube.client import Subject
+from kindred.kube.events import Event
+from kindred.placement.ledger import Ledger
+from kindred.rebalance.evictor import Evictor
+from kindred.rebalance.flight import News
+from kindred.rebalance.ground import Ground, Rehearsal
+from kindred.rebalance.guards import OTHER_SCHEDULER, anyone_pending, marked
+from kindred.rebalance.journal import Journal
+from kindred.rebalance.limits import Limits
+from kindred.rebalance.live.client import LiveGround
+from kindred.rebalance.moves import Step
+from kindred.rebalance.proposal import propose, with_local_gain
+from kindred.rebalance.trend import Trend
+from kindred.scheduler.cache.state import View
+from kindred.scheduler.replication.cooldowns import Cooldowns
+
+
+class Round:
+    """Reads the cluster when it is made. Raises ApiError."""
+
+    def __init__(
+        self, view: View, ground: LiveGround, limits: Limits, journal: Journal, trend: Trend
+    ) -> None:
+        self._ground, self._limits, self._journal = ground, limits, journal
+        with view.lock:
+            view.refresh_graph(force=True)
+            self._snapshot = snapshot = view.snapshot()
+        self._policy = view.ledger.policy
+        self._ledger = ledger = Ledger(snapshot, self._policy)
+        self._guards = ground.guards(snapshot, cooling=journal.cooling())
+        trend.add(snapshot.graph, snapshot.load)
+        self._problem = trend.cautious(
+            marked(snapshot, ledger, self._guards), ledger, relieved=journal.relieved()
+        )
+        pods = [pod for pod in self._problem.pods.values() if pod.immovable != OTHER_SCHEDULER]
+        # How many of Kindred's pods stay for each reason.
+        self.staying = Counter(pod.immovable for pod in pods if pod.immovable)
+        self.movable = len(pods) - self.staying.total()
+        self.hourly = limits.hourly(len(pods))
+        self._most = self.hourly - journal.moves_this_hour()
+        self._trading = not anyone_pending(ledger)
+        self.steps: list[Step] = []
+        self.halted = ""
+
+    def propose(self, *, last: "Round | None" = None, stop: Callable[[], bool]) -> None:
+        """Finds the steps. The search is spared if the `last` round had the same input."""
+        if last and last._input == self._input:
+            self.steps = last.steps
+            return
+        steps = propose(
+            self._problem,
+            self._policy,
+            self._guards,
+            self._limits,
+            most=self._most,
+            trading=self._trading,
+            stop=stop,
+        )
+        self.steps = list(with_local_gain(steps, self._snapshot, self._ledger))
+
+    def rehearse(self) -> list[News]:
+        ground = Rehearsal(Ledger(self._snapshot, self._policy), self._ground.now())
+        journal = Journal(Cooldowns(clock=ground.now), cooldown=self._limits.cooldown)
+        return list(self._run(ground, journal))
+
+    def carry_out(self, **hooks: Callable[[], bool]) -> Iterator[News]:
+        """`hooks` are the evictor's `leads` and `stop`."""
+        return self._run(self._ground, self._journal, **hooks)
+
+    def event(self, news: News, *, dry: bool = False) -> Event | None:
+        """On the workload, which outlasts the pod."""
+        move, pod = news.move, news.pod or "a pod"
+        workload = self._snapshot.workloads[move.workload]
+        subject = Subject(
+            workload.namespace, workload.name, workload.uid, workload.kind, workload.api_version
+        )
+        if news.result == "started":
+            reason, verb = ("WouldRebalance", "Would move") if dry else ("Rebalanced", "Moving")
+            return Event(subject, reason, lambda: f"{verb} {pod} {news.step.describe(move)}")
+        if dry or news.result == "moved":
+            return None
+        text = f"move {pod} from {move.source} to {move.target}: {news.why}"
+        if news.failed:
+            return Event(subject, "RebalanceFailed", lambda: f"Failed to {text}", "Warning")
+        return Event(subject, "RebalanceSkipped", lambda: f"Did not {text}")
+
+    @property
+    def _input(self) -> object:
+        return self._problem, replace(self._guards, cooling=()), self._most, self._trading
+
+    def _run(self, ground: Ground, journal: Journal, **hooks: Callable[[], bool]) -> Iterator[News]:
+        evictor = Evictor(ground, self._guards, self._limits, journal, hourly=self.hourly, **hooks)
+        yield from evictor.run(self.steps, self._ledger.placement())
+        self.halted = evictor.halted

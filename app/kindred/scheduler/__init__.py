@@ -1,0 +1,1 @@
+"""The running scheduler extender: its cache, its verbs and its controllers."""

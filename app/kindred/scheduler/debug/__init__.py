@@ -1,0 +1,1 @@
+"""The state of the service as plain data. Nothing here changes it."""

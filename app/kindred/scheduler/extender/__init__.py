@@ -1,0 +1,1 @@
+"""What the extender verbs decide, apart from how it is written on the wire."""

@@ -1,0 +1,1 @@
+"""Gang admission: a group of gated pods starts whole or not at all."""

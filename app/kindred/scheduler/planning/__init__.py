@@ -1,0 +1,1 @@
+"""What the plan wants, and the controller that keeps it fresh."""

@@ -1,0 +1,1 @@
+"""State that the leader hands on to its standby and its successor."""

@@ -1,0 +1,205 @@
+import time
+from datetime import UTC, datetime
+from types import SimpleNamespace
+
+import pytest
+
+from kindred.kube.client import ApiError
+from kindred.model.group import Membership
+from kindred.planner.strategies import STRATEGIES
+from kindred.planner.task import Effort
+from kindred.sandbox import objects
+from kindred.scheduler.groups.controller import Gatekeeper
+from kindred.sources.kubernetes.decode.membership import membership
+from tests.scheduler.rig import NODES, Rig, pod
+
+
+class Gates(Rig):
+    """Three nodes of 4 CPUs, and an API server that only records patches."""
+
+    def __init__(self, strategy):
+        super().__init__()
+        self.documents, self.opened, self.events, self.refusing = {}, [], [], set()
+        self.leadership = SimpleNamespace(leading=True, confirm=lambda: True)
+        self.keeper = Gatekeeper(
+            self,
+            self.view,
+            self,
+            self.metrics,
+            strategy=lambda task, _: STRATEGIES[strategy](task, Effort(steps=5000)),
+            leadership=self.leadership,
+        )
+
+    def request(self, method, path, body, **_):
+        if (name := body["metadata"]["uid"]) in self.refusing:
+            raise ApiError("forbidden", status=403)
+        self.opened.append(name)
+
+    def add(self, event):
+        self.events.append((event.reason, event.message()))
+
+    def group(self, name, count, *, size=None, age=0, start=0, cpu="4", spec=None, **settings):
+        labels = {"kindred/group": name, "kindred/group-size": str(size or count)}
+        labels |= {f"kindred/group-{k.replace('_', '-')}": v for k, v in settings.items()}
+        created = datetime.fromtimestamp(time.time() - age, UTC).isoformat()
+        for number in range(start, start + count):
+            member = pod(f"{name}-{number}", cpu=cpu)
+            member["metadata"]["labels"] |= labels
+            member["metadata"]["creationTimestamp"] = created
+            member["spec"] |= {"schedulingGates": [{"name": "kindred/group"}], **(spec or {})}
+            self.documents[f"{name}-{number}"] = member
+            self.load(member)
+
+    def step(self, seconds=0.0):
+        """One pass, after which the watch shows its patches. Returns the pods released so far."""
+        self.now += seconds
+        self.view.expire()
+        self.keeper.step()
+        for name in self.opened:
+            self.documents[name]["spec"]["schedulingGates"] = []
+            self.load(self.documents[name])
+        return sorted(self.opened)
+
+
+@pytest.fixture(params=["kindred", "greedy"])
+def gates(request):
+    return Gates(request.param)
+
+
+def test_a_group_waits_for_its_last_pod(gates):
+    gates.group("a", 2, size=3)
+    assert gates.step() == gates.step(3) == []
+    assert gates.events[0] == (
+        "GroupWaiting",
+        "Holding group default/a: only 2 of its 3 pods exist",
+    )
+    gates.group("a", 1, size=3, start=2)
+    assert gates.step() == ["a-0", "a-1", "a-2"]
+
+
+@pytest.mark.parametrize(("late", "winner"), [({}, "b"), ({"priority": 5}, "a")])
+def test_the_higher_priority_and_then_the_older_group_gets_the_room(gates, late, winner):
+    gates.group("a", 2, spec=late)
+    gates.group("b", 2, age=5)
+    # The second pass comes after the holds ran out, with the winner still unbound.
+    assert gates.step() == gates.step() == gates.step(60) == [f"{winner}-0", f"{winner}-1"]
+
+
+def test_a_group_that_does_not_fit_holds_nothing_and_blocks_nobody(gates):
+    gates.group("big", 4, age=400)
+    gates.group("small", 3)
+    assert gates.step() == ["small-0", "small-1", "small-2"]
+    assert gates.events[0] == (
+        "GroupTimedOut",
+        "Still holding group default/big after 300 s: no room for 1 of its 4 pods "
+        "(default/big: 3 nodes: not enough cpu)",
+    )
+    told = len(gates.events)
+    gates.step(1)
+    assert len(gates.events) == told
+
+
+def test_a_group_can_ask_to_be_released_at_its_timeout(gates):
+    gates.group("late", 4, age=61, timeout="1m", on_timeout="release")
+    gates.group("early", 4, age=30, timeout="1m", on_timeout="release")
+    assert gates.step() == gates.step() == [f"late-{n}" for n in range(4)]
+
+
+def test_the_room_is_held_against_other_pods(gates):
+    gates.group("a", 2)
+    gates.step()
+    held = {gates.view.ledger.pods[uid].node for uid in gates.opened}
+    assert gates.choose(pod("other-1"), sorted(held)).outcome == "room_held"
+    assert {gates.choose(pod("other-1")).decision.node} == set(NODES) - held
+    assert {gates.choose(gates.documents[uid]).decision.node for uid in gates.opened} == held
+    assert gates.history.get("default/a-0").reason == "room was held here for its group default/a"
+
+
+def test_the_hold_gives_way_to_a_higher_priority_and_runs_out(gates):
+    gates.group("a", 3)
+    gates.step()
+    urgent = pod("urgent-1")
+    urgent["spec"]["priority"] = 5
+    assert gates.choose(urgent).outcome == "narrowed"
+    gates.step(31)
+    assert gates.choose(pod("other-1")).decision
+
+
+def test_unlike_pods_of_one_workload_each_get_a_node_that_suits_them(gates):
+    gates.load(objects.node("gpu", cpu="1", labels={"gpu": "yes"}))
+    gates.group("a", 3, size=4)
+    gates.group("a", 1, size=4, start=3, cpu="1", spec={"nodeSelector": {"gpu": "yes"}})
+    assert len(gates.step()) == 4
+    assert gates.view.ledger.pods["a-3"].node == "gpu"
+
+
+def test_a_group_waits_for_other_gates(gates):
+    gates.group(
+        "a", 1, age=400, spec={"schedulingGates": [{"name": "kindred/group"}, {"name": "q"}]}
+    )
+    assert gates.step() == []
+    assert gates.events[0][1].endswith("it is also gated by q")
+
+
+@pytest.mark.parametrize("deposed", [{"leading": False}, {"confirm": lambda: None}])
+def test_only_the_leader_releases(gates, deposed):
+    vars(gates.leadership).update(deposed)
+    gates.group("a", 2)
+    assert (gates.step(), gates.view.places) == ([], {})
+
+
+def test_a_refusal_leaves_the_group_whole_and_holds_nothing(gates):
+    gates.refusing = {"a-0"}
+    gates.group("a", 3)
+    assert (gates.step(), gates.view.places) == ([], {})
+    assert gates.events[0] == ("GroupReleaseFailed", "Cannot remove the gate: forbidden")
+
+
+def test_a_release_that_was_cut_short_is_finished_before_another_starts(gates):
+    gates.refusing = {"a-1"}
+    gates.group("a", 2, age=5)
+    gates.group("b", 2)
+    assert gates.step() == gates.step(60) == gates.step(1) == ["a-0"]
+    gates.refusing = set()
+    assert gates.step(10) == gates.step() == ["a-0", "a-1"]
+
+
+def test_a_patch_that_changes_nothing_does_not_stop_other_groups(gates):
+    gates.group("a", 1, age=5)
+    gates.keeper.step()
+    gates.opened, gates.refusing = [], {"a-0"}
+    gates.group("b", 1)
+    assert gates.step(31) == ["b-0"]
+
+
+@pytest.mark.parametrize("mistake", [{"size": "many"}, {"spec": {"schedulerName": ""}}])
+def test_a_mistake_never_stops_a_pod(gates, mistake):
+    gates.group("a", 1, **{"size": 5} | mistake)
+    assert gates.step() == ["a-0"]
+    assert gates.events[0][0] == "BadSetting"
+
+
+def test_the_pods_of_another_kindred_are_left_alone(gates):
+    gates.group("a", 1, spec={"schedulerName": "kindred-2"})
+    assert gates.step() == []
+
+
+@pytest.mark.parametrize(
+    ("settings", "expected"),
+    [
+        ({"size": "4"}, Membership("g", 4)),
+        (
+            {"size": " 4 ", "timeout": "1.5h", "on-timeout": "Release"},
+            Membership("g", 4, 5400, True),
+        ),
+        ({"size": "4", "timeout": "90"}, Membership("g", 4, 90)),
+        ({}, "kindred/group-size is missing"),
+        *(({"size": bad}, "kindred/group-size is '") for bad in ("0", "-1", "2.5", "1e9", "")),
+        *(({"size": "4", "timeout": bad}, "kindred/group-timeout") for bad in ("", "m", "1d")),
+        ({"size": "4", "on-timeout": "fail"}, "kindred/group-on-timeout"),
+    ],
+)
+def test_settings(settings, expected):
+    annotations = {f"kindred/group-{key}": value for key, value in settings.items()}
+    found = membership({"kindred/group": "g"}, annotations)
+    assert found.mistake.startswith(expected) if isinstance(expected, str) else found == expected
