@@ -61,8 +61,7 @@ class Service:
     ) -> None:
         self._client = client
         self.metrics = metrics = Metrics()
-        measured = [partial(traffic.resolve, strict=False)] if traffic else []
-        self.view = view = View(policy, scheduler=scheduler, measured=measured)
+        self.view = view = View(policy, scheduler=scheduler, traffic=traffic)
         self._watcher = watcher = Watcher(client, view.cluster, view.lock, config_maps=config_maps)
         memo = PlanMemo(strategy)
         self.planning = Planning(

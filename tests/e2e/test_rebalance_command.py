@@ -1,6 +1,7 @@
 """`kindred rebalance` beside a Kindred that only rehearses."""
 
 import io
+import re
 import sys
 import time
 from subprocess import CompletedProcess
@@ -10,7 +11,9 @@ import pytest
 from kindred.cli.main import main
 from kindred.rebalance import flight
 from kindred.rebalance.live.client import LiveGround
-from kindred.sandbox.processes import wait_for
+from kindred.sandbox.processes import ProcessGroup, wait_for
+from testing.exporters.series import Flow, istio
+from testing.exporters.servers import backfill, start_prometheus
 from tests.e2e import moving as m
 from tests.e2e.stack import Stack
 
@@ -61,6 +64,24 @@ def test_nothing_moves_until_someone_says_yes(stack, rebalance):
     m.ends_on(stack, "b", "n1 n2")
     assert len(stack.events(reason="Rebalanced")) == 4
     wait_for(lambda: not m.status(stack)["slots"], "the slots to be let go")
+
+
+def test_prometheus_outranks_the_traffic_file(stack, rebalance, tmp_path):
+    partners = m.on_nodes("cart", "n3 n4", m.PINNED), m.on_nodes("db", "n5 n6", m.PINNED)
+    m.put(stack, m.on_nodes("web", "n1 n2"), *partners, nodes=(*m.NODES, "n5", "n6"))
+    m.opt_in(stack)
+    (file := tmp_path / "calls.csv").write_text("source,target,weight\nweb,cart,1\nweb,db,50\n")
+
+    def targets(*flags):
+        shown = rebalance("--dry-run", f"--traffic={file}", *flags).stdout
+        return set(re.findall(r" to (n\d)", shown))
+
+    assert targets() == {"n5", "n6"}
+    with ProcessGroup() as group:
+        url, now = start_prometheus(group).url, int(time.time())
+        series = [*istio(Flow("web", "cart", 50, 0, 0)), *istio(Flow("web", "db", 1, 0, 0))]
+        backfill(url, series, start=now - 600, end=now + 590)
+        assert targets(f"--prometheus-url={url}", "--weigh-by=requests") == {"n3", "n4"}
 
 
 def test_a_replacement_that_is_never_ready_stops_it_and_the_surge_is_undone(

@@ -46,9 +46,9 @@ def read_inputs(
     from msgspec.structs import replace
 
     from kindred.formats.text_file import STDIN
-    from kindred.sources.edges import combine
     from kindred.sources.files.manifests import load_manifests
     from kindred.sources.files.traffic import read_traffic
+    from kindred.sources.graph import traffic_graph
     from kindred.sources.kubernetes.cluster import Cluster
 
     if traffic == STDIN and STDIN in paths:
@@ -60,12 +60,13 @@ def read_inputs(
     )
     loaded = load_manifests(paths, cluster)
     snapshot = cluster.snapshot()
-    if calls:
-        measured = calls.resolve(cluster.names, strict=True)
-        snapshot = replace(snapshot, graph=combine(snapshot.graph, measured))
+    file, prometheus = calls.resolve(cluster.names, strict=True) if calls else None, None
     if reading:
-        snapshot = reading.take(snapshot, cluster.names)
+        measured = reading.take(snapshot, cluster.names)
+        snapshot, prometheus = replace(snapshot, load=measured.load), measured.graph
         warnings += reading.warnings
+    graph = traffic_graph(snapshot.graph, file=file, prometheus=prometheus)
+    snapshot = replace(snapshot, graph=graph)
 
     warnings += loaded.warnings
     if calls and not calls.calls:

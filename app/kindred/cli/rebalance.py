@@ -4,7 +4,6 @@ import math
 import sys
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
-from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Literal
 
@@ -98,7 +97,6 @@ def rebalance(
     from kindred.cli.inputs import warn
     from kindred.cli.progress import message_if_slow
     from kindred.kube.client import Client
-    from kindred.model.graph import Graph
     from kindred.rebalance.journal import Journal
     from kindred.rebalance.limits import Limits
     from kindred.rebalance.live.client import OutsideGround
@@ -122,9 +120,10 @@ def rebalance(
         node_prices=node_prices,
     )
     limits = Limits(min_gain=min_gain, per_hour=moves, timeout=timeout)
-    collector, learned = sources.collector(), Graph()
-    calls = [partial(read_traffic(traffic).resolve, strict=False)] if traffic else []
-    view = View(policy, scheduler=scheduler_name, measured=[lambda _: learned, *calls])
+    collector = sources.collector()
+    view = View(
+        policy, scheduler=scheduler_name, traffic=read_traffic(traffic) if traffic else None
+    )
     with closing(Client.connect(kubeconfig, context=context)) as client, _watching(client, view):
         if collector:
             with view.lock:
@@ -132,7 +131,7 @@ def rebalance(
             measured = collector.once(snapshot, names)
             warn(measured.problems)
             with view.lock:
-                learned = measured.graph
+                view.set_learned(measured.graph)
                 view.ledger.set_load(measured.load)
         journal = Journal(Cooldowns(), cooldown=limits.cooldown)
         this = Round(view, OutsideGround(client, view), limits, journal, Trend())

@@ -11,7 +11,7 @@ from kindred.doctor.rights import check_rights
 from kindred.doctor.setup import Setup
 from kindred.kube.client import ApiError
 from kindred.report.wording import count
-from kindred.sources.edges import combine
+from kindred.sources.graph import traffic_graph
 from kindred.sources.kubernetes.cluster import Cluster
 from kindred.sources.kubernetes.watch import read_cluster
 from kindred.sources.prometheus.measurements import Measurements
@@ -38,8 +38,9 @@ def check_up(setup: Setup, *, clock: Callable[[], float] = time.time) -> dict[st
         reading, answers = _failed(error), error.status == 403
     snapshot, declared = cluster.snapshot(explained=False), cluster.graph
     measured = setup.collector.once(snapshot, cluster.names) if setup.collector else Measurements()
-    listed = [setup.traffic.resolve(cluster.names, strict=False)] if setup.traffic else []
-    snapshot = replace(snapshot, graph=combine(declared, *listed, measured.graph))
+    file = setup.traffic.resolve(cluster.names, strict=False) if setup.traffic else None
+    graph = traffic_graph(declared, file=file, prometheus=measured.graph)
+    snapshot = replace(snapshot, graph=graph)
 
     def run(check: Callable[[], Outcome], *, possible: bool) -> Outcome:
         try:

@@ -16,9 +16,9 @@ from kindred.simulator.fields import describe
 from kindred.simulator.redaction import calls_of, redacted
 from kindred.simulator.schema import Experiment
 from kindred.simulator.trace import read_trace
-from kindred.sources.edges import combine
 from kindred.sources.files.manifests import load_manifests
 from kindred.sources.files.traffic import read_traffic
+from kindred.sources.graph import traffic_graph
 from kindred.sources.kubernetes.cluster import Cluster
 
 MAX_MIB = 32
@@ -89,6 +89,6 @@ def _objects(path: Path, traffic: Path | None, warn: Callable[[list[str]], None]
     loaded = load_manifests([path], cluster)
     graph = cluster.snapshot().graph
     if traffic:
-        graph = combine(graph, read_traffic(traffic).resolve(cluster.names, strict=True))
+        graph = traffic_graph(graph, file=read_traffic(traffic).resolve(cluster.names, strict=True))
     warn([*loaded.warnings, *(f"{one.workload}: {one.message}" for one in graph.notices)])
     return {"objects": cluster.recorded, "calls": calls_of(graph)}

@@ -3,7 +3,7 @@
 import threading
 import time
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable
 from typing import Literal
 
 from msgspec import Struct
@@ -25,9 +25,9 @@ from kindred.scheduler.cache.reservations import Slots
 from kindred.scheduler.extender.attempts import Attempts
 from kindred.scheduler.planning.batcher import Arrivals
 from kindred.scheduler.token_bucket import Allowance
-from kindred.sources.edges import combine
+from kindred.sources.files.traffic import TrafficFile
+from kindred.sources.graph import traffic_graph
 from kindred.sources.kubernetes.cluster import Cluster, Listener
-from kindred.sources.kubernetes.dependencies.names import Names
 
 HOLD_SECONDS = 30.0
 # A pod that is known to be bound keeps its place through an outage of the watch.
@@ -61,10 +61,9 @@ class View(Listener):
         policy: Policy,
         *,
         scheduler: str,
-        measured: Sequence[Callable[[Names], Graph]] = (),
+        traffic: TrafficFile | None = None,
         clock: Callable[[], float] = time.monotonic,
     ) -> None:
-        """Each of `measured` gives edges to lay over the declared ones; later ones outrank."""
         self.lock = threading.RLock()
         self.scheduler = scheduler
         self.clock = clock
@@ -87,7 +86,7 @@ class View(Listener):
         self.held_at = -float("inf")
         # Told when the watch first shows a pod on its node.
         self.on_bound: Callable[[Pod], None] = lambda _: None
-        self._measured = measured
+        self._traffic = traffic
         self._learned = Graph()
         self._graph_outdated = True
         # The graph is rebuilt under the lock, which holds up requests.
@@ -139,7 +138,7 @@ class View(Listener):
                 self.release(uid)
             self.ledger.remove_workload(old.key)
             self._forget(old.key)
-        measured = self._measured or self._learned.edges
+        measured = self._traffic or self._learned.edges
         if measured and not (old and new and old.spec.labels == new.spec.labels):
             # The cluster tells only of the names that declared edges use.
             self.graph_outdated()
@@ -295,7 +294,8 @@ class View(Listener):
     def _combined(self) -> Graph:
         cluster, known = self.cluster, self.cluster.workloads
         learned = tuple(e for e in self._learned.edges if e.source in known and e.target in known)
-        return combine(cluster.graph, *(of(cluster.names) for of in self._measured), Graph(learned))
+        file = self._traffic.resolve(cluster.names, strict=False) if self._traffic else None
+        return traffic_graph(cluster.graph, file=file, prometheus=Graph(learned))
 
     def _forget(self, key: str) -> None:
         """A standby publishes no plan, which would do so."""

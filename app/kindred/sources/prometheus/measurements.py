@@ -31,7 +31,7 @@ class Status(Struct, frozen=True):
 
 class Measurements(Struct, frozen=True):
     load: Load = Load()
-    # Measured edges only; `sources.edges.combine` lays them over the rest.
+    # Measured edges only; `sources.graph` lays them over the rest.
     graph: Graph = Graph()
     statuses: tuple[Status, ...] = ()
     # By node: Unix time of the oldest scrape behind its load.

@@ -2,11 +2,8 @@
 
 import time
 
-from msgspec.structs import replace
-
 from kindred.model.errors import KindredError
 from kindred.model.snapshot import Snapshot
-from kindred.sources.edges import combine
 from kindred.sources.kubernetes.dependencies.names import Names
 from kindred.sources.prometheus.collector import Collector
 from kindred.sources.prometheus.measurements import Measurements
@@ -25,8 +22,8 @@ class Reading:
         # Unix time at which the reading ended.
         self.at = 0.0
 
-    def take(self, snapshot: Snapshot, names: Names) -> Snapshot:
-        """The snapshot with its load and measured edges. What fails becomes a warning."""
+    def take(self, snapshot: Snapshot, names: Names) -> Measurements:
+        """What fails becomes a warning."""
         collector = self._collector
         self.measured = measured = collector.once(snapshot, names)
         self.warnings, self.at = measured.problems, time.time()
@@ -36,4 +33,4 @@ class Reading:
                 self.needs = read_needs(collector.client, collector.scope, owners, now=self.at)
             except KindredError as error:
                 self.warnings.append(str(error))
-        return replace(snapshot, graph=combine(snapshot.graph, measured.graph), load=measured.load)
+        return measured

@@ -1,4 +1,4 @@
-"""Declared, inferred and measured edges on one scale."""
+"""The one order of precedence among the sources of edges, and one scale for their weights."""
 
 from statistics import median
 
@@ -7,20 +7,20 @@ from msgspec.structs import replace
 from kindred.model.graph import Graph
 
 
-def combine(stated: Graph, *measured: Graph) -> Graph:
-    """Lays measured graphs over the declared and inferred one. Later ones outrank earlier ones.
+def traffic_graph(
+    declared: Graph, *, file: Graph | None = None, prometheus: Graph | None = None
+) -> Graph:
+    """Prometheus outranks the traffic file, which outranks what is declared or inferred.
 
     A measured edge replaces any with the same source and target, and keeps its weight. The edges
     that remain keep their ratios, and are scaled so that the median of the graph they came from
     equals the measured median, or by less if together they would outweigh all that was measured.
     """
-    for graph in measured:
-        stated = _overlay(stated, graph)
-    return stated
+    return _overlay(_overlay(declared, file), prometheus)
 
 
-def _overlay(lower: Graph, upper: Graph) -> Graph:
-    if not upper.edges and not upper.notices:
+def _overlay(lower: Graph, upper: Graph | None) -> Graph:
+    if upper is None or not (upper.edges or upper.notices):
         return lower
     edges = {(edge.source, edge.target): edge for edge in upper.edges}
     rest = [edge for edge in lower.edges if (edge.source, edge.target) not in edges]
