@@ -8,7 +8,7 @@ import httpx
 import pytest
 from starlette.responses import PlainTextResponse
 
-from kindred.api.access import Guard, Rule
+from kindred.api.auth import Guard, Rule
 from kindred.api.review import REMEMBER_SECONDS, REVIEWS_PER_SECOND, Reviewer
 from kindred.cli.access import ports_of
 from kindred.cli.settings import load

@@ -19,11 +19,9 @@ def serving(database, environment, *, token=None, workers=1):
     variables = environment | ({"KINDRED_EXPERIMENT_TOKEN": token} if token else {})
     headers = {"Authorization": f"Bearer {token}"} if token else {}
     url = f"http://127.0.0.1:{port}"
-    # The server closes an idle connection after 5 s, just when httpx would stop reusing it.
-    options = {"limits": httpx.Limits(max_keepalive_connections=0), "trust_env": False}
     with (
         ProcessGroup() as group,
-        httpx.Client(base_url=url, headers=headers, timeout=120, **options) as client,
+        httpx.Client(base_url=url, headers=headers, timeout=120, trust_env=False) as client,
     ):
         client.url = url
         client.process = group.start(

@@ -6,13 +6,15 @@ from pathlib import Path
 from typing import Literal, NamedTuple
 
 from kindred.api import tls
-from kindred.api.access import Review, Rule, is_token
+from kindred.api.auth import Review, Rule, is_token
 from kindred.model.errors import InputError
 
 Address = tuple[str, int]
 DebugAccess = Literal["token", "kubernetes", "anyone"]
 
 MIN_TOKEN_LENGTH = 16
+# Where they listen, or a client certificate, is what guards them.
+_VERBS = frozenset({"/filter", "/prioritize", "/preempt", "/bind"})
 _TLS_FLAGS = "--tls-cert-file, --tls-key-file and --client-ca-file"
 
 
@@ -82,8 +84,17 @@ def ports(
     elif status and _is_loopback(listen):
         # The credentials are for the status port, and this one is for `kubectl port-forward`.
         own = Rule("this machine")
-    found = [Port(listen, own, verbs=True, tls=context)]
+    found = [Port(listen, own._replace(public=own.public | _VERBS), verbs=True, tls=context)]
     return [*found, Port(status, rule(status))] if status else found
+
+
+def experiment_port(listen: Address, token: str | None) -> Port:
+    if not token and not _is_loopback(listen):
+        raise InputError("--listen: an address other than loopback needs a token (--token-file)")
+    # They hold no data, and a browser must load the page before it can ask for the token.
+    public = frozenset({"/", "/healthz"} if token else ())
+    rule = Rule("token holders", token) if token else Rule("this machine")
+    return Port(listen, rule._replace(public=public, page_writes=True))
 
 
 def _is_loopback(address: Address) -> bool:

@@ -1,21 +1,46 @@
-"""Uvicorn's HTTP protocol, sending a reply's head and body in one packet.
-
-Two writes wake the scheduler twice, and each costs about as much as choosing a node.
-"""
+"""Uvicorn's HTTP protocol, with a limit on headers and one packet for each reply."""
 
 import asyncio
 from typing import Any, cast
 
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
+MAX_HEADER_BYTES = 64 << 10
+_TOO_LARGE = (
+    b"HTTP/1.1 431 Request Header Fields Too Large\r\n"
+    b"content-length: 0\r\nconnection: close\r\n\r\n"
+)
 
-class OneWriteProtocol(HttpToolsProtocol):
+
+class HttpProtocol(HttpToolsProtocol):
+    # Bytes since the parser last handed anything on. It would keep any amount of them.
+    _buffered = 0
+
     def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
         super().connection_made(cast(asyncio.Transport, _Corked(transport, self.loop)))
 
+    def data_received(self, data: bytes) -> None:
+        self._buffered += len(data)
+        super().data_received(data)
+        if self._buffered > MAX_HEADER_BYTES:
+            self.transport.write(_TOO_LARGE)
+            self.transport.close()
+
+    def on_headers_complete(self) -> None:
+        self._buffered = 0
+        super().on_headers_complete()
+
+    def on_body(self, body: bytes) -> None:
+        self._buffered = 0
+        super().on_body(body)
+
 
 class _Corked:
-    """Holds a write until the next one, or until the event loop's turn ends."""
+    """Holds a write until the next one, or until the event loop's turn ends.
+
+    A head and a body written apart wake the scheduler twice, and each time costs about as much as
+    choosing a node.
+    """
 
     def __init__(self, transport: asyncio.Transport, loop: asyncio.AbstractEventLoop) -> None:
         self._transport, self._loop = transport, loop

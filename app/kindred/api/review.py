@@ -10,7 +10,7 @@ from typing import Any
 
 import msgspec
 
-from kindred.api.access import Refusal
+from kindred.api.auth import Refusal
 from kindred.kube.client import ApiError, Client
 from kindred.scheduler.token_bucket import Allowance
 

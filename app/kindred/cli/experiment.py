@@ -90,6 +90,7 @@ def serve(
 ) -> None:
     """Keep and run experiments for others, with a page that shows them live."""
     from kindred.api.experiments import server
+    from kindred.api.ports import experiment_port
     from kindred.cli.experiment_client import read_token
     from kindred.cli.settings import _split
     from kindred.simulator.runner import open_pool
@@ -101,9 +102,7 @@ def serve(
             f"--listen: expected HOST:PORT, such as {remote.DEFAULT_ADDRESS}"
         ) from None
     pool = partial(open_pool, workers=workers, address=dask)
-    server.serve(
-        host=host, port=port, database=database, token=read_token(token_file), open_pool=pool
-    )
+    server.serve(experiment_port((host, port), read_token(token_file)), database, pool)
 
 
 def _prepared(file: Path) -> "Lab":

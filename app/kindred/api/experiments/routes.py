@@ -6,19 +6,20 @@ from contextlib import suppress
 from typing import Annotated, Any
 
 import msgspec
-from fastapi import FastAPI, Query, Request, Response
+from fastapi import FastAPI, HTTPException, Query, Request, Response
 from fastapi.concurrency import run_in_threadpool
 from fastapi.exceptions import RequestValidationError
 from fastapi.responses import HTMLResponse, JSONResponse, StreamingResponse
 from pydantic import BaseModel
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from kindred import __version__
-from kindred.api.experiments.guard import Guard
 from kindred.api.experiments.runs import ConflictError, Runs, event, progress_event, state_event
 from kindred.api.experiments.store import NotFoundError, Record, State
 from kindred.model.errors import InputError
 from kindred.report.experiment import as_csv, render_report, render_server_page
 from kindred.simulator.fields import describe
+from kindred.simulator.files import MAX_MIB
 from kindred.simulator.results import Results
 from kindred.simulator.schema import Experiment
 
@@ -48,7 +49,7 @@ class _Events(StreamingResponse):
     media_type = "text/event-stream"
 
 
-def application(runs: Runs, *, token: str | None) -> FastAPI:
+def application(runs: Runs) -> FastAPI:
     problem = {
         "description": "`detail` says what is wrong",
         "content": {"application/json": {"schema": Problem.model_json_schema()}},
@@ -62,7 +63,7 @@ def application(runs: Runs, *, token: str | None) -> FastAPI:
         separate_input_output_schemas=False,
         responses={"4XX": problem},
     )
-    app.add_middleware(Guard, token=token)
+    app.add_middleware(_limit_bodies)
     for kind in (*_STATUS, RequestValidationError):
         app.add_exception_handler(kind, _refuse)
     store, page = runs.store, render_server_page()
@@ -145,6 +146,23 @@ def application(runs: Runs, *, token: str | None) -> FastAPI:
     described: dict[str, Any] = app.openapi()
     described["components"]["schemas"] |= parts
     return app
+
+
+def _limit_bodies(app: ASGIApp) -> ASGIApp:
+    async def limited(scope: Scope, receive: Receive, send: Send) -> None:
+        size, announced = 0, int(Request(scope).headers.get("content-length", 0))
+
+        async def counted() -> Message:
+            nonlocal size
+            if announced <= MAX_MIB << 20:
+                message = await receive()
+                if (size := size + len(message.get("body", b""))) <= MAX_MIB << 20:
+                    return message
+            raise HTTPException(413, f"the request is larger than the limit of {MAX_MIB} MiB")
+
+        await app(scope, counted, send)
+
+    return limited
 
 
 async def _refuse(_: Request, error: Exception) -> Response:

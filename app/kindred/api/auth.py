@@ -12,7 +12,7 @@ from starlette.responses import JSONResponse
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 # None of these names a pod, a workload or a node.
-_PUBLIC = frozenset({"/healthz", "/readyz", "/metrics"})
+PROBES = frozenset({"/healthz", "/readyz", "/metrics"})
 _MAX_TOKEN_LENGTH = 16_384
 # Basic makes a browser ask, and send the answer with each of the page's own requests.
 _CHALLENGE = 'Basic realm="Kindred: any user name, and the token as the password"'
@@ -28,54 +28,50 @@ Review = Callable[[str], Awaitable[Refusal | None]]
 
 
 class Rule(NamedTuple):
-    """Who sees the page and the debug routes of one port."""
+    """Who may use the routes of one port, apart from its `public` ones."""
 
     admits: Literal["anyone", "this machine", "token holders", "nobody"]
     token: str = ""
     review: Review | None = None
+    public: frozenset[str] = PROBES
+    # Its own page may POST. It then takes no Basic password, which a browser would add to the
+    # requests of other sites too.
+    page_writes: bool = False
 
 
 class Guard:
     def __init__(self, app: ASGIApp, rule: Rule) -> None:
         self._app, self._rule = app, rule
+        self._challenge = {"WWW-Authenticate": "Bearer" if rule.page_writes else _CHALLENGE}
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        refusal = None if scope["path"] in _PUBLIC else await self._check(Headers(scope=scope))
-        await (_reply(refusal) if refusal else self._app)(scope, receive, send)
+        app = self._app
+        if refusal := await self._check(scope):
+            headers = self._challenge if refusal.status == 401 else None
+            app = JSONResponse({"detail": refusal.reason}, refusal.status, headers)
+        await app(scope, receive, send)
 
-    async def _check(self, headers: Headers) -> Refusal | None:
-        rule = self._rule
-        if rule.admits == "anyone":
+    async def _check(self, scope: Scope) -> Refusal | None:
+        rule, headers = self._rule, Headers(scope=scope)
+        # A page on any site can POST to loopback. A browser then sends Origin; no scheduler does.
+        if scope["method"] == "POST" and not rule.page_writes and "origin" in headers:
+            return Refusal(403, "the extender verbs do not answer web pages")
+        if scope["path"] in rule.public or rule.admits == "anyone":
             return None
         if rule.admits == "nobody":
             return Refusal(403, "off loopback this needs --debug-token or --debug-access")
         if rule.admits == "this machine":
-            if _cannot_be_rebound(headers.get("host", "localhost")):
-                return None
-            return Refusal(403, "ask for localhost or an IP address, or set --debug-token")
-        if not (token := _token(headers.get("authorization", ""))):
-            return Refusal(401, "send a token: as a bearer token, or as the password")
+            if not _cannot_be_rebound(host := headers.get("host", "localhost")):
+                return Refusal(403, "with no token set up, ask for localhost or an IP address")
+            if rule.page_writes and headers.get("origin") not in (None, f"http://{host}"):
+                return Refusal(403, "requests from other sites are refused")
+            return None
+        if not (token := _token(headers.get("authorization", ""), basic=not rule.page_writes)):
+            how = "" if rule.page_writes else ", or as the password"
+            return Refusal(401, f"send a token: as a bearer token{how}")
         if rule.token and hmac.compare_digest(token, rule.token):
             return None
         return await rule.review(token) if rule.review else Refusal(401, "the token is not valid")
-
-
-class NoBrowserPosts:
-    """A page on any site can POST to loopback. A browser then sends Origin; no scheduler does."""
-
-    def __init__(self, app: ASGIApp) -> None:
-        self._app = app
-
-    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        app = self._app
-        if scope["method"] == "POST" and any(name == b"origin" for name, _ in scope["headers"]):
-            app = _reply(Refusal(403, "the extender verbs do not answer web pages"))
-        await app(scope, receive, send)
-
-
-def _reply(refusal: Refusal) -> ASGIApp:
-    headers = {"WWW-Authenticate": _CHALLENGE} if refusal.status == 401 else None
-    return JSONResponse({"detail": refusal.reason}, refusal.status, headers)
 
 
 def _cannot_be_rebound(authority: str) -> bool:
@@ -89,10 +85,10 @@ def _cannot_be_rebound(authority: str) -> bool:
     return True
 
 
-def _token(authorization: str) -> str:
+def _token(authorization: str, *, basic: bool) -> str:
     scheme, _, value = authorization.partition(" ")
     value = value.strip()
-    if scheme.lower() == "basic":
+    if basic and scheme.lower() == "basic":
         try:
             value = base64.b64decode(value.encode()).decode("latin-1").partition(":")[2].strip()
         except binascii.Error:
