@@ -1,5 +1,5 @@
 import socket
-import sys
+import time
 from contextlib import closing, suppress
 from pathlib import Path
 from select import select
@@ -13,29 +13,13 @@ from kindred.kube import credentials
 from kindred.kube.client import ApiError, Client, Subject
 from kindred.model.errors import InputError
 from kindred.sandbox import objects
+from tests.kube.support import kubeconfig, plugin, serving
 
 
 @pytest.fixture
 def client(cluster):
     with closing(Client.connect(cluster.kubeconfig)) as connected:
         yield connected
-
-
-def kubeconfig(directory, *, user, **cluster):
-    path = directory / "config"
-    config = {
-        "current-context": "c",
-        "contexts": [{"name": "c", "context": {"cluster": "c", "user": "u"}}],
-        "clusters": [{"name": "c", "cluster": cluster}],
-        "users": [{"name": "u", "user": user}],
-    }
-    path.write_text(yaml.safe_dump(config))
-    return path
-
-
-def plugin(code):
-    version = "client.authentication.k8s.io/v1"
-    return {"exec": {"apiVersion": version, "command": sys.executable, "args": ["-c", code]}}
 
 
 def test_bind_is_idempotent_and_for_that_very_pod(cluster, client):
@@ -179,7 +163,7 @@ def test_a_connection_closed_while_idle_is_replaced(client):
         ({"certificate-authority-data": "AAAA"}, "certificate or key"),
         ({"certificate-authority": "missing.crt"}, "missing.crt"),
         ({"user": plugin("raise SystemExit(1)")}, "credential plugin of user u"),
-        ({"user": {"token": "a\nb"}}, "token holds"),
+        ({"user": {"token": "a\nb"}}, "token, holds"),
     ],
 )
 def test_unusable_settings(tmp_path, fields, cause):
@@ -211,3 +195,44 @@ def test_the_first_of_several_kubeconfigs_wins(cluster, tmp_path, monkeypatch, b
     monkeypatch.setenv("KUBECONFIG", f"{blank}::{first}:{second}")
     with closing(Client.connect()) as client:
         assert b"NodeList" in client.request("GET", "/api/v1/nodes")
+
+
+@pytest.mark.parametrize(
+    ("status", "headers"), [(429, {"Retry-After": 1}), (503, {"retry-after": 1}), (429, {})]
+)
+def test_a_busy_server_is_waited_out(tmp_path, status, headers):
+    times = []
+
+    def answer(_):
+        times.append(time.monotonic())
+        return (status, headers, {}) if len(times) < 2 else (200, {}, "done")
+
+    with serving(answer) as url:
+        client = Client.connect(kubeconfig(tmp_path, user={}, server=url))
+        assert client.request("PATCH", "/api/v1/namespaces/a/pods/p", {}) == b'"done"'
+    assert times[1] - times[0] >= 1
+
+
+@pytest.mark.parametrize(
+    ("path", "status", "seconds"),
+    [("/p/binding", 429, 1), ("/p/eviction", 429, 1), ("/p", 429, 600), ("/p", 500, 1)],
+)
+def test_what_is_not_sent_again(tmp_path, path, status, seconds):
+    asked = []
+    with serving(lambda one: asked.append(one) or (status, {"Retry-After": seconds}, {})) as url:
+        client = Client.connect(kubeconfig(tmp_path, user={}, server=url))
+        with pytest.raises(ApiError, match=str(status)):
+            client.request("POST", path, {})
+    assert len(asked) == 1
+
+
+@pytest.mark.parametrize(
+    ("host", "proxied"),
+    [("10.1.2.3", False), ("11.1.2.3", True), ("api.corp.test", False), ("notcorp.test", True)],
+)
+def test_no_proxy_takes_ranges_and_domains(tmp_path, monkeypatch, host, proxied):
+    monkeypatch.setenv("https_proxy", "127.0.0.1:3128")
+    monkeypatch.setenv("no_proxy", "10.0.0.0/8, .corp.test")
+    # Nothing is sent.
+    path = kubeconfig(tmp_path, user={}, server=f"https://{host}")
+    assert bool(credentials.Credentials(path, None).endpoint.proxy) == proxied

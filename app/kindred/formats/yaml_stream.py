@@ -89,6 +89,14 @@ def documents(text: str, *, name: str, unique_keys: bool = False) -> Iterator[Do
     raise InputError(f"{name}, line {line}: {cause}")
 
 
+def single(text: str, *, name: str, **options: bool) -> Document:
+    """The one document that is not empty, or else one whose value is None. Raises InputError."""
+    found = [one for one in documents(text, name=name, **options) if one.value is not None]
+    if len(found) > 1:
+        raise InputError(f"{name}: expected one YAML document, found {len(found)}")
+    return found[0] if found else Document(None, 1, {})
+
+
 def _build(loader: Any, unique_keys: bool) -> Iterator[Document]:
     root = top = _Open([], None, 0)
     stack: list[_Open] = []

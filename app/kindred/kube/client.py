@@ -2,6 +2,7 @@
 
 import re
 import ssl
+import threading
 import time
 from collections import deque
 from collections.abc import Callable, Iterator
@@ -20,15 +21,18 @@ MAX_IDLE_CONNECTIONS = 32
 # Load balancers drop idle connections without a word, some after a minute.
 _IDLE_SECONDS = 50.0
 _CONNECT_SECONDS = 10.0
+_LEAST_PAUSE_SECONDS = 0.1
+# These act on a decision about the cluster as it was just now, so they are never sent late.
+_NEVER_DELAYED = ("/binding", "/eviction")
 _NOT_IN_A_PATH = re.compile(r"[^!-~]")
 
 
 class ApiError(KindredError):
-    """A refusal, or with `status` 0 no answer at all."""
+    """A refusal, or with `status` 0 no answer at all. A busy server sets `retry_after`."""
 
-    def __init__(self, message: str, *, status: int = 0) -> None:
+    def __init__(self, message: str, *, status: int = 0, retry_after: float = 0.0) -> None:
         super().__init__(message)
-        self.status = status
+        self.status, self.retry_after = status, retry_after
 
 
 class Subject(Struct, frozen=True):
@@ -51,7 +55,7 @@ class Client:
     def __init__(self, credentials: Credentials) -> None:
         self._credentials = credentials
         self._idle: deque[tuple[Connection, float]] = deque()
-        self._closed = False
+        self._closed = threading.Event()
 
     @classmethod
     def connect(cls, kubeconfig: Path | None = None, *, context: str | None = None) -> Self:
@@ -70,14 +74,22 @@ class Client:
         content_type: str = "application/json",
         timeout: float = 10.0,
     ) -> bytes:
-        """Send `body` as JSON and return the raw reply. Raises ApiError unless it is a 2xx."""
+        """Send `body` as JSON and return the raw reply. Raises ApiError unless it is a 2xx.
+
+        A busy server is asked again when it says, as long as that is within `timeout`.
+        """
         payload = b"" if body is None else json.encode(body)
-        try:
-            return self._exchange(method, path, payload, content_type, timeout)
-        except ApiError as error:
-            if error.status != 401:
-                raise
-        return self._exchange(method, path, payload, content_type, timeout)
+        last_try = 0 if path.endswith(_NEVER_DELAYED) else time.monotonic() + timeout
+        reloaded = False
+        while True:
+            try:
+                return self._exchange(method, path, payload, content_type, timeout)
+            except ApiError as error:
+                pause = error.retry_after
+                if error.status == 401 and not reloaded:
+                    reloaded = True
+                elif not pause or time.monotonic() + pause > last_try or self._closed.wait(pause):
+                    raise
 
     def stream(
         self, path: str, *, timeout: float, opened: Callable[[Connection], None]
@@ -95,7 +107,7 @@ class Client:
                 pieces = connection.receive()
                 for piece in pieces:
                     if connection.status != 200:
-                        raise self._refusal(connection.status, piece + b"".join(pieces))
+                        raise self._refusal(connection, piece + b"".join(pieces))
                     yield piece
             finally:
                 connection.close()
@@ -118,9 +130,7 @@ class Client:
         except ApiError as error:
             if error.status != 409:
                 raise
-            pod = json.decode(
-                self.request("GET", path, timeout=timeout),
-            )
+            pod = json.decode(self.request("GET", path, timeout=timeout))
             if pod["spec"].get("nodeName") != node or uid not in ("", pod["metadata"]["uid"]):
                 raise
 
@@ -156,7 +166,7 @@ class Client:
         self.request("POST", f"/api/v1/namespaces/{namespace}/events", event)
 
     def close(self) -> None:
-        self._closed = True
+        self._closed.set()
         self._drop_idle()
 
     def _exchange(
@@ -189,24 +199,22 @@ class Client:
                 ):
                     raise self._no_answer(error) from None
                 connection = None
-        status = connection.status
-        if connection.reusable and len(self._idle) < MAX_IDLE_CONNECTIONS and not self._closed:
+        refusal = None if 200 <= connection.status < 300 else self._refusal(connection, reply)
+        room = len(self._idle) < MAX_IDLE_CONNECTIONS and not self._closed.is_set()
+        if connection.reusable and room:
             self._idle.append((connection, time.monotonic() + _IDLE_SECONDS))
         else:
             connection.close()
-        if not 200 <= status < 300:
-            raise self._refusal(status, reply)
+        if refusal:
+            raise refusal
         return reply
 
     def _head(self, method: str, path: str, endpoint: Endpoint) -> bytes:
         path = _NOT_IN_A_PATH.sub(lambda match: quote(match[0]), endpoint.prefix + path)
-        head = (
+        return (
             f"{method} {path} HTTP/1.1\r\nHost: {endpoint.authority}\r\n"
-            "User-Agent: kindred\r\nAccept: application/json\r\n"
-        )
-        if authorization := self._credentials.authorization():
-            head += f"Authorization: {authorization}\r\n"
-        return head.encode()
+            f"User-Agent: kindred\r\nAccept: application/json\r\n{self._credentials.headers()}"
+        ).encode()
 
     def _take_idle(self, endpoint: Endpoint) -> Connection | None:
         with suppress(IndexError):
@@ -222,15 +230,18 @@ class Client:
             while True:
                 self._idle.pop()[0].close()
 
-    def _refusal(self, status: int, reply: bytes) -> ApiError:
+    def _refusal(self, connection: Connection, reply: bytes) -> ApiError:
+        status, asked, pause = connection.status, connection.retry_after, 0.0
+        # Neither request was acted on. A proxy may throttle without saying for how long.
+        if status == 429 or (status == 503 and asked is not None):
+            pause = 1.0 if asked is None else max(asked, _LEAST_PAUSE_SECONDS)
         if status == 401:
             self._credentials.reload()
         message = ""
         with suppress(DecodeError, UnicodeError):
             message = json.decode(reply, type=_Status).message[:1000]
-        return ApiError(
-            f"the API server answered {status}: {message}".removesuffix(": "), status=status
-        )
+        message = f"the API server answered {status}: {message}".removesuffix(": ")
+        return ApiError(message, status=status, retry_after=pause)
 
     def _no_answer(self, error: OSError) -> ApiError:
         if isinstance(error, ssl.SSLError):

@@ -1,5 +1,6 @@
 """Where the API server is and how to prove who we are, kept fresh."""
 
+import math
 import os
 import ssl
 import threading
@@ -9,7 +10,7 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
 
-from kindred.kube.kubeconfig import NODE_NAME, merge
+from kindred.kube import kubeconfig
 from kindred.kube.transport import Endpoint
 from kindred.model.errors import InputError
 
@@ -19,29 +20,32 @@ _RELOAD_SECONDS = 1.0
 
 
 class Credentials:
-    """`endpoint` and `authorization()` are read from any thread."""
+    """`endpoint` and `headers()` are read from any thread."""
 
-    def __init__(self, kubeconfig: Path | None, context: str | None) -> None:
+    def __init__(self, path: Path | None, context: str | None) -> None:
         """Raises InputError."""
-        self._in_cluster = not (kubeconfig or context or os.environ.get("KUBECONFIG")) and bool(
+        self._in_cluster = not (path or context or os.environ.get("KUBECONFIG")) and bool(
             os.environ.get("KUBERNETES_SERVICE_HOST")
         )
-        self._paths = str(kubeconfig or os.environ.get("KUBECONFIG") or "~/.kube/config")
+        self._paths = str(path or os.environ.get("KUBECONFIG") or "~/.kube/config")
         self._context = context
         self._lock = threading.Lock()
         self._reloaded_at = -_RELOAD_SECONDS
-        self._check_at = 0.0
+        self._check_at = self._expiry = 0.0
         self._load()
 
-    def authorization(self) -> str:
+    def headers(self) -> str:
+        """The lines of a request that say who sends it, and as whom."""
         # While one thread waits for a credential plugin, the others go on with the old token.
         if time.monotonic() > self._check_at and self._lock.acquire(blocking=False):
             # If this fails the old token may still do, and else its refusal leads to `reload`.
             with suppress(Exception):
-                self._authorization = _token(self._configuration)
+                if time.time() > self._expiry - 3 * _CHECK_SECONDS:
+                    self._load()
+                self._headers = _headers(self._configuration, self._impersonation)
             self._check_at = time.monotonic() + _CHECK_SECONDS
             self._lock.release()
-        return self._authorization
+        return self._headers
 
     def reload(self) -> None:
         """After a refusal: read the files, or run the plugin, again."""
@@ -58,47 +62,36 @@ class Credentials:
             self._lock.release()
 
     def _load(self) -> None:
-        source = "service account" if self._in_cluster else f"kubeconfig {self._paths}"
-        try:
-            configuration = self._configure()
-            endpoint, authorization = _endpoint(configuration), _token(configuration)
-        except Exception as error:
-            raise InputError(f"{source}: {_cause(error)}") from None
-        self._configuration, self._authorization = configuration, authorization
-        self.endpoint = endpoint
-        self._check_at = time.monotonic() + _CHECK_SECONDS
-
-    def _configure(self) -> Any:
         # Imported here because it is slow, and commands that read only files never need it.
         from kubernetes.client import Configuration
-        from kubernetes.config import kube_config, load_incluster_config
+        from kubernetes.config import load_incluster_config
 
         configuration = Configuration()
         # The environment's proxy is chosen by `Endpoint`, by Go's rules.
-        configuration.proxy = None
-        if self._in_cluster:
-            load_incluster_config(configuration)
-            return configuration
-        merged = merge(self._paths)
-        loader = kube_config.KubeConfigLoader(merged, self._context, config_base_path=None)
-        configuration.host = ""
-        loader.load_and_set(configuration)
-        if not (configuration.api_key or configuration.cert_file):
-            # The loader only logs a plugin's failure, and would go on as nobody.
-            name = loader.current_context["context"].get("user")
-            user = merged["users"].get_with_name(name, safe=True)
-            if user and "exec" in (user.safe_get("user") or {}):
-                raise InputError(f"the credential plugin of user {name} gave no credentials")
-        return configuration
+        configuration.host, configuration.proxy = "", None
+        impersonation: list[str] = []
+        expiry = math.inf
+        try:
+            if self._in_cluster:
+                load_incluster_config(configuration)
+            else:
+                impersonation, expiry = kubeconfig.load(self._paths, self._context, configuration)
+            endpoint, headers = _endpoint(configuration), _headers(configuration, impersonation)
+        except Exception as error:
+            source = "service account" if self._in_cluster else f"kubeconfig {self._paths}"
+            raise InputError(f"{source}: {_cause(error)}") from None
+        self._configuration, self._impersonation = configuration, impersonation
+        self.endpoint, self._headers, self._expiry = endpoint, headers, expiry
+        self._check_at = time.monotonic() + _CHECK_SECONDS
 
 
-def _token(configuration: Any) -> str:
-    for name in ("BearerToken", "authorization"):
-        if token := (configuration.get_api_key_with_prefix(name) or "").strip():
-            if not (token.isascii() and token.isprintable()):
-                raise InputError("the token holds characters that a header cannot")
-            return str(token)
-    return ""
+def _headers(configuration: Any, impersonation: list[str]) -> str:
+    tokens = map(configuration.get_api_key_with_prefix, ("BearerToken", "authorization"))
+    token = next(filter(None, tokens), "").strip()
+    if not (token.isascii() and all(map(str.isprintable, [token, *impersonation]))):
+        raise InputError("a name to act as, or the token, holds characters that a header cannot")
+    lines = [f"Authorization: {token}"] * bool(token) + impersonation
+    return "".join(f"{line}\r\n" for line in lines)
 
 
 def _endpoint(configuration: Any) -> Endpoint:
@@ -126,7 +119,7 @@ def _cause(error: Exception) -> str:
     if isinstance(error, OSError):
         return error.strerror or "cannot be read"
     if isinstance(error, InputError) or type(error).__name__ == "ConfigException":
-        return (
-            str(error).removeprefix("Invalid kube-config file. ").partition(f" in {NODE_NAME}")[0]
-        )
+        return str(error)
+    if type(error).__module__.startswith(("oauthlib", "requests", "urllib3")):
+        return f"its auth-provider did not refresh the token ({type(error).__name__})"
     return "not a valid kubeconfig"

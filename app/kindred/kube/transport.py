@@ -1,4 +1,8 @@
-"""One HTTP/1.1 connection. It parses with httptools, because a bind is made for every pod."""
+"""One HTTP/1.1 connection, parsed by httptools.
+
+httpx is too slow here. Against kube-apiserver it takes three times the CPU for a list, and six
+times for a small request (0.8 ms against 0.12). Every pod may cost two: a bind and an Event.
+"""
 
 import http.client
 import socket
@@ -55,12 +59,13 @@ class Connection:
         self.endpoint = endpoint
         self.status = 0
         self.answered = self.reusable = self._complete = False
+        self.retry_after: float | None = None
         self._chunks: list[bytes] = []
         self._parser = HttpResponseParser(self)
         self._socket = _dial(endpoint, timeout)
 
     def send(self, request: bytes, timeout: float) -> None:
-        self.status = 0
+        self.status, self.retry_after = 0, None
         self.answered = self.reusable = self._complete = False
         self._set_timeout(timeout)
         self._socket.sendall(request)
@@ -89,6 +94,10 @@ class Connection:
 
     def close(self) -> None:
         self._socket.close()
+
+    def on_header(self, name: bytes, value: bytes) -> None:
+        if name.lower() == b"retry-after" and value.strip().isdigit():
+            self.retry_after = float(value)
 
     def on_headers_complete(self) -> None:
         self.status = self._parser.get_status_code()

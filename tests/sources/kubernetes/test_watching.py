@@ -55,7 +55,7 @@ def named(kind, name, *, version="v1", **fields):
 
 
 def test_pages_then_changes(cluster, follow, monkeypatch):
-    monkeypatch.setattr(watch, "PAGE_SIZE", 2)
+    monkeypatch.setattr("kindred.kube.watch.PAGE_SIZE", 2)
     env = {"containers": [container(envFrom=[{"configMapRef": {"name": "settings"}}])]}
     cluster.api.create_all([objects.pod(f"p{i}") for i in range(5)])
     cluster.api.create_all([objects.service("p0"), objects.deployment("web", spec=env)])
@@ -136,24 +136,23 @@ def test_changes_missed_over_a_restart_are_found(cluster, follow, monkeypatch):
     cluster.api.create_all([objects.pod("kept"), objects.pod("deleted")])
     view, refusals, reachable = follow(), [], threading.Event()
     assert view.watcher.wait_synced(60)
-    handle, stream = view.watcher._handle, view.client.stream
+    stream = view.client.stream
 
-    def noting(kind, events):
-        refusals.extend(kind.name for event in events if event.type == "ERROR")
-        handle(kind, events)
-
-    def cut_off(*args, **options):
+    def cut_off(path, **options):
         if not reachable.is_set():
             raise ApiError("unreachable")
-        return stream(*args, **options)
+        for piece in stream(path, **options):
+            if b'"ERROR"' in piece:
+                refusals.append(path.partition("?")[0])
+            yield piece
 
-    monkeypatch.setattr(view.watcher, "_handle", noting)
     monkeypatch.setattr(view.client, "stream", cut_off)
 
     def all_cut_off(_):
         # Again and again, since a watch may still be connecting.
-        for connection in list(view.watcher._connections.values()):
-            connection.interrupt()
+        for source in view.watcher._sources.values():
+            if source._connection:
+                source._connection.interrupt()
         return len(view.watcher.problems) == len(watch.watched_kinds())
 
     view.until(all_cut_off)
@@ -164,12 +163,12 @@ def test_changes_missed_over_a_restart_are_found(cluster, follow, monkeypatch):
     reachable.set()
     view.until(lambda index: {pod.name for pod in index.pods.values()} == {"kept", "new"})
     view.until(lambda _: not view.watcher.problems)
-    assert "Pod" in refusals
+    assert "/api/v1/pods" in refusals
     assert view.watcher.synced
 
 
 def test_a_silent_watch_is_given_up(cluster, follow, monkeypatch):
-    monkeypatch.setattr(watch, "WATCH_SECONDS", 1)
+    monkeypatch.setattr("kindred.kube.watch.WATCH_SECONDS", 1)
     view = follow()
     assert view.watcher.wait_synced(60)
     cluster.api_server.pause()

@@ -2,46 +2,26 @@
 
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from urllib.parse import quote, urlencode
-
-from msgspec import DecodeError, field, json
+from urllib.parse import quote
 
 from kindred.kube.client import ApiError, Client, Subject
+from kindred.kube.watch import pages
 from kindred.model.group import GROUP
 from kindred.sources.kubernetes.decode import wire
 from kindred.sources.kubernetes.decode.membership import membership
-from kindred.sources.kubernetes.watch import PAGE_SIZE
 
 _AT_ONCE = 8
-
-
-class _Position(wire.Wire):
-    next_page: str = field(default="", name="continue")
-
-
-class _Page(wire.Wire):
-    metadata: _Position = field(default_factory=_Position)
-    items: list[wire.Pod] | None = None
 
 
 def gated_pods(client: Client, namespace: str = "") -> Iterator[tuple[str, Subject]]:
     """Each with the name of its group, which is empty if it names none. Raises ApiError."""
     scope = f"/namespaces/{quote(namespace, safe='')}" if namespace else ""
-    query: dict[str, object] = {"limit": PAGE_SIZE, "fieldSelector": "spec.nodeName="}
-    while True:
-        reply = client.request("GET", f"/api/v1{scope}/pods?{urlencode(query)}", timeout=60)
-        try:
-            page = json.decode(reply, type=_Page)
-        except DecodeError:
-            raise ApiError("the answer is not that of a Kubernetes API server") from None
-        for pod in page.items or ():
+    for page in pages(client, f"/api/v1{scope}/pods", fields="spec.nodeName=", type=wire.Pod):
+        for pod in page.items:
             meta = pod.metadata
             if any(gate.name == GROUP for gate in pod.spec.scheduling_gates):
                 member = membership(meta.labels, meta.annotations)
                 yield member.name if member else "", Subject(meta.namespace, meta.name, meta.uid)
-        if not page.metadata.next_page:
-            return
-        query["continue"] = page.metadata.next_page
 
 
 def open_gates(client: Client, pods: Sequence[Subject]) -> dict[Subject, ApiError]:
