@@ -49,13 +49,20 @@ def test_a_file_as_people_save_it(config, tmp_path, key, encoding):
         ("goal: [cost]", "goal takes a single value"),
         ("- goal", "expected one mapping"),
         ("goal: 'cost", "line 1: not valid YAML"),
-        pytest.param("[" * 5000, "nested too deeply", id="deep"),
+        pytest.param("[" * 5000, "nest", id="deep"),
     ],
 )
 def test_a_bad_file_is_named_in_one_line(config, text, message):
     with pytest.raises(InputError, match=re.escape(message)) as caught:
         parse(config(text))
     assert "\n" not in str(caught.value)
+
+
+@pytest.mark.parametrize("mark", "!&*")
+def test_a_secret_that_needs_quotes_is_neither_dropped_nor_shown(config, mark):
+    with pytest.raises(InputError, match=r"line 1: .*quote") as caught:
+        parse(config(f"redis-password: {mark}hunter2"))
+    assert "hunter2" not in str(caught.value)
 
 
 def test_a_bad_flag_or_variable_is_named(monkeypatch):

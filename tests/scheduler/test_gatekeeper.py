@@ -195,7 +195,7 @@ def test_the_pods_of_another_kindred_are_left_alone(gates):
         ({"size": "4", "timeout": "90"}, Membership("g", 4, 90)),
         ({}, "kindred/group-size is missing"),
         *(({"size": bad}, "kindred/group-size is '") for bad in ("0", "-1", "2.5", "1e9", "")),
-        *(({"size": "4", "timeout": bad}, "kindred/group-timeout") for bad in ("", "m", "1d")),
+        *(({"size": "4", "timeout": bad}, "kindred/group-timeout") for bad in ("", "m", "1y")),
         ({"size": "4", "on-timeout": "fail"}, "kindred/group-on-timeout"),
     ],
 )

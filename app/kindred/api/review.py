@@ -9,6 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import msgspec
+from cachetools import TTLCache
 
 from kindred.api.auth import Refusal
 from kindred.kube.client import ApiError, Client
@@ -30,21 +31,21 @@ class Reviewer:
 
     def __init__(self, client: Client, *, clock: Callable[[], float] = time.monotonic) -> None:
         self._client, self._clock = client, clock
-        self._verdicts: dict[bytes, tuple[float, asyncio.Future[Refusal | None]]] = {}
+        self._verdicts: TTLCache[bytes, asyncio.Future[Refusal | None]] = TTLCache(
+            REVIEWS_PER_SECOND * (REMEMBER_SECONDS + 1), REMEMBER_SECONDS, clock
+        )
         # Strangers must not use up the API server's patience, which binds depend on.
         self._allowance = Allowance(REVIEWS_PER_SECOND, refill=REVIEWS_PER_SECOND, clock=clock)
         self._pool = ThreadPoolExecutor(2, thread_name_prefix="review")
 
     async def __call__(self, token: str) -> Refusal | None:
         key, now = hashlib.sha256(token.encode()).digest(), self._clock()
-        until, verdict = self._verdicts.get(key, (now, None))
-        if verdict is None or until <= now:
+        if (verdict := self._verdicts.get(key)) is None:
             if self._allowance.left < 1:
                 return Refusal(429, "too many new tokens; try again in a second")
             self._allowance.spend(1)
-            self._verdicts = {k: kept for k, kept in self._verdicts.items() if kept[0] > now}
             verdict = asyncio.wrap_future(self._pool.submit(self._ask, token, now))
-            self._verdicts[key] = (now + REMEMBER_SECONDS, verdict)
+            self._verdicts[key] = verdict
         refusal = await asyncio.shield(verdict)
         if refusal and refusal.status == 503:
             self._verdicts.pop(key, None)

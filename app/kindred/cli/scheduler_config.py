@@ -55,9 +55,9 @@ def render(extender_url: str, *, bind: bool = False, name: str = "kindred") -> s
 
 
 def configuration(extender_url: str, *, bind: bool = False) -> dict[str, Any]:
-    import yaml
+    from kindred.formats import yaml_stream
 
-    return dict(yaml.safe_load(render(extender_url, bind=bind)))
+    return dict(yaml_stream.single(render(extender_url, bind=bind), name="the template").value)
 
 
 def _checked(url: str) -> str:

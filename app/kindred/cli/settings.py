@@ -9,13 +9,13 @@ from pathlib import Path
 from typing import Annotated, Any, Literal
 
 import typer
-import yaml
 from pydantic import Field, ValidationError, field_validator
 from pydantic_settings import BaseSettings, SettingsConfigDict
 
 from kindred.cli import access, measuring, options
 from kindred.cli import rebalance as moving
 from kindred.cli.serve import DEFAULT_LISTEN, HELP, SCHEDULER_NAME
+from kindred.formats import yaml_stream
 from kindred.formats.text_file import name_of, printable, quoted, read_text
 from kindred.model.errors import InputError
 from kindred.rebalance.limits import parse_windows
@@ -198,22 +198,13 @@ def _read(path: Path) -> dict[str, Any]:
     where = name_of(path)
     # Text pasted from a web page has no-break spaces.
     text = read_text(path, max_mib=1).replace("\xa0", " ")
-    try:
-        documents = yaml.compose_all(text, yaml.SafeLoader)
-        found = [d for d in documents if d.tag != "tag:yaml.org,2002:null"]
-    except yaml.YAMLError as error:
-        mark, cause = getattr(error, "problem_mark", None), getattr(error, "problem", "")
-        line = f", line {mark.line + 1}" if mark else ""
-        raise InputError(f"{where}{line}: not valid YAML: {cause or 'control character'}") from None
-    except RecursionError:
-        raise InputError(f"{where}: nested too deeply") from None
-    if len(found) > 1 or not all(isinstance(d, yaml.MappingNode) for d in found):
+    document = yaml_stream.single(text, name=where, as_text=True)
+    if not isinstance(given := {} if document.value is None else document.value, dict):
         raise InputError(f"{where}: expected one mapping, with lines such as `max-share: 0.5`")
     keys = {name.replace("_", ""): name for name in Settings.model_fields}
     values: dict[str, Any] = {}
-    for key, value in found[0].value if found else ():
-        line = f"{where}, line {key.start_mark.line + 1}"
-        written = key.value if isinstance(key, yaml.ScalarNode) else ""
+    for written, number in document.keys:
+        line, value = f"{where}, line {number}", given.get(written)
         plain = re.sub("[-_]", "", written).lower()
         if (name := keys.get(plain)) is None:
             close = difflib.get_close_matches(plain[:60], keys, n=1)
@@ -221,12 +212,12 @@ def _read(path: Path) -> dict[str, Any]:
             raise InputError(f"{line}: no setting is called {quoted(written)}{hint}")
         if name in values:
             raise InputError(f"{line}: {written} is set twice")
-        if not isinstance(value, yaml.ScalarNode):
+        if not isinstance(value, str | None):
             raise InputError(f"{line}: {written} takes a single value")
         # Left as text, so that it is read just as a variable is.
-        if value.value and not value.tag.endswith(":null"):
+        if value:
             is_path = Settings.model_fields[name].annotation == Path | None
-            values[name] = path.parent / os.path.expanduser(value.value) if is_path else value.value  # noqa: PTH111
+            values[name] = path.parent / os.path.expanduser(value) if is_path else value  # noqa: PTH111
     return values
 
 

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from datetime import datetime
-from urllib.parse import urlencode
 
 import httpx
 from msgspec import field, json
@@ -12,6 +11,7 @@ from kindred.doctor.findings import Finding, Outcome, listed
 from kindred.doctor.setup import Setup
 from kindred.kube.client import ApiError, Client
 from kindred.kube.lease import lease_path
+from kindred.kube.watch import pages
 from kindred.model.snapshot import Snapshot
 from kindred.placement.claims import left_out
 from kindred.report.wording import count
@@ -32,7 +32,6 @@ _LOG = "kubectl -n NAMESPACE logs deploy/kindred -c"
 class _Metadata(Wire):
     uid: str = ""
     creation_timestamp: datetime | None = None
-    next_page: str = field(default="", name="continue")
 
 
 class _Condition(Wire):
@@ -47,11 +46,6 @@ class _Status(Wire):
 class _Pod(Wire):
     metadata: _Metadata
     status: _Status = field(default_factory=_Status)
-
-
-class _Pods(Wire):
-    metadata: _Metadata
-    items: list[_Pod] | None = None
 
 
 class _Holding(Wire):
@@ -173,11 +167,6 @@ def check_pending(setup: Setup, snapshot: Snapshot, now: float) -> Outcome:
 
 
 def _unbound(client: Client) -> Iterator[_Pod]:
-    query = {"fieldSelector": "spec.nodeName=,status.phase=Pending", "limit": "500"}
-    while True:
-        reply = client.request("GET", f"/api/v1/pods?{urlencode(query)}", timeout=60)
-        page = json.decode(reply, type=_Pods)
-        yield from page.items or ()
-        if not page.metadata.next_page:
-            return
-        query["continue"] = page.metadata.next_page
+    pending = "spec.nodeName=,status.phase=Pending"
+    for page in pages(client, "/api/v1/pods", fields=pending, type=_Pod):
+        yield from page.items

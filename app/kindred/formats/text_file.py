@@ -1,20 +1,18 @@
 """A user's file as text, however it was saved."""
 
-import codecs
+import math
 import sys
 from pathlib import Path
+
+from charset_normalizer import from_bytes
 
 from kindred.model.errors import InputError
 
 STDIN = Path("-")
 
-# UTF-32's little-endian mark starts with UTF-16's, so it comes first.
-_MARKS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-)
+# Given a free choice, the library misjudges short files. Kubernetes names are ASCII, so reading
+# some other code page as one of the last two can only garble a comment or a title.
+_ENCODINGS = ["ascii", "utf_8", "utf_16", "utf_32", "utf_16_le", "utf_16_be", "cp1252", "latin_1"]
 _ARCHIVES = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0", b"\x1f\x8b")
 _QUOTED_LENGTH = 60
 
@@ -48,26 +46,14 @@ def read_text(path: Path, *, max_mib: int) -> str:
         raise InputError(f"{name}: larger than the limit of {max_mib} MiB")
     if data.startswith(_ARCHIVES):
         raise InputError(f"{name}: a workbook or an archive; save or unpack it as text")
-    try:
-        text = _decode(data).rstrip("\x00\x1a")
-    except UnicodeDecodeError:
-        raise InputError(f"{name}: not a text file; save it as UTF-8") from None
-    if "\x00" in text:
+    # Tokens and certificates are nothing like prose, so no reading is too messy to count.
+    match = from_bytes(
+        data, cp_isolation=_ENCODINGS, threshold=math.inf, preemptive_behaviour=False
+    ).best()
+    text = str(match).rstrip("\x00\x1a")
+    if match is None or "\x00" in text:
         raise InputError(f"{name}: not a text file; save it as UTF-8")
     # Files joined with `cat` have a mark in the middle too.
     return (
         text.replace("\ufeff", "").replace("\r\r\n", "\n").replace("\r\n", "\n").replace("\r", "\n")
     )
-
-
-def _decode(data: bytes) -> str:
-    for mark, encoding in _MARKS:
-        if data.startswith(mark):
-            return data.decode(encoding)
-    if 0 in data[:2]:
-        return data.decode("utf-16-le" if data[0] else "utf-16-be")
-    try:
-        return data.decode()
-    except UnicodeDecodeError:
-        # Kubernetes names are ASCII, so a wrong guess can only garble a comment or a title.
-        return data.decode("latin-1")

@@ -40,6 +40,8 @@ class Document(NamedTuple):
     line: int
     # The line of each mapping near the top, by `id`, so that a list's items can be located.
     lines: dict[int, int]
+    # The outermost mapping's keys with their lines, repeats included.
+    keys: list[tuple[str, int]]
 
 
 @dataclass(slots=True)
@@ -57,14 +59,17 @@ class _BadYamlError(Exception):
         self.cause = cause
 
 
-def documents(text: str, *, name: str, unique_keys: bool = False) -> Iterator[Document]:
+def documents(
+    text: str, *, name: str, unique_keys: bool = False, as_text: bool = False
+) -> Iterator[Document]:
     """Raises InputError with the line. It never quotes the text, which may hold a Secret.
 
     Of a repeated key the later counts, as with kubectl, unless `unique_keys` refuses it.
+    `as_text` leaves every scalar but null as it is written.
     """
     try:
         loader = _LOADER(text)
-        yield from _build(loader, unique_keys)
+        yield from _build(loader, unique_keys, as_text)
         return
     except _BadYamlError as error:
         line, cause = error.line, error.cause
@@ -94,14 +99,15 @@ def single(text: str, *, name: str, **options: bool) -> Document:
     found = [one for one in documents(text, name=name, **options) if one.value is not None]
     if len(found) > 1:
         raise InputError(f"{name}: expected one YAML document, found {len(found)}")
-    return found[0] if found else Document(None, 1, {})
+    return found[0] if found else Document(None, 1, {}, [])
 
 
-def _build(loader: Any, unique_keys: bool) -> Iterator[Document]:
+def _build(loader: Any, unique_keys: bool, as_text: bool) -> Iterator[Document]:
     root = top = _Open([], None, 0)
     stack: list[_Open] = []
     anchors: dict[str, tuple[Any, int]] = {}
     lines: dict[int, int] = {}
+    keys: list[tuple[str, int]] = []
     count = aliased = line = 0
     value: Any
     for event in iter(loader.get_event, None):
@@ -109,11 +115,14 @@ def _build(loader: Any, unique_keys: bool) -> Iterator[Document]:
         count += 1
         if kind is yaml.ScalarEvent:
             value = event.value
-            if "{{" in value and _is_helm(event, (*stack, top)):
+            if "{{" in value and not as_text and _is_helm(event, (*stack, top)):
                 raise _BadYamlError(event.start_mark, TEMPLATE_HINT)
             typed = event.implicit[0] or (event.tag and event.tag.endswith(_TYPED_TAGS))
             if typed and not (top.key is _NO_KEY and type(top.value) is dict):
-                value = _plain(value)
+                value = value if as_text and _plain(value) is not None else _plain(value)
+            if as_text and (event.anchor or event.tag) and not event.value:
+                # Such as a password that starts so, which would otherwise count as not set.
+                raise _BadYamlError(event.start_mark, "quote a value that starts with ! or &")
             if event.anchor:
                 anchors[event.anchor] = value, 1 + len(event.value) // 100
         elif kind is yaml.MappingStartEvent or kind is yaml.SequenceStartEvent:
@@ -134,7 +143,8 @@ def _build(loader: Any, unique_keys: bool) -> Iterator[Document]:
             top = stack.pop()
         elif kind is yaml.AliasEvent:
             if event.anchor not in anchors:
-                raise _BadYamlError(event.start_mark, "an alias with no finished anchor before it")
+                cause = "an alias with no finished anchor before it; is it text that needs quotes?"
+                raise _BadYamlError(event.start_mark, cause)
             value, size = anchors[event.anchor]
             count, aliased = count + size, aliased + size
             if aliased > MAX_ALIASED:
@@ -142,8 +152,8 @@ def _build(loader: Any, unique_keys: bool) -> Iterator[Document]:
                 raise _BadYamlError(event.start_mark, cause)
         else:
             if kind is yaml.DocumentEndEvent:
-                yield Document(root.value.pop(), line or event.start_mark.line, lines)
-                lines, line = {}, 0
+                yield Document(root.value.pop(), line or event.start_mark.line, lines, keys)
+                lines, keys, line = {}, [], 0
             continue
 
         if type(top.value) is list:
@@ -155,6 +165,8 @@ def _build(loader: Any, unique_keys: bool) -> Iterator[Document]:
                 cause = f"a second {value}; put --- between objects"
                 raise _BadYamlError(event.start_mark, cause)
             top.key = str(value)
+            if len(stack) == 1:
+                keys.append((top.key, event.start_mark.line + 1))
             if unique_keys and top.key in top.value:
                 raise _BadYamlError(event.start_mark, "this key is set twice")
         else:

@@ -5,8 +5,8 @@ from importlib.resources import files
 from typing import Any, NamedTuple
 
 import httpx
-import yaml
 
+from kindred.formats import yaml_stream
 from kindred.model.graph import Edge
 from kindred.model.node import Node
 from kindred.model.plan import Placement
@@ -26,7 +26,7 @@ class Comparison(NamedTuple):
 def manifests(scheduler: str) -> list[Object]:
     folder = files("kindred.sandbox") / "shop"
     texts = ((folder / name).read_text() for name in ("nodes.yaml", "shop.yaml"))
-    items = [item for text in texts for item in yaml.safe_load_all(text)]
+    items = [one.value for text in texts for one in yaml_stream.documents(text, name="the demo")]
     for item in items:
         if item["kind"] == "Deployment":
             item["spec"]["template"]["spec"]["schedulerName"] = scheduler

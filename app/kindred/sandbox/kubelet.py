@@ -7,8 +7,8 @@ from datetime import UTC, datetime
 from pathlib import Path
 
 import httpx
-import yaml
 
+from kindred.formats import yaml_stream
 from kindred.sandbox.client import ApiError, Client, Object, key_of
 
 _CONDITIONS = ("PodScheduled", "Initialized", "ContainersReady", "Ready")
@@ -58,7 +58,7 @@ def run(api: Client) -> None:
 
 
 if __name__ == "__main__":
-    config = yaml.safe_load(Path(sys.argv[1]).read_text())
+    config = yaml_stream.single(Path(sys.argv[1]).read_text(), name=sys.argv[1]).value
     cluster, user = config["clusters"][0]["cluster"], config["users"][0]["user"]
     ca_file = Path(cluster["certificate-authority"])
     run(Client(cluster["server"], token=user["token"], ca_file=ca_file))

@@ -1,6 +1,5 @@
 """The kinds of value in an experiment file, and what is said when one is wrong."""
 
-import re
 from collections.abc import Callable, Iterable, Mapping
 from random import Random
 from typing import Annotated, Any, TypeAlias
@@ -17,6 +16,7 @@ from pydantic import (
     create_model,
 )
 
+from kindred.formats.duration import parse_duration
 from kindred.formats.text_file import printable, quoted
 from kindred.model.errors import InputError
 from kindred.model.resources import CPU, MEMORY
@@ -24,8 +24,6 @@ from kindred.sources.kubernetes.decode import quantity
 
 Written: TypeAlias = str | int | float
 
-_DURATION = re.compile(r"([0-9]{1,10}(?:\.[0-9]{1,9})?) ?(ms|s|m|h|d|)")
-_SECONDS = {"ms": 0.001, "": 1, "s": 1, "m": 60, "h": 3600, "d": 86400}
 _PROBLEMS_SHOWN = 10
 _CAUSES = {
     "extra_forbidden": "not a known field",
@@ -59,9 +57,9 @@ def memory(value: Written) -> int:
 
 
 def seconds(value: Written) -> float:
-    if not (match := _DURATION.fullmatch(f"{value:f}" if type(value) is float else str(value))):
+    if (found := parse_duration(str(value))) is None:
         raise InputError(f"{quoted(str(value))} is not a time such as 30s, 5m, 2h or 1d")
-    return float(match[1]) * _SECONDS[match[2]]
+    return found
 
 
 def _read_by(read: Callable[[Written], float]) -> PlainValidator:

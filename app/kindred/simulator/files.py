@@ -27,13 +27,12 @@ MAX_MIB = 32
 def read_experiment(path: Path, *, warn: Callable[[list[str]], None]) -> Experiment:
     """Paths are relative to the file. Raises InputError."""
     name = name_of(path)
-    documents = yaml_stream.documents(read_text(path, max_mib=MAX_MIB), name=name, unique_keys=True)
-    values = [document.value for document in documents if document.value is not None]
-    if len(values) != 1:
-        raise InputError(f"{name}: expected one experiment, found {len(values)} YAML documents")
+    text = read_text(path, max_mib=MAX_MIB)
+    if (value := yaml_stream.single(text, name=name, unique_keys=True).value) is None:
+        raise InputError(f"{name}: expected one experiment, but the file is empty")
     try:
-        Experiment.model_validate(values[0])
-        return redacted(Experiment.model_validate(_inlined(values[0], path.parent, warn)))
+        Experiment.model_validate(value)
+        return redacted(Experiment.model_validate(_inlined(value, path.parent, warn)))
     except ValidationError as error:
         raise InputError(f"{name}: {describe(error.errors())}") from None
     except InputError as error:

@@ -1,7 +1,9 @@
 """The store of a Kindred that has no Redis."""
 
+import math
 import threading
-import time
+
+from cachetools import TLRUCache
 
 from kindred.store.interface import FENCE_SECONDS, Fence, check_size, digest_of
 
@@ -12,8 +14,10 @@ class MemoryStore:
     def __init__(self, *, fence_seconds: float = FENCE_SECONDS) -> None:
         self._fence_seconds = fence_seconds
         self._lock = threading.RLock()
-        # A value, its digest, and when it expires.
-        self._entries: dict[str, tuple[bytes, str, float]] = {}
+        # A value, its digest, and how long it lives.
+        self._entries: TLRUCache[str, tuple[bytes, str, float]] = TLRUCache(
+            math.inf, lambda _, entry, now: now + entry[2]
+        )
 
     def get(self, key: str) -> bytes | None:
         return self._live(key)[0]
@@ -26,9 +30,7 @@ class MemoryStore:
         with self._lock:
             if fence and self.get(fence.key) != fence.token.encode():
                 return False
-            now = time.monotonic()
-            self._entries = {k: entry for k, entry in self._entries.items() if entry[2] > now}
-            self._entries[key] = (value, digest, now + ttl)
+            self._entries[key] = (value, digest, ttl)
             return True
 
     def is_vacant(self, fence: Fence) -> bool:
@@ -54,5 +56,5 @@ class MemoryStore:
         pass
 
     def _live(self, key: str) -> tuple[bytes | None, str]:
-        value, digest, expires = self._entries.get(key, (None, "", 0.0))
-        return (value, digest) if time.monotonic() < expires else (None, "")
+        with self._lock:
+            return self._entries.get(key, (None, "", 0.0))[:2]

@@ -155,7 +155,7 @@ def _objects(path: Path) -> Iterator[tuple[dict[str, Any], Place]]:
     name, text = name_of(path), read_text(path, max_mib=MAX_MIB)
     values = _json_values(text, name) if _JSON_START.match(text) else None
     if values is None:
-        for value, line, lines in yaml_stream.documents(text, name=name):
+        for value, line, lines, _ in yaml_stream.documents(text, name=name):
             for item in _items(value):
                 place = Place(name, partial(int, lines.get(id(item), line)))
                 yield from _checked(item, place)
@@ -229,7 +229,7 @@ def _json_lines(text: str, start: int, end: int) -> list[int]:
     try:
         # Escapes say nothing about lines, and YAML refuses JSON's surrogate pairs.
         source = re.sub(r"\\.", "", text[start:end])
-        value, line, lines = next(yaml_stream.documents(source, name=""))
+        value, line, lines, _ = next(yaml_stream.documents(source, name=""))
     except InputError:
         return [first]
     return [first - 1 + lines.get(id(item), line) for item in _items(value)] or [first]

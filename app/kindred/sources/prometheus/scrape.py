@@ -24,7 +24,8 @@ _DISK_TIME = "node_disk_io_time_seconds_total"
 _DISK_BYTES = ("node_disk_read_bytes_total", "node_disk_written_bytes_total")
 _TOTAL, _AVAILABLE = "node_memory_MemTotal_bytes", "node_memory_MemAvailable_bytes"
 _COUNTERS = (_CPU, *_LINK, _DISK_TIME, *_DISK_BYTES, *nodes.PRESSURES.values())
-# A page has thousands of lines. This skips the unwanted ones far faster than a full parser.
+# Every node's page is read at every poll. For one of 1,600 lines prometheus-client's parser takes
+# 20 times the CPU (23 ms against 1.2), and nearly 4 times if it is given only the wanted lines.
 _LINE = re.compile(
     "^({})({{[^\n]{{0,1000}}}})? +(\\S+)".format(
         "|".join((*_COUNTERS, _SPEED, _TOTAL, _AVAILABLE, *nodes.FREE_MEMORY))

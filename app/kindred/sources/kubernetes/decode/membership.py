@@ -1,10 +1,10 @@
 """The labels and annotations with which a pod joins a group."""
 
-import re
 from collections.abc import Mapping
 
 from msgspec.structs import replace
 
+from kindred.formats.duration import parse_duration
 from kindred.model.group import GROUP, Membership
 from kindred.sources.kubernetes.decode.declarations import number, quoted
 
@@ -12,9 +12,6 @@ SIZE = f"{GROUP}-size"
 TIMEOUT = f"{GROUP}-timeout"
 ON_TIMEOUT = f"{GROUP}-on-timeout"
 MAX_SIZE = 10_000
-
-_DURATION = re.compile(r"(.*?)([smh]?)", re.DOTALL)
-_SECONDS = {"": 1, "s": 1, "m": 60, "h": 3600}
 
 
 def membership(labels: Mapping[str, str], annotations: Mapping[str, str]) -> Membership | None:
@@ -37,7 +34,6 @@ def membership(labels: Mapping[str, str], annotations: Mapping[str, str]) -> Mem
     member = Membership(name, int(size), release_on_timeout=action == "release")
     if TIMEOUT not in settings:
         return member
-    duration = _DURATION.fullmatch(settings[TIMEOUT].strip())
-    if not duration or (amount := number(duration[1])) is None:
+    if (timeout := parse_duration(settings[TIMEOUT])) is None:
         return mistaken(TIMEOUT, "a time such as 90s, 10m or 2h")
-    return replace(member, timeout=amount * _SECONDS[duration[2]])
+    return replace(member, timeout=timeout)
