@@ -232,6 +232,8 @@ def audit(site):
     account = site.cluster.write_kubeconfig("own", token=token_of(site.api, "kindred/kindred"))
     site.run(f"kubectl --kubeconfig {account} get --raw /api/v1/secrets", status=1)
     assert wait_for(denied, "the audit log") == ["/api/v1/secrets"]
+    run = f"kubectl --kubeconfig {account} -n shop run intruder --image=none"
+    assert "only as a dry run" in site.run(run, status=1)
 
 
 def lose_kindred_but_not_its_scheduler(site):

@@ -125,7 +125,9 @@ def test_missing_rights_come_with_the_rules_that_grant_them(cluster, doctor):
     flags = *account(cluster, "default/bare"), "--rebalance", "on", "--lease", "default/lease"
     status, findings = doctor("rights", *flags)
     assert status == "problem"
-    assert findings[-1]["message"].endswith("list poddisruptionbudgets; create pods/eviction.")
+    assert findings[-1]["message"].endswith(
+        "list poddisruptionbudgets; create pods/eviction, pods."
+    )
     assert "system:serviceaccount:default:bare" in findings[0]["message"]
     assert doctor("labels", *flags) == ("skipped", [])
 

@@ -7,6 +7,7 @@ from msgspec.structs import replace
 from kindred.model.node import HOSTNAME_LABEL, Taint
 from kindred.model.pod import PeerRule
 from kindred.model.selectors import equal_to
+from kindred.placement.quotas import Ceiling, capped
 from kindred.rebalance.ground import Refused
 from kindred.rebalance.guards import Budget
 from kindred.rebalance.limits import PER_NODE, Limits, parse_windows
@@ -158,6 +159,19 @@ def test_a_workload_that_shrinks_during_its_move_is_no_failure(change):
     assert (news.result, change in news.why) == ("skipped", True)
     assert (ground.slots, ground.journal.paused_for()) == ({}, 0)
     assert ground.now() < MONDAY + Limits().timeout
+
+
+def test_a_replacement_that_a_quota_bars_stops_the_round(many):
+    ground = Slow(apart(10))
+    ledger = ground.ledger
+
+    def evict_for_good(pod):
+        ledger.remove_pod(pod.uid)
+        ledger.put_workload(capped(ledger.workloads[pod.workload], Ceiling(1, "no room")))
+
+    ground.evict = evict_for_good
+    assert results(ground.run(many)) == ["not_ready"]
+    assert ground.journal.paused_for() == 600
 
 
 def test_a_refused_eviction_is_skipped_and_the_rest_go_on():

@@ -50,6 +50,7 @@ def needed(setup: Setup, *, groups: bool) -> Iterator[Right]:
         yield Right("rebalance", "list", "policy", "poddisruptionbudgets")
     if setup.rebalance == "on":
         yield Right("rebalance", "create", "", "pods/eviction")
+        yield Right("rebalance", "create", "", "pods")
 
 
 def check_rights(setup: Setup, snapshot: Snapshot) -> Outcome:

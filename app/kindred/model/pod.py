@@ -94,6 +94,8 @@ class Pod(Struct, frozen=True, gc=False):
     group: Membership | None = None
     # Unix time at which it was created, while it is gated.
     gated_at: float = 0.0
+    # Unix time since which it is Ready.
+    ready_at: float = 0.0
 
     @property
     def gated(self) -> bool:

@@ -24,6 +24,14 @@ class Workload(Struct, frozen=True):
     resource_class: ResourceClass | None = None
     uid: str = ""
     api_version: str = "apps/v1"
+    min_ready_seconds: int = 0
+    # Replicas that a ResourceQuota bars, and that were therefore taken off `replicas`.
+    over_quota: int = 0
+
+    @property
+    def desired(self) -> int:
+        """The owner's own `spec.replicas`."""
+        return self.replicas + self.over_quota
 
     @property
     def namespace(self) -> str:
@@ -37,3 +45,9 @@ class Workload(Struct, frozen=True):
 def is_current(pod: Pod, workload: Workload | None) -> bool:
     """Whether a pod counts as a replica. Others hold room, but attract nobody."""
     return not pod.terminating and (workload is None or pod.revision not in workload.outdated)
+
+
+def is_available(pod: Pod, workload: Workload, now: float) -> bool:
+    """As its controller counts it, with a second to spare: `ready_at` is rounded down."""
+    wait = workload.min_ready_seconds
+    return pod.ready and not pod.terminating and (not wait or now > pod.ready_at + wait + 1)

@@ -50,7 +50,9 @@ def ceilings(
 def capped(workload: Workload, ceiling: Ceiling | None) -> Workload:
     if ceiling is None or ceiling.replicas >= workload.replicas:
         return workload
-    return replace(workload, replicas=ceiling.replicas)
+    return replace(
+        workload, replicas=ceiling.replicas, over_quota=workload.desired - ceiling.replicas
+    )
 
 
 def within_quotas(snapshot: Snapshot) -> Snapshot:
@@ -99,6 +101,15 @@ def _share(
     return found
 
 
+def usage(spec: PodSpec) -> dict[str, int]:
+    """What one such pod counts for in a quota."""
+    return {
+        PODS: 1,
+        **{f"requests.{name}": amount for name, amount in spec.requests.items()},
+        **{f"limits.{name}": amount for name, amount in spec.charge.limits.items()},
+    }
+
+
 def _charges(quotas: Sequence[Quota], spec: PodSpec) -> dict[_Line, int]:
     charge = spec.charge
     scopes = {
@@ -107,11 +118,7 @@ def _charges(quotas: Sequence[Quota], spec: PodSpec) -> dict[_Line, int]:
     }
     if charge.priority_class:
         scopes["PriorityClass"] = charge.priority_class
-    amounts = {
-        PODS: 1,
-        **{f"requests.{name}": amount for name, amount in spec.requests.items()},
-        **{f"limits.{name}": amount for name, amount in charge.limits.items()},
-    }
+    amounts = usage(spec)
     return {
         (quota.name, name): amounts.get(name, 0)
         for quota in quotas

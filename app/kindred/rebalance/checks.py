@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Sequence
 
 from kindred.model.pod import Pod
+from kindred.model.workload import is_available
 from kindred.placement import peers, rules
 from kindred.placement.ledger import Ledger
 from kindred.placement.node_table import Flags
@@ -23,7 +24,12 @@ def peers_allow(ledger: Ledger, pod: Pod) -> Flags:
     return rows
 
 
-def choose_pods(ledger: Ledger, guards: Guards, batch: Batch) -> list[Pod]:
+def available(ledger: Ledger, key: str, now: float) -> int:
+    workload = ledger.workloads[key]
+    return sum(is_available(pod, workload, now) for pod in ledger.members.get(key, {}).values())
+
+
+def choose_pods(ledger: Ledger, guards: Guards, batch: Batch, now: float) -> list[Pod]:
     """A pod for each move. Raises Refused."""
     pods = []
     for move in batch:
@@ -38,20 +44,25 @@ def choose_pods(ledger: Ledger, guards: Guards, batch: Batch) -> list[Pod]:
         row = ledger.table.rows.get(move.target)
         if row is None or not peers_allow(ledger, pod)[row]:
             raise Refused(f"{move.target} is gone, or closed to it by a rule", passing=True)
-    check(ledger, guards, batch, pods)
+    check(ledger, guards, batch, pods, now)
     return pods
 
 
-def check(ledger: Ledger, guards: Guards, batch: Batch, pods: Sequence[Pod]) -> None:
+def check(ledger: Ledger, guards: Guards, batch: Batch, pods: Sequence[Pod], now: float) -> None:
     """The same before and after the slots are held. Raises Refused."""
     table = ledger.table
     added: Counter[tuple[str, str]] = Counter()
     for move, pod in zip(batch, pods, strict=True):
-        now = ledger.pods.get(pod.uid)
-        if now is None or now.terminating:
+        current = ledger.pods.get(pod.uid)
+        if current is None or current.terminating:
             raise Refused("the pod is gone")
-        if refusal := guards.refusal(ledger, move.workload) or pod_refusal(ledger, now):
+        if refusal := guards.refusal(ledger, move.workload) or pod_refusal(ledger, current):
             raise Refused(refusal, passing=True)
+        if available(ledger, move.workload, now) < ledger.workloads[move.workload].desired:
+            raise Refused("not all its replicas are available", passing=True)
+        for other in ledger.workloads.values():
+            if other.over_quota and other.namespace == pod.spec.namespace:
+                raise Refused(f"{other.key} waits for quota, and could take the pod's share")
         node = table.nodes[table.rows[move.target]] if move.target in table.rows else None
         if refusal := rules.refusal(pod.spec, node) if node else "it is gone":
             raise Refused(f"{move.target} cannot take it: {refusal}")

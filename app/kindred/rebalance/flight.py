@@ -1,4 +1,4 @@
-"""One batch of moves, from holding its slots until its replacements are Ready."""
+"""One batch of moves, from holding its slots until its replacements are available."""
 
 from collections.abc import Callable, Generator, Iterator
 from contextlib import suppress
@@ -7,8 +7,9 @@ from itertools import compress
 from typing import Literal, NamedTuple, TypeAlias
 
 from kindred.model.pod import Pod
+from kindred.model.workload import Workload, is_available
 from kindred.placement.ledger import Ledger
-from kindred.rebalance.checks import check, choose_pods
+from kindred.rebalance.checks import available, check, choose_pods
 from kindred.rebalance.ground import Ground, Refused
 from kindred.rebalance.guards import Guards
 from kindred.rebalance.moves import Batch, Move, Step
@@ -55,7 +56,8 @@ class Flight:
         self.step, self.batch = step, batch
         self._pods: list[Pod] = []
         self._siblings: set[str] = set()
-        self._replicas: dict[str, int] = {}
+        # As they were when their pods were chosen.
+        self._workloads: dict[str, Workload] = {}
         self._surging = False
         self._started = 0
 
@@ -85,8 +87,9 @@ class Flight:
             if ground.now() > deadline:
                 raise NotHeld("no running Kindred confirmed that it holds the slot")
             yield None
-        if len(self.batch) > 1:
-            for pod in self._pods:
+        for pod in self._pods:
+            ground.admit(pod, surge=self._surging)
+            if len(self.batch) > 1:
                 yield from self._insist(partial(ground.evict, pod, only_ask=True))
         try:
             yield from self._insist(self._disrupt)
@@ -97,14 +100,16 @@ class Flight:
 
     def _choose(self) -> None:
         with self._ground.reading() as ledger:
-            self._pods = choose_pods(ledger, self._guards, self.batch)
+            self._pods = choose_pods(ledger, self._guards, self.batch, self._ground.now())
+            self._workloads = {m.workload: ledger.workloads[m.workload] for m in self.batch}
+            self._surging = self._workloads[self.batch[0].workload].desired == 1
 
     def _disrupt(self) -> None:
         with self._ground.reading() as ledger:
-            check(ledger, self._guards, self.batch, self._pods)
+            check(ledger, self._guards, self.batch, self._pods, self._ground.now())
+            if any(ledger.workloads[k].desired != w.desired for k, w in self._workloads.items()):
+                raise Refused("its workload was scaled meanwhile")
             self._siblings = {uid for move in self.batch for uid in ledger.members[move.workload]}
-            self._replicas = {m.workload: ledger.workloads[m.workload].replicas for m in self.batch}
-            self._surging = self._replicas[self.batch[0].workload] == 1
         self._permit(self.batch)
         for pod in self._pods:
             try:
@@ -134,7 +139,8 @@ class Flight:
     def _land(self) -> Iterator[News | None]:
         ground = self._ground
         movers = list(zip(self.batch[: self._started], self._pods, strict=False))
-        deadline, forgotten_at = ground.now() + self._timeout, 0.0
+        wait = max(workload.min_ready_seconds for workload in self._workloads.values())
+        deadline, forgotten_at = ground.now() + self._timeout + wait, 0.0
         while True:
             with ground.reading() as ledger:
                 gone = not any(pod.uid in ledger.pods for _, pod in movers)
@@ -147,8 +153,8 @@ class Flight:
                     for move, _ in movers
                 ]
                 due = [not self._shrank(ledger, move.workload) for move, _ in movers]
-            landed = all(any(p.ready for p in pods) for pods in compress(new, due))
-            if (gone and landed) or ground.now() > deadline:
+                landed = [[p.node for p in pods if self._is_available(ledger, p)] for pods in new]
+            if (gone and all(compress(landed, due))) or ground.now() > deadline:
                 break
             if gone and len(self.batch) > 1:
                 forgotten_at = forgotten_at or ground.now() + _FORGOTTEN_SECONDS
@@ -156,16 +162,19 @@ class Flight:
                     forgotten_at = float("inf")
                     self._replace_waiting([pod for pods in new for pod in pods if not pod.node])
             yield None
-        for (move, pod), pods, is_due in zip(movers, new, due, strict=True):
-            yield self._verdict(move, pod, [each.node for each in pods if each.ready], due=is_due)
+        for (move, pod), nodes, is_due in zip(movers, landed, due, strict=True):
+            yield self._verdict(move, pod, nodes, due=is_due)
+
+    def _is_available(self, ledger: Ledger, pod: Pod) -> bool:
+        workload = ledger.workloads.get(pod.workload)
+        return workload is not None and is_available(pod, workload, self._ground.now())
 
     def _shrank(self, ledger: Ledger, key: str) -> bool:
         """Whether the workload is gone, or was scaled down so that it needs no replacement."""
         if (workload := ledger.workloads.get(key)) is None:
             return True
-        members = ledger.members.get(key, {}).values()
-        ready = sum(pod.ready and not pod.terminating for pod in members)
-        return workload.replicas < self._replicas[key] and ready >= workload.replicas
+        fell = workload.desired < self._workloads[key].desired
+        return fell and available(ledger, key, self._ground.now()) >= workload.desired
 
     def _replace_waiting(self, pods: list[Pod]) -> None:
         """The scheduler may not look at a pod that was turned away for five minutes."""
@@ -187,5 +196,5 @@ class Flight:
             return News("elsewhere", move, self.step, pod.name, why)
         if self._surging:
             self._ground.undo_surge(pod)
-        why = f"no replacement was Ready within {self._timeout:g} s"
+        why = f"no replacement was available within {self._timeout:g} s"
         return News("not_ready", move, self.step, pod.name, why)

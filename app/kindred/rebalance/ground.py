@@ -35,6 +35,9 @@ class Ground(Protocol):
 
     def release(self, pod: Pod) -> None: ...
 
+    def admit(self, pod: Pod, *, surge: bool) -> None:
+        """Raises Refused unless the API server would create the pod's replacement."""
+
     def evict(self, pod: Pod, *, only_ask: bool = False) -> None:
         """Raises Refused. With no answer it returns, since the pod may be on its way out."""
 
@@ -73,6 +76,9 @@ class Rehearsal:
 
     def release(self, pod: Pod) -> None:
         self.slots.pop(pod.uid, None)
+
+    def admit(self, pod: Pod, *, surge: bool) -> None:
+        """A dry run lacks the right to ask."""
 
     def evict(self, pod: Pod, *, only_ask: bool = False) -> None:
         if not only_ask:

@@ -63,7 +63,7 @@ class Guards(Struct, frozen=True, kw_only=True):
         # With other labels, a pod is of a revision that its replacement would not have.
         if any(not is_current(pod, workload) or pod.spec.labels != spec.labels for pod in live):
             return "a rollout is unfinished"
-        if len(live) != workload.replicas or not all(pod.node and pod.ready for pod in live):
+        if len(live) != workload.desired or not all(pod.node and pod.ready for pod in live):
             return "not all its replicas are ready"
         if any(r.kind == "affinity" and not r.weight for r in ledger.peers.selecting(spec)):
             return "a required pod affinity selects it"

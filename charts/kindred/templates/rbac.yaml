@@ -63,8 +63,9 @@ rules:
     verbs: [list]
   {{- end }}
   {{- if eq (include "kindred.rebalance" .) "on" }}
+  # Pods only as a dry run, which dry-run-only.yaml enforces.
   - apiGroups: [""]
-    resources: [pods/eviction]
+    resources: [pods, pods/eviction]
     verbs: [create]
   {{- if .Values.allow.surge }}
   - apiGroups: [apps]

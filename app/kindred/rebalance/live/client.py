@@ -21,6 +21,7 @@ from kindred.scheduler.cache.state import View
 from kindred.sources.kubernetes.decode import wire
 from kindred.sources.kubernetes.decode.pods import MOVE
 from kindred.sources.kubernetes.decode.specs import label_selector
+from kindred.sources.kubernetes.replacement import admit_replacement
 
 _log = logging.getLogger(__name__)
 
@@ -94,6 +95,12 @@ class LiveGround:
     def release(self, pod: Pod) -> None:
         with self._view.lock:
             self._view.slots.release(pod)
+
+    def admit(self, pod: Pod, *, surge: bool) -> None:
+        try:
+            admit_replacement(self._client, pod, surge=surge)
+        except ApiError as error:
+            raise Refused(f"its replacement might not be admitted: {error}") from None
 
     def evict(self, pod: Pod, *, only_ask: bool = False) -> None:
         eviction = {

@@ -101,7 +101,7 @@ def canonical(task: Task) -> tuple[Task, str]:
         # A pod's time only tells whether its node's measured load includes it.
         sample = load.nodes.get(pod.node)
         recent = sample is not None and pod.placed_at > sample.sampled_at
-        plain = replace(pod, uid="", name="", ready=False, placed_at=float(recent))
+        plain = replace(pod, uid="", name="", ready=False, ready_at=0.0, placed_at=float(recent))
         return encode([spec_id(v) if v is pod.spec else v for v in astuple(plain)])
 
     pods = sorted((pod_id(pod), uid) for uid, pod in snapshot.pods.items())

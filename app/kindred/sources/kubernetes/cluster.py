@@ -328,6 +328,7 @@ class Cluster:
             immovable,
             record.shape.group,
             record.gated_at,
+            record.ready_at,
         )
 
     def _revisit(self, records: Iterable[PodRecord]) -> None:

@@ -170,6 +170,7 @@ class Group:
             resource_class=facts.declared.resource_class,
             uid=ref.uid,
             api_version=ref.api_version,
+            min_ready_seconds=max((each.min_ready_seconds for each in sources), default=0),
         ), facts
 
     def _top(self) -> Owner | None:

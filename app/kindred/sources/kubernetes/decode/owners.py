@@ -51,6 +51,7 @@ class Owner(Struct, frozen=True):
     holding: bool
     # Its controller has yet to see the latest spec.
     unobserved: bool
+    min_ready_seconds: int
 
     @property
     def key(self) -> str:
@@ -71,6 +72,7 @@ class _Spec(wire.Wire):
     replicas: _Count = 1
     template: Raw = Raw()
     paused: bool = False
+    min_ready_seconds: _Count = 0
     update_strategy: _UpdateStrategy = field(default_factory=_UpdateStrategy)
     parallelism: _Count = 1
     completions: _Count | None = None
@@ -135,6 +137,7 @@ def decode_owner(kind: str, api_version: str, raw: bytes | Raw) -> tuple[str, Ow
         parent_replicas=_rollout_number(meta, "desired-replicas"),
         holding=spec.paused or strategy.type == "OnDelete" or strategy.rolling_update.partition > 0,
         unobserved=str(status.observed_generation) != str(meta.generation),
+        min_ready_seconds=spec.min_ready_seconds,
     )
 
 

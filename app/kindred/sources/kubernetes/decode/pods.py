@@ -70,6 +70,7 @@ class PodRecord(Struct, frozen=True, gc=False):
     shape: Shape
     node: str
     ready: bool
+    ready_at: float
     terminating: bool
     gates: tuple[str, ...]
     gated_at: float
@@ -95,10 +96,10 @@ def decode_pod(raw: bytes | Raw) -> tuple[str, PodRecord | None]:
     if status.phase in ("Succeeded", "Failed"):
         return uid, None
     ready = infeasible = False
-    placed = meta.creation_timestamp
+    placed, ready_since = meta.creation_timestamp, None
     for condition in status.conditions:
         if condition.type == "Ready":
-            ready = condition.status == "True"
+            ready, ready_since = condition.status == "True", condition.last_transition_time
         elif condition.type == "PodScheduled" and condition.status == "True":
             placed = condition.last_transition_time or placed
         elif condition.type == "PodResizePending":
@@ -112,6 +113,7 @@ def decode_pod(raw: bytes | Raw) -> tuple[str, PodRecord | None]:
         _shape(pod, raw, owner, infeasible),
         node,
         ready,
+        _unix_time(ready_since) if ready and ready_since else 0.0,
         meta.deletion_timestamp is not None,
         gates,
         _unix_time(meta.creation_timestamp or "") if gates else 0.0,

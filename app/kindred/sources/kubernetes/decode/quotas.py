@@ -1,5 +1,7 @@
 """Decodes ResourceQuotas."""
 
+from collections.abc import Mapping
+
 from frozendict import frozendict
 from msgspec import Raw, field, json
 
@@ -36,16 +38,22 @@ def decode_quota(raw: bytes | Raw) -> tuple[str, Quota | None]:
     """Its status is left out: the pods themselves say what is used, and never lag behind."""
     decoded = json.decode(raw, type=_Quota)
     spec = decoded.spec
-    hard: dict[str, int] = {}
-    for written, amount in parse_all(spec.hard, "spec.hard").items():
-        if name := _spelt_out(written):
-            resource = name.partition(".")[2] or name
-            limit = to_resources({resource: amount})[resource]
-            hard[name] = min(limit, hard.get(name, limit))
+    hard = quota_amounts(spec.hard, "spec.hard")
     scopes = (*map(_Scope, spec.scopes), *spec.scope_selector.match_expressions)
     selector = tuple(Requirement(each.scope_name, each.operator, each.values) for each in scopes)
     quota = Quota(decoded.metadata.name, frozendict(hard), selector) if hard else None
     return decoded.metadata.key, quota
+
+
+def quota_amounts(quantities: Mapping[str, Quantity], field: str) -> dict[str, int]:
+    """What pods use up, by full name and in the model's units."""
+    found: dict[str, int] = {}
+    for written, amount in parse_all(quantities, field).items():
+        if name := _spelt_out(written):
+            resource = name.partition(".")[2] or name
+            limit = to_resources({resource: amount})[resource]
+            found[name] = min(limit, found.get(name, limit))
+    return found
 
 
 def _spelt_out(name: str) -> str:
