@@ -27,7 +27,7 @@ from kindred.cli.scheduler_config import configuration
 from kindred.model.snapshot import Snapshot
 from kindred.placement.rules import spread_cap
 from kindred.placement.traffic import edge_share
-from kindred.rebalance.guards import OPT_IN, SURGE
+from kindred.rebalance.eviction_filter import OPT_IN, SURGE
 from kindred.sandbox import objects
 from kindred.sandbox.client import Client, Object
 from kindred.sandbox.control_plane import ControlPlane

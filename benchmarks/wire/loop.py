@@ -15,7 +15,7 @@ from benchmarks.wire.prediction import predict
 from benchmarks.wire.trials import Result, Rig
 from kindred.cli.scheduler_config import configuration
 from kindred.model.errors import KindredError
-from kindred.rebalance.guards import OPT_IN
+from kindred.rebalance.eviction_filter import OPT_IN
 from kindred.sandbox.client import Object
 from kindred.sandbox.control_plane import ControlPlane
 from kindred.sandbox.processes import free_port, wait_for

@@ -9,7 +9,7 @@ from subprocess import CompletedProcess
 import pytest
 
 from kindred.cli.main import main
-from kindred.rebalance import flight
+from kindred.rebalance import migration
 from kindred.rebalance.live.client import LiveGround
 from kindred.sandbox.processes import ProcessGroup, wait_for
 from testing.exporters.series import Flow, istio
@@ -129,7 +129,7 @@ def test_a_request_that_nobody_follows_up_expires(stack):
 
 
 def test_without_a_running_kindred_it_refuses(stack, rebalance, monkeypatch):
-    monkeypatch.setattr(flight, "_HOLD_PATIENCE", 0.5)
+    monkeypatch.setattr(migration, "_HOLD_TIMEOUT", 0.5)
     m.apart(stack)
     before = m.uids(stack)
     m.opt_in(stack)

@@ -57,7 +57,9 @@ def test_a_new_sample_or_graph_gives_what_a_fresh_ledger_has():
             ledger.set_load(load)
             assert ledger.update_graph(graph) == list(other.graph.edges[:1])
             fresh = Ledger(replace(snapshot, load=load, graph=graph), policy)
-            np.testing.assert_allclose(ledger.table.heat, fresh.table.heat, atol=1e-12)
+            np.testing.assert_allclose(
+                ledger.table.utilization, fresh.table.utilization, atol=1e-12
+            )
             assert (ledger.table.classed == fresh.table.classed).all()
             assert ledger.edges_of == fresh.edges_of
             assert ledger.total_weight == pytest.approx(fresh.total_weight)

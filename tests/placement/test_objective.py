@@ -62,7 +62,7 @@ def test_local_share_by_routing(routing, on_node, in_zone):
     assert local == pytest.approx((on_node, in_zone))
 
 
-def test_heat_is_the_sample_plus_pods_placed_since_and_unknown_is_not_idle():
+def test_utilization_is_the_sample_plus_pods_placed_since_and_unknown_is_not_idle():
     web = workload("web", 2)
     old, new = pods(web, "a", "a")
     load = Load(
@@ -71,4 +71,4 @@ def test_heat_is_the_sample_plus_pods_placed_since_and_unknown_is_not_idle():
     )
     nodes = [node(name, cpu=4000) for name in "abc"]
     ledger = Ledger(snapshot(nodes, [web], [old, replace(new, placed_at=101)], load=load), Policy())
-    assert ledger.table.heat[:3, 0] == pytest.approx([0.6, 0.1, 0.3])
+    assert ledger.table.utilization[:3, 0] == pytest.approx([0.6, 0.1, 0.3])

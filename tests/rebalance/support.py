@@ -5,9 +5,9 @@ from msgspec.structs import replace
 
 from kindred.placement.ledger import Ledger
 from kindred.placement.policy import Policy
+from kindred.rebalance.client import DryRunClient
+from kindred.rebalance.eviction_filter import OPT_IN, EvictionFilter, marked
 from kindred.rebalance.evictor import Evictor
-from kindred.rebalance.ground import Rehearsal
-from kindred.rebalance.guards import OPT_IN, Guards, marked
 from kindred.rebalance.journal import Journal
 from kindred.rebalance.limits import Limits
 from kindred.rebalance.proposal import propose
@@ -37,7 +37,7 @@ def apart(pairs=1):
 
 def guards_for(snapshot, **fields):
     fields.setdefault("surges", dict.fromkeys(snapshot.workloads, ""))
-    return Guards(scheduler="kindred", **fields)
+    return EvictionFilter(scheduler="kindred", **fields)
 
 
 def steps_for(snapshot, *, policy=None, limits=None, guards=None, most=1000, **more):
@@ -46,7 +46,7 @@ def steps_for(snapshot, *, policy=None, limits=None, guards=None, most=1000, **m
     return propose(problem, policy, guards, limits or Limits(), most=most, **more)
 
 
-class Slow(Rehearsal):
+class Slow(DryRunClient):
     """An evicted pod takes a second to go, and its replacement another to be Ready."""
 
     def __init__(self, snapshot, policy=None):

@@ -8,8 +8,8 @@ from kindred.model.node import HOSTNAME_LABEL, Taint
 from kindred.model.pod import PeerRule
 from kindred.model.selectors import equal_to
 from kindred.placement.quotas import Ceiling, capped
-from kindred.rebalance.ground import Refused
-from kindred.rebalance.guards import Budget
+from kindred.rebalance.client import Refused
+from kindred.rebalance.eviction_filter import Budget
 from kindred.rebalance.limits import PER_NODE, Limits, parse_windows
 from tests import builders as b
 from tests.rebalance.support import MONDAY, Slow, apart, cluster, guards_for, steps_for
@@ -65,11 +65,11 @@ FORBIDDEN = {
 @pytest.mark.parametrize("why", FORBIDDEN)
 def test_what_may_not_move_is_neither_proposed_nor_evicted(why):
     snapshot, fields = FORBIDDEN[why]
-    guards, ground = guards_for(snapshot, **fields), Slow(snapshot)
+    guards, client = guards_for(snapshot, **fields), Slow(snapshot)
     assert not steps_for(snapshot, guards=guards)
-    news = ground.run(steps_for(apart()), guards=guards)
+    news = client.run(steps_for(apart()), guards=guards)
     assert why in news[0].why
-    assert not ground.evicted
+    assert not client.evicted
 
 
 def singles():
@@ -84,10 +84,10 @@ def test_an_only_replica_moves_only_by_opt_in():
 
 
 def test_a_surge_that_never_gets_ready_is_undone():
-    ground = Slow(singles())
-    ground.starts = False
-    assert results(ground.run(steps_for(singles()))) == ["not_ready"]
-    assert ground.undone == [WEB]
+    client = Slow(singles())
+    client.starts = False
+    assert results(client.run(steps_for(singles()))) == ["not_ready"]
+    assert client.undone == [WEB]
 
 
 @pytest.fixture(scope="module")
@@ -97,55 +97,55 @@ def many():
 
 @pytest.mark.parametrize("at_once", [1, 4, 20])
 def test_moves_overlap_within_the_caps(many, at_once):
-    ground = Slow(apart(10))
-    assert results(ground.run(many, limits=Limits(at_once=at_once))) == ["moved"] * 20
-    assert [len(pods) for pods in ground.peaks[:2]] == [1, 1]
-    assert max(map(len, ground.peaks)) == min(at_once, 2 * PER_NODE)
-    for pods in ground.peaks:
+    client = Slow(apart(10))
+    assert results(client.run(many, limits=Limits(at_once=at_once))) == ["moved"] * 20
+    assert [len(pods) for pods in client.peaks[:2]] == [1, 1]
+    assert max(map(len, client.peaks)) == min(at_once, 2 * PER_NODE)
+    for pods in client.peaks:
         assert len({pod.workload for pod in pods}) == len(pods)
         assert max(Counter(pod.node for pod in pods).values()) <= PER_NODE
-    assert not ground.slots
+    assert not client.slots
 
 
 def test_the_hourly_cap_and_the_cooldown_run_out(many):
-    ground = Slow(apart(10))
-    ground.run(many, hourly=5)
-    assert len(ground.evicted) == ground.journal.moves_this_hour() == 5
-    assert ground.journal.cooling() >= {pod.workload for pod in ground.evicted}
-    ground.pause(601)
-    assert (ground.journal.cooling(), ground.journal.moves_this_hour()) == (set(), 5)
-    ground.pause(3000)
-    assert ground.journal.moves_this_hour() == 0
+    client = Slow(apart(10))
+    client.run(many, hourly=5)
+    assert len(client.evicted) == client.journal.moves_this_hour() == 5
+    assert client.journal.cooling() >= {pod.workload for pod in client.evicted}
+    client.pause(601)
+    assert (client.journal.cooling(), client.journal.moves_this_hour()) == (set(), 5)
+    client.pause(3000)
+    assert client.journal.moves_this_hour() == 0
 
 
 @pytest.mark.parametrize(
     ("fault", "result"), [({"starts": False}, "not_ready"), ({"detour": "n1"}, "elsewhere")]
 )
 def test_a_bad_replacement_stops_the_round_for_ever_longer(many, fault, result):
-    ground = Slow(apart(10))
-    vars(ground).update(fault)
-    assert results(ground.run(many)) == [result]
-    assert (len(ground.evicted), ground.slots, ground.journal.paused_for()) == (1, {}, 600)
-    ground.pause(601)
-    ground.journal.back_off(600)
-    assert ground.journal.paused_for() == 1200
+    client = Slow(apart(10))
+    vars(client).update(fault)
+    assert results(client.run(many)) == [result]
+    assert (len(client.evicted), client.slots, client.journal.paused_for()) == (1, {}, 600)
+    client.pause(601)
+    client.journal.back_off(600)
+    assert client.journal.paused_for() == 1200
 
 
 def test_a_good_round_ends_the_doubling():
-    ground = Slow(apart())
-    ground.journal.back_off(600)
-    ground.pause(601)
-    assert results(ground.run(steps_for(apart()))) == ["moved"] * 2
+    client = Slow(apart())
+    client.journal.back_off(600)
+    client.pause(601)
+    assert results(client.run(steps_for(apart()))) == ["moved"] * 2
     for pause in (600, 1200):
-        ground.pause(601)
-        ground.journal.back_off(600)
-        assert ground.journal.paused_for() == pause
+        client.pause(601)
+        client.journal.back_off(600)
+        assert client.journal.paused_for() == pause
 
 
 @pytest.mark.parametrize("change", ["scaled down", "deleted"])
 def test_a_workload_that_shrinks_during_its_move_is_no_failure(change):
-    ground = Slow(apart())
-    ledger = ground.ledger
+    client = Slow(apart())
+    ledger = client.ledger
 
     def evict_and_shrink(pod):
         ledger.remove_pod(pod.uid)
@@ -154,45 +154,45 @@ def test_a_workload_that_shrinks_during_its_move_is_no_failure(change):
         else:
             ledger.put_workload(replace(ledger.workloads[WEB], replicas=1))
 
-    ground.evict = evict_and_shrink
-    [news] = ground.run(steps_for(apart())[:1])
+    client.evict = evict_and_shrink
+    [news] = client.run(steps_for(apart())[:1])
     assert (news.result, change in news.why) == ("skipped", True)
-    assert (ground.slots, ground.journal.paused_for()) == ({}, 0)
-    assert ground.now() < MONDAY + Limits().timeout
+    assert (client.slots, client.journal.paused_for()) == ({}, 0)
+    assert client.now() < MONDAY + Limits().timeout
 
 
 def test_a_replacement_that_a_quota_bars_stops_the_round(many):
-    ground = Slow(apart(10))
-    ledger = ground.ledger
+    client = Slow(apart(10))
+    ledger = client.ledger
 
     def evict_for_good(pod):
         ledger.remove_pod(pod.uid)
         ledger.put_workload(capped(ledger.workloads[pod.workload], Ceiling(1, "no room")))
 
-    ground.evict = evict_for_good
-    assert results(ground.run(many)) == ["not_ready"]
-    assert ground.journal.paused_for() == 600
+    client.evict = evict_for_good
+    assert results(client.run(many)) == ["not_ready"]
+    assert client.journal.paused_for() == 600
 
 
 def test_a_refused_eviction_is_skipped_and_the_rest_go_on():
-    ground = Slow(apart(2))
-    evict = ground.evict
+    client = Slow(apart(2))
+    evict = client.evict
 
     def refuse_one(pod, **how):
         if pod.workload == WEB:
             raise Refused("429", passing=True)
         evict(pod, **how)
 
-    ground.evict = refuse_one
-    news = ground.run(steps_for(apart(2)))
+    client.evict = refuse_one
+    news = client.run(steps_for(apart(2)))
     assert {(n.move.workload, n.result) for n in news} == {(WEB, "skipped"), ("shop/web1", "moved")}
-    assert (ground.slots, ground.journal.paused_for()) == ({}, 0)
+    assert (client.slots, client.journal.paused_for()) == ({}, 0)
 
 
 @pytest.mark.parametrize("change", ["cordon", "room", "pin"])
 def test_it_checks_again_once_the_slot_is_held(change):
-    ground = Slow(apart())
-    ledger, hold = ground.ledger, ground.hold
+    client = Slow(apart())
+    ledger, hold = client.ledger, client.hold
 
     def hold_and_change(pod, node, seconds):
         hold(pod, node, seconds)
@@ -203,25 +203,25 @@ def test_it_checks_again_once_the_slot_is_held(change):
         else:
             ledger.put_workload(replace(ledger.workloads[WEB], pinned=True))
 
-    ground.hold = hold_and_change
-    assert set(results(ground.run(steps_for(apart())))) == {"skipped"}
-    assert (ground.evicted, ground.slots) == ([], {})
+    client.hold = hold_and_change
+    assert set(results(client.run(steps_for(apart())))) == {"skipped"}
+    assert (client.evicted, client.slots) == ([], {})
 
 
 def test_it_does_not_chase_a_partner_that_has_left():
-    ground = Slow(apart())
-    ground.ledger.place(ground.ledger.pods["uid-db0-0"], "n1")
-    news = ground.run(steps_for(apart()))
+    client = Slow(apart())
+    client.ledger.place(client.ledger.pods["uid-db0-0"], "n1")
+    news = client.run(steps_for(apart()))
     assert next(n.result for n in news if n.move.target == "n3") == "skipped"
 
 
 def test_only_the_leader_evicts_and_only_in_a_window():
-    ground, steps = Slow(apart()), steps_for(apart())
-    ground.run(steps, leads=lambda: False)
-    ground.run(steps, limits=Limits(windows=parse_windows("Tue 00:00-24:00")))
-    assert (ground.evicted, ground.evictor.halted) == ([], "the time window is closed")
-    ground.run(steps, limits=Limits(windows=parse_windows("Sun 22:00-06:00")))
-    assert len(ground.evicted) == 2
+    client, steps = Slow(apart()), steps_for(apart())
+    client.run(steps, leads=lambda: False)
+    client.run(steps, limits=Limits(windows=parse_windows("Tue 00:00-24:00")))
+    assert (client.evicted, client.evictor.halted) == ([], "the time window is closed")
+    client.run(steps, limits=Limits(windows=parse_windows("Sun 22:00-06:00")))
+    assert len(client.evicted) == 2
 
 
 @pytest.mark.parametrize(

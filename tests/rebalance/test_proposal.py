@@ -10,7 +10,7 @@ from kindred.placement.fit import feasible
 from kindred.placement.ledger import Ledger
 from kindred.placement.objective import evaluate
 from kindred.placement.policy import Policy
-from kindred.rebalance.guards import Budget
+from kindred.rebalance.eviction_filter import Budget
 from kindred.rebalance.limits import Limits
 from kindred.rebalance.proposal import with_local_gain
 from kindred.rebalance.trend import SAMPLES, Trend
@@ -63,11 +63,11 @@ def crossed(spare_cpu=0, **fields):
 @pytest.mark.parametrize(("spare_cpu", "together"), [(0, 2), (500, 1)])
 def test_a_swap_goes_through_free_room_and_else_evicts_both(spare_cpu, together):
     snapshot = crossed(spare_cpu)
-    steps, ground = steps_for(snapshot), Slow(snapshot)
+    steps, client = steps_for(snapshot), Slow(snapshot)
     assert {len(batch) for step in steps for batch in step.batches} == {together}
-    assert {news.result for news in ground.run(steps)} == {"moved"}
-    assert ground.ledger.placement_of("shop/a") == {"n3": 1, "n4": 1}
-    assert ground.ledger.placement_of("shop/b") == {"n1": 1, "n2": 1}
+    assert {news.result for news in client.run(steps)} == {"moved"}
+    assert client.ledger.placement_of("shop/a") == {"n3": 1, "n4": 1}
+    assert client.ledger.placement_of("shop/b") == {"n1": 1, "n2": 1}
 
 
 def test_pods_trade_places_only_where_that_harms_nobody():
@@ -147,11 +147,11 @@ def test_on_random_clusters_every_step_has_room_and_gains_what_it_says():
     made = 0
     for seed in range(24):
         snapshot, policy = scattered(seed), Policy(goal=("traffic", "cost", "balance")[seed % 3])
-        steps, ground = steps_for(snapshot, policy=policy), Slow(snapshot, policy)
-        before = evaluate(ground.ledger)
-        results = [news.result for news in ground.run(steps)]
+        steps, client = steps_for(snapshot, policy=policy), Slow(snapshot, policy)
+        before = evaluate(client.ledger)
+        results = [news.result for news in client.run(steps)]
         assert results == ["moved"] * len(moves_of(steps)), seed
-        after = evaluate(ground.ledger)
+        after = evaluate(client.ledger)
         assert after.spread <= before.spread
         if not before.unplaced:
             gain = sum(step.gain for step in steps)

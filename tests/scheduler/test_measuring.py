@@ -32,7 +32,7 @@ def test_small_changes_reach_scoring_at_once_and_the_plan_when_they_add_up(rig, 
     assert poll(0.30, 10)
     assert not poll(0.36, 12)
     ledger = rig.view.ledger
-    assert (ledger.table.heat[ledger.table.rows["n1"], 0], ledger.total_weight) == (0.36, 12)
+    assert (ledger.table.utilization[ledger.table.rows["n1"], 0], ledger.total_weight) == (0.36, 12)
     assert poll(0.42, 12)
 
 

@@ -16,9 +16,9 @@ from kindred.model.errors import InputError, KindredError
 if TYPE_CHECKING:
     from kindred.cli.settings import Settings
     from kindred.kube.client import Client
-    from kindred.rebalance.flight import News
     from kindred.rebalance.live.controller import Schedule
     from kindred.rebalance.live.round import Round
+    from kindred.rebalance.migration import MigrationEvent
     from kindred.scheduler.cache.state import View
 
 _COOLDOWN_INTERVALS = 10
@@ -209,7 +209,7 @@ def _carry_out(this: "Round", count: int, client: "Client") -> None:
         raise typer.Exit(1)
 
 
-def _line(news: "News") -> str:
+def _line(news: "MigrationEvent") -> str:
     from kindred.formats.text_file import printable
 
     move = news.move

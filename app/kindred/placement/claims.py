@@ -24,7 +24,7 @@ def behind_gates(ledger: Ledger, key: str) -> int:
     return gated + ledger.size(key) - len(pods) if gated else 0
 
 
-def seat_nominated(ledger: Ledger) -> None:
+def assume_nominated(ledger: Ledger) -> None:
     """Puts each pod that has preempted on its nominated node, where its victims may still be."""
     table = ledger.table
     for pod in [pod for pod in ledger.pods.values() if pod.nominated_node and not pod.node]:
@@ -44,18 +44,18 @@ def forbid_preempting(ledger: Ledger, keys: list[str]) -> None:
         workload = ledger.workloads[key]
         if workload.spec.preempts or workload.spec.priority == lowest or behind_gates(ledger, key):
             continue
-        seated: list[tuple[str, Pod | None]] = []
+        assumed: list[tuple[str, Pod | None]] = []
         for pod in _without_node(ledger, key):
             if not (rows := feasible(ledger, pod.spec)).any():
                 last = replace(workload.spec, priority=lowest - 1)
                 ledger.put_workload(replace(workload, spec=last, pinned=True))
                 break
-            seated.append((pod.uid, ledger.pods.get(pod.uid)))
+            assumed.append((pod.uid, ledger.pods.get(pod.uid)))
             costs = np.where(rows, step_costs(ledger, key, pod.spec).sum(axis=0), np.inf)
             ledger.place(pod, ledger.table.names[int(costs.argmin())])
         else:
             # All fit, so the search is free to find them better places.
-            for uid, before in seated:
+            for uid, before in assumed:
                 ledger.remove_pod(uid)
                 if before:
                     ledger.put_pod(before)

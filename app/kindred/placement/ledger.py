@@ -166,9 +166,9 @@ class Ledger:
         """Starts again from a sample, plus an estimate for the pods placed after it."""
         table = self.table
         self._reclass(load)
-        table.heat[:] = 0
-        table.reset_heat_per_unit(slice(None))
-        measured = np.zeros(table.heat.shape, np.bool_)
+        table.utilization[:] = 0
+        table.reset_utilization_per_unit(slice(None))
+        measured = np.zeros(table.utilization.shape, np.bool_)
         sampled_at = np.full(len(table), np.inf)
         for name, sample in load.nodes.items():
             if (row := table.rows.get(name)) is None or not table.nodes[row]:
@@ -176,17 +176,17 @@ class Ledger:
             sampled_at[row] = sample.sampled_at
             for k, kind in enumerate(CLASSES):
                 if sample.capacity.get(kind):
-                    table.heat_per_unit[row, k] = 1 / sample.capacity[kind]
+                    table.utilization_per_unit[row, k] = 1 / sample.capacity[kind]
                 if kind in sample.used:
                     measured[row, k] = True
-                    table.heat[row, k] = sample.used[kind] + sample.pressure.get(kind, 0.0)
-        typical = table.heat.sum(axis=0) / np.maximum(measured.sum(axis=0), 1)
+                    table.utilization[row, k] = sample.used[kind] + sample.pressure.get(kind, 0.0)
+        typical = table.utilization.sum(axis=0) / np.maximum(measured.sum(axis=0), 1)
         if not load.nodes:
             return
         # Only pods that a sample may have missed are visited one by one.
-        blind = (~measured & (table.heat_per_unit > 0)).any(axis=1)
+        blind = (~measured & (table.utilization_per_unit > 0)).any(axis=1)
         since = dict(zip(table.names, np.where(blind, -np.inf, sampled_at).tolist(), strict=True))
-        recent, everyone = np.zeros_like(table.heat), np.zeros_like(table.heat)
+        recent, everyone = np.zeros_like(table.utilization), np.zeros_like(table.utilization)
         use_of = cache(self.use_of)
         for pod in [p for p in self.pods.values() if p.node and p.placed_at > since[p.node]]:
             row, use = table.rows[pod.node], use_of(pod.workload, pod.spec)
@@ -194,8 +194,10 @@ class Ledger:
             if pod.placed_at > sampled_at[row]:
                 recent[row] += use
         # Unknown is not idle: such a node is at least as busy as the average one.
-        guess = np.maximum(everyone * table.heat_per_unit, typical) * table.present[:, None]
-        table.heat[:] = np.where(measured, table.heat + recent * table.heat_per_unit, guess)
+        guess = np.maximum(everyone * table.utilization_per_unit, typical) * table.present[:, None]
+        table.utilization[:] = np.where(
+            measured, table.utilization + recent * table.utilization_per_unit, guess
+        )
 
     def size(self, key: str) -> int:
         """How many replicas the workload has, or is about to have."""
@@ -278,7 +280,9 @@ class Ledger:
         if (kind := self.class_of(key)) >= 0:
             table.classed[row, kind] += change
         if self.load.nodes:
-            table.heat[row] += change * self.use_of(key, pod.spec) * table.heat_per_unit[row]
+            table.utilization[row] += (
+                change * self.use_of(key, pod.spec) * table.utilization_per_unit[row]
+            )
         state = CURRENT if current else TERMINATING if pod.terminating else OUTDATED
         self.peers.count(pod.spec, row, state, change)
         if current:

@@ -21,7 +21,7 @@ _T = TypeVar("_T")
 _UNLIMITED_PODS = 1_000_000
 _MAX_DERIVED = 4096
 _FEW_PORTS = 16
-_MATRICES = ("capacity", "requested", "heat", "heat_per_unit", "classed")
+_MATRICES = ("capacity", "requested", "utilization", "utilization_per_unit", "classed")
 
 
 class NodeTable:
@@ -38,8 +38,8 @@ class NodeTable:
         # Pods that keep a node from being removed.
         self.tenants: Floats = np.zeros(0)
         # By resource class: the share in use, what one unit adds to it, and pods of that class.
-        self.heat: Floats = np.zeros((0, len(CLASSES)))
-        self.heat_per_unit: Floats = np.zeros((0, len(CLASSES)))
+        self.utilization: Floats = np.zeros((0, len(CLASSES)))
+        self.utilization_per_unit: Floats = np.zeros((0, len(CLASSES)))
         self.classed: Floats = np.zeros((0, len(CLASSES)))
         self._spare: list[int] = []
         self._derived: dict[Hashable, Any] = {}
@@ -69,21 +69,21 @@ class NodeTable:
             node.allocatable.get(name, defaults.get(name, name.startswith(rules.PORT_PREFIX)))
             for name in self.columns
         ]
-        self.reset_heat_per_unit(row)
+        self.reset_utilization_per_unit(row)
         self._derived = {}
 
     def remove(self, name: str) -> None:
         if (row := self.rows.get(name)) is not None:
             self.nodes[row] = None
-            self.capacity[row] = self.heat[row] = self.heat_per_unit[row] = 0
+            self.capacity[row] = self.utilization[row] = self.utilization_per_unit[row] = 0
             self._derived = {}
             self.release(row)
 
-    def reset_heat_per_unit(self, rows: int | slice) -> None:
+    def reset_utilization_per_unit(self, rows: int | slice) -> None:
         """Until something else is measured, a node's CPU and memory are what it offers."""
         capacity = self.capacity[rows, :2]
-        self.heat_per_unit[rows, :2] = (capacity > 0) / np.maximum(capacity, 1)
-        self.heat_per_unit[rows, 2:] = 0
+        self.utilization_per_unit[rows, :2] = (capacity > 0) / np.maximum(capacity, 1)
+        self.utilization_per_unit[rows, 2:] = 0
 
     def release(self, row: int) -> None:
         """Frees the row if neither a node nor a pod needs it."""
@@ -146,9 +146,9 @@ class NodeTable:
             return cast(Flags, known)
         return self.each(key, lambda node: not rules.refusal(spec, node), np.bool_)
 
-    def reluctance(self, spec: PodSpec) -> Floats:
-        key = ("reluctance", rules.node_demands(spec))
-        return self.each(key, lambda node: rules.reluctance(spec, node), np.float64)
+    def preference_penalty(self, spec: PodSpec) -> Floats:
+        key = ("preference_penalty", rules.node_demands(spec))
+        return self.each(key, lambda node: rules.preference_penalty(spec, node), np.float64)
 
     def has_room(self, spec: PodSpec) -> Flags:
         (column, amount), *others = self.needs(spec)

@@ -49,18 +49,18 @@ def evaluate(ledger: Ledger, *, before: Placement | None = None) -> Cost:
             domains = [*counts.values(), *(_in_zones(ledger, counts) if several_zones else ())]
             over, crowded = _spread(max(ledger.size(key), 1), share, np.array(domains))
             spread, crowding = spread + over.sum(), crowding + weights.crowding * crowded.sum()
-    reluctance = sum(
-        table.reluctance(spec)[row] * pods
+    preference_penalty = sum(
+        table.preference_penalty(spec)[row] * pods
         for spec, places in ledger.peers.places.items()
         for (row, state), pods in places.items()
         if state == CURRENT
     )
-    hot, uneven = _of_heat(ledger, weights, table.heat)
+    hot, uneven = _of_utilization(ledger, weights, table.utilization)
     requested = (weights.balance * table.requested[:, :3] ** 2).sum()
     per_pod = unplaced_costs(workload.spec.priority for workload in ledger.workloads.values())
     return Cost(
         spread=float(spread),
-        preferences=float(PREFERENCE * (reluctance + peers.unmet_preferences(ledger))),
+        preferences=float(PREFERENCE * (preference_penalty + peers.unmet_preferences(ledger))),
         contention=float(hot.sum() + weights.class_clash * terms.pairs(table.classed).sum()),
         traffic=sum(_edge_cost(ledger, weights, edge) for edge in ledger.edges),
         nodes=float(weights.node_price @ (table.tenants > 0)),
@@ -77,10 +77,10 @@ def step_costs(ledger: Ledger, key: str, spec: PodSpec) -> Floats:
     """What placing one of the workload's pending pods adds to each of PARTS, for every row."""
     table, weights = ledger.table, weights_of(ledger)
     costs = np.zeros((len(PARTS), len(table)))
-    reluctance = table.reluctance(spec)
+    preference_penalty = table.preference_penalty(spec)
     if spec.peer_rules or ledger.peers.owners:
-        reluctance = reluctance + peers.unmet_preferences_step(ledger, spec)
-    costs[_PREFERENCES] = PREFERENCE * reluctance
+        preference_penalty = preference_penalty + peers.unmet_preferences_step(ledger, spec)
+    costs[_PREFERENCES] = PREFERENCE * preference_penalty
     if (gain := _traffic_gain(ledger, weights, key)) is not None:
         costs[_TRAFFIC] -= gain
 
@@ -95,8 +95,13 @@ def step_costs(ledger: Ledger, key: str, spec: PodSpec) -> Floats:
     if (kind := ledger.class_of(key)) >= 0:
         costs[_CONTENTION] = weights.class_clash * table.classed[:, kind]
     if ledger.load.nodes:
-        heat = np.array((table.heat, table.heat + ledger.use_of(key, spec) * table.heat_per_unit))
-        hot, uneven = _of_heat(ledger, weights, heat)
+        utilization = np.array(
+            (
+                table.utilization,
+                table.utilization + ledger.use_of(key, spec) * table.utilization_per_unit,
+            )
+        )
+        hot, uneven = _of_utilization(ledger, weights, utilization)
         costs[_CONTENTION] += hot[1] - hot[0]
         balance += uneven[1] - uneven[0]
     costs[_BALANCE] = balance
@@ -111,9 +116,11 @@ def count_moves(before: Placement, after: Placement) -> int:
     )
 
 
-def _of_heat(ledger: Ledger, weights: Weights, heat: Floats) -> tuple[Floats, Floats]:
-    hot = terms.overheat(heat, ledger.policy.ceiling).sum(axis=-1)
-    return weights.overheat * hot, weights.heat_balance * (heat * heat).sum(axis=-1)
+def _of_utilization(ledger: Ledger, weights: Weights, utilization: Floats) -> tuple[Floats, Floats]:
+    hot = terms.overload(utilization, ledger.policy.ceiling).sum(axis=-1)
+    return weights.overload * hot, weights.utilization_balance * (utilization * utilization).sum(
+        axis=-1
+    )
 
 
 def _spread(size: int, max_share: float, counts: Floats) -> tuple[Floats, Floats]:

@@ -40,7 +40,7 @@ def refusal(spec: PodSpec, node: Node) -> str:
     return ""
 
 
-def reluctance(spec: PodSpec, node: Node) -> float:
+def preference_penalty(spec: PodSpec, node: Node) -> float:
     """How much of what the pod prefers the node lacks; a preference of weight 100 counts 1."""
     missed = sum(p.weight for p in spec.node_preferences if not _any_term((p.selector,), node))
     missed += sum(
@@ -53,7 +53,7 @@ def reluctance(spec: PodSpec, node: Node) -> float:
 
 
 def node_demands(spec: PodSpec) -> object:
-    """Equal for pods to which `refusal` and `reluctance` give the same answers."""
+    """Equal for pods to which `refusal` and `preference_penalty` give the same answers."""
     keys = tuple((rule.kind, rule.topology_key, rule.weight) for rule in spec.peer_rules)
     return (
         spec.node_selector,

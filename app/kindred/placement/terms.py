@@ -21,9 +21,9 @@ def excess(count: Amount, cap: Amount) -> Amount:
     return np.maximum(count - cap, 0)
 
 
-def overheat(heat: Amount, ceiling: Amount) -> Amount:
+def overload(utilization: Amount, ceiling: Amount) -> Amount:
     """Convex, so that among hot nodes the coolest is the cheapest."""
-    over = np.maximum(heat - ceiling, 0.0)
+    over = np.maximum(utilization - ceiling, 0.0)
     return over + 25 * over * over
 
 

@@ -15,7 +15,7 @@ from kindred.placement.node_table import Floats
 UNPLACED = 1e8
 SPREAD = 1e6
 PREFERENCE = 2e3
-OVERHEAT = 100.0
+OVERLOAD = 100.0
 # Leaving the zone is what the clouds bill, so it costs this much on top of leaving the node.
 _ZONE = 2.0
 _MAX_ZONE_RATIO = 5.0
@@ -45,8 +45,8 @@ class Weights(NamedTuple):
     node_price: Floats
     # Per row, for CPU, memory and pods: the cost of the square of what is requested.
     balance: Floats
-    heat_balance: float
-    overheat: float
+    utilization_balance: float
+    overload: float
     class_clash: float
     crowding: float
     move: float
@@ -72,7 +72,7 @@ def weights_of(ledger: Ledger) -> Weights:
         nodes.mean_price / _NODE,
         policy.prices.of_crossing(ledger.total_bytes) / _ZONE if nodes.zone_traffic else 0.0,
     )
-    heat_balance = max(_BALANCE[policy.goal], 0.0) * _MEASURED_OVER_REQUESTED / nodes.present
+    utilization_balance = max(_BALANCE[policy.goal], 0.0) * _MEASURED_OVER_REQUESTED / nodes.present
     return Weights(
         node_traffic=per_weight,
         zone_traffic=nodes.zone_traffic * per_weight,
@@ -80,8 +80,8 @@ def weights_of(ledger: Ledger) -> Weights:
         graded=nodes.graded,
         node_price=nodes.prices * (1 / money if policy.goal == "cost" and money else 0.0),
         balance=nodes.balance,
-        heat_balance=heat_balance * measured,
-        overheat=OVERHEAT * measured,
+        utilization_balance=utilization_balance * measured,
+        overload=OVERLOAD * measured,
         class_clash=_CLASS_CLASH / replicas,
         crowding=_CROWDING / max(ledger.total_workloads, 1),
         move=policy.move_cost / replicas,

@@ -68,15 +68,15 @@ class _Run:
         self, empty: State, start: State, pace: Pace, share: float, random: np.random.Generator
     ) -> None:
         self._empty, self._pace, self._random = empty, pace, random
-        self._heat, self._favourites = _heat(empty), _favourites(empty, random)
-        pace.measure(start, np.sqrt(self._heat.hot * self._heat.cold))
+        self._utilization, self._favourites = _utilization(empty), _favourites(empty, random)
+        pace.measure(start, np.sqrt(self._utilization.hot * self._utilization.cold))
         self._steps = min(pace.steps * share, enough_steps(len(empty.order)))
         self._end = pace.done + self._steps
         self._priced = bool(empty.head["priced"][0])
 
     def polish(self, start: State) -> list[State]:
         """Improves a placement without melting it."""
-        hot, cold, _ = self._heat
+        hot, cold, _ = self._utilization
         steps = self._steps * _POLISH / 4
 
         def warm_and_cool(state: State) -> State:
@@ -90,7 +90,7 @@ class _Run:
         state = self._seeded(start)
         # A pod left Pending matters more than any traffic, unless it plainly cannot be helped.
         share = _JAMMED if packing.could_fit(state) else _PACKING
-        state = packing.squeeze(state, self._pace, self._steps * share, self._heat.cold)
+        state = packing.squeeze(state, self._pace, self._steps * share, self._utilization.cold)
         if self._priced:
             empty = self._seeded(self._empty)
             state = packing.fewest_nodes(empty, state, self._pace, self._steps * _PACKING)
@@ -106,8 +106,12 @@ class _Run:
         steps = self._end - pace.done - self._steps * _FINISH
         chains = [self._seeded(core) for _ in range(_chains(steps, active, core))]
         each = steps / len(chains) / _STAGES
-        for stage, heat in enumerate(np.geomspace(self._heat.hot, self._heat.cold, _STAGES)):
-            step = partial(pace.run, steps=each, temperature=heat, favourites=self._favourites)
+        for stage, utilization in enumerate(
+            np.geomspace(self._utilization.hot, self._utilization.cold, _STAGES)
+        ):
+            step = partial(
+                pace.run, steps=each, temperature=utilization, favourites=self._favourites
+            )
             pace.each(step, chains)
             chains.sort(key=_total)
             if stage >= _STAGES // 3:
@@ -120,7 +124,7 @@ class _Run:
         if state.head["active"][0] < len(state.order):
             self._finish(state, 0)
             state.head["active"] = len(state.order)
-            state = packing.squeeze(packing.fill(state), self._pace, steps, self._heat.cold)
+            state = packing.squeeze(packing.fill(state), self._pace, steps, self._utilization.cold)
             state = packing.reopened(state, self._empty)
         return self._finish(packing.fill(state), steps)
 
@@ -129,10 +133,10 @@ class _Run:
             self._pace.run(state, steps / 4, temperature, self._favourites)
 
     def _finish(self, state: State, steps: float) -> State:
-        self._cool(state, self._heat.cold, self._heat.frozen, steps)
+        self._cool(state, self._utilization.cold, self._utilization.frozen, steps)
         # Also after a stop, which may have caught the chain hot.
         quench = _QUENCH_PER_POD * len(state.order)
-        anneal(state, quench, self._heat.frozen, self._favourites, 0.0)
+        anneal(state, quench, self._utilization.frozen, self._favourites, 0.0)
         return state
 
     def _seeded(self, state: State) -> State:
@@ -152,7 +156,7 @@ def _chains(steps: float, pods: int, state: State) -> int:
     return int(min(2 ** int(np.log2(max(affordable, 2))), _MOST_CHAINS))
 
 
-def _heat(state: State) -> Heat:
+def _utilization(state: State) -> Heat:
     """Scaled to what one pod can gain: along an edge, or by evening out the nodes."""
     loads = state.workloads[: len(state.needs)]
     evenness = state.needs[:, :3] ** 2 @ np.abs(state.nodes["balance"]).mean(axis=0)
@@ -183,12 +187,12 @@ def _favourites(state: State, random: np.random.Generator) -> Array:
 def _without_fillers(state: State) -> State:
     """Lifts the small pods that could go anywhere. On a full cluster they jam every move."""
     loads = state.workloads[state.pods["workload"][state.order]]
-    easy = (state.dislike == state.dislike.min(axis=0)).all(axis=1)
+    easy = (state.penalties == state.penalties.min(axis=0)).all(axis=1)
     filler = (
         (loads["end_edge"] == loads["first_edge"])
         & (loads["end_link"] == loads["first_link"])
         & (loads["bulk"] <= _SMALL)
-        & easy[loads["taste"]]
+        & easy[loads["preference_class"]]
     )
     dear = state.home.any() and state.head["move"][0] * filler.sum() > _DEAR_MOVES
     if filler.all() or not filler.any() or dear or len(packing.homeless(state)):

@@ -80,16 +80,16 @@ def _interchangeable(board: Board) -> list[list[str]]:
 def _traits(board: Board) -> Iterator[Sequence[Hashable]]:
     """Each trait has a value for every row."""
     ledger, table = board.ledger, board.ledger.table
-    for array in (table.capacity, table.requested, table.classed, table.heat_per_unit):
+    for array in (table.capacity, table.requested, table.classed, table.utilization_per_unit):
         yield [tuple(row) for row in array.tolist()]
-    # Lifting pods off a node leaves rounding errors in its heat.
-    yield [tuple(row) for row in table.heat.round(9).tolist()]
+    # Lifting pods off a node leaves rounding errors in its utilization.
+    yield [tuple(row) for row in table.utilization.round(9).tolist()]
     yield (table.tenants > 0).tolist()
     yield table.zones[0].tolist()
     yield table.each("prices", ledger.policy.prices.of_node, np.float64).tolist()
     for spec in {rules.node_demands(d.spec): d.spec for d in board.demands.values()}.values():
         yield table.allowed(spec).tolist()
-        yield table.reluctance(spec).tolist()
+        yield table.preference_penalty(spec).tolist()
         if any(rule.kind == "spread" and not rule.weight for rule in spec.peer_rules):
             # These decide whether the constraint counts a node that is closed to its own pods.
             yield [

@@ -4,7 +4,7 @@ from itertools import cycle
 
 import numpy as np
 
-from kindred.placement.weights import OVERHEAT
+from kindred.placement.weights import OVERLOAD
 from kindred.planner.kernel.anneal import CHEAPEST, TIGHTEST, assign
 from kindred.planner.kernel.state import NOWHERE, Array, State
 from kindred.planner.pace import Pace
@@ -20,8 +20,8 @@ def ordered(state: State) -> State:
     loads = state.workloads[: len(state.needs)]
     choices = np.array(
         [
-            ((state.free >= need).all(axis=1) & (state.dislike[taste] < np.inf)).sum()
-            for need, taste in zip(state.needs, loads["taste"], strict=True)
+            ((state.free >= need).all(axis=1) & (state.penalties[preference_class] < np.inf)).sum()
+            for need, preference_class in zip(state.needs, loads["preference_class"], strict=True)
         ]
     )
     w = state.pods["workload"][state.order]
@@ -72,10 +72,10 @@ def squeeze(state: State, pace: Pace, steps: float, temperature: float) -> State
     best, state = state, state.copy()
     bulk = state.workloads["bulk"][state.pods["workload"][state.order]].mean()
     heats = np.geomspace(temperature, max(temperature, 1.0), _ROUNDS)
-    for heat, price in zip(heats, cycle(_BULK_PRICES)):
+    for utilization, price in zip(heats, cycle(_BULK_PRICES)):
         if not len(left_out := homeless(state)) or pace.stopped:
             break
-        pace.run(state, steps / _ROUNDS, heat, left_out, float(price * heat / bulk))
+        pace.run(state, steps / _ROUNDS, utilization, left_out, float(price * utilization / bulk))
         put(state, TIGHTEST)
         best = min(best, state.copy(), key=lambda one: one.total)
     return best
@@ -85,13 +85,13 @@ def only_on(state: State, chosen: Array) -> State:
     """A copy in which the chosen nodes cost nothing more and the others are closed."""
     state = state.copy()
     _reprice(state, np.zeros(len(chosen)))
-    return state._replace(dislike=np.where(chosen, state.dislike, np.inf))
+    return state._replace(penalties=np.where(chosen, state.penalties, np.inf))
 
 
 def reopened(state: State, original: State) -> State:
     """Undoes `only_on`."""
     _reprice(state, original.nodes["price"])
-    return state._replace(dislike=original.dislike)
+    return state._replace(penalties=original.penalties)
 
 
 def fewest_nodes(empty: State, start: State, pace: Pace, steps: float) -> State:
@@ -100,7 +100,7 @@ def fewest_nodes(empty: State, start: State, pace: Pace, steps: float) -> State:
     held = empty.free[:, demand > 0] / demand[demand > 0]
     prices = empty.nodes["price"]
     # Nodes are worth what they hold of the scarcest resource. Equals take turns by zone.
-    worth = held[:, held.sum(axis=0).argmin()] * (empty.dislike < np.inf).any(axis=0)
+    worth = held[:, held.sum(axis=0).argmin()] * (empty.penalties < np.inf).any(axis=0)
     turn = np.arange(len(prices)) - np.searchsorted(empty.nodes["zone"], empty.nodes["zone"])
     ranked = np.lexsort((turn, np.round(prices / np.maximum(worth, 1e-12), 9)))
     count = int((held[ranked].cumsum(axis=0).min(axis=1) < 1).sum()) + 1
@@ -111,7 +111,7 @@ def fewest_nodes(empty: State, start: State, pace: Pace, steps: float) -> State:
         trial = squeeze(fill(only_on(empty, chosen)), pace, steps / _MOST_TRIES, 1.0)
         trial = reopened(trial, empty)
         # Its traffic is left to chance for now, but it must keep the rules as well as `start`.
-        if trial.total <= (start.total[0], start.total[1] + OVERHEAT):
+        if trial.total <= (start.total[0], start.total[1] + OVERLOAD):
             return trial
         count += 1 + attempt * (count // 50)
     return start

@@ -51,7 +51,7 @@ class Problem:
             counts=counts,
             zone_counts=zone_counts,
             home=home,
-            dislike=self._dislike(),
+            penalties=self._penalties(),
             edges=self._edges(),
             closeness=self._weights.closeness,
             **self._peer_rules(),
@@ -90,7 +90,7 @@ class Problem:
         head["measured"] = bool(self._ledger.load.nodes)
         head["priced"] = weights.node_price.any()
         head["ceiling"] = self._ledger.policy.ceiling
-        for name in ("graded", "overheat", "heat_balance", "class_clash", "move"):
+        for name in ("graded", "overload", "utilization_balance", "class_clash", "move"):
             head[name] = getattr(weights, name)
         return head
 
@@ -142,7 +142,7 @@ class Problem:
         nodes["price"] = self._weights.node_price[rows] * (table.tenants[rows] == 0)
         nodes["balance"] = self._weights.balance[rows]
         nodes["top"] = table.requested[rows, :3] + free[:, :3]
-        for name in ("heat", "heat_per_unit", "classed"):
+        for name in ("utilization", "utilization_per_unit", "classed"):
             nodes[name] = getattr(table, name)[rows]
         return nodes
 
@@ -163,16 +163,18 @@ class Problem:
         loads["use"] = [ledger.use_of(*pair) for pair in zip(self._keys, self._specs, strict=True)]
         self.state.head["missing"] = loads["missing"] @ (loads["fixed"] - loads["first"])
 
-    def _dislike(self) -> k.Array:
+    def _penalties(self) -> k.Array:
         table = self._ledger.table
-        tastes: dict[object, int] = {}
+        classes: dict[object, int] = {}
         costs: list[k.Array] = []
         for w, spec in enumerate(self._specs):
-            taste = tastes.setdefault(rules.node_demands(spec), len(tastes))
-            if taste == len(costs):
-                cost = np.where(table.allowed(spec), PREFERENCE * table.reluctance(spec), np.inf)
+            preference_class = classes.setdefault(rules.node_demands(spec), len(classes))
+            if preference_class == len(costs):
+                cost = np.where(
+                    table.allowed(spec), PREFERENCE * table.preference_penalty(spec), np.inf
+                )
                 costs.append(cost[self._rows])
-            self._workloads["taste"][w] = taste
+            self._workloads["preference_class"][w] = preference_class
         return np.array(costs)
 
     def _edges(self) -> k.Array:

@@ -10,7 +10,7 @@ from kindred.model.plan import Placement, Plan
 from kindred.model.pod import Pod, PodSpec
 from kindred.model.snapshot import Snapshot
 from kindred.model.workload import is_current
-from kindred.placement.claims import behind_gates, forbid_preempting, seat_nominated
+from kindred.placement.claims import assume_nominated, behind_gates, forbid_preempting
 from kindred.placement.ledger import Ledger
 from kindred.placement.objective import evaluate
 from kindred.placement.policy import Policy
@@ -81,7 +81,7 @@ class Board:
             if task.schedulers is None or workload.spec.scheduler in task.schedulers
             if ledger.is_tenant(key)
         ]
-        seat_nominated(ledger)
+        assume_nominated(ledger)
         if task.move_running:
             forbid_preempting(ledger, ours)
         for key in ours:

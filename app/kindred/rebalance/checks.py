@@ -8,8 +8,8 @@ from kindred.model.workload import is_available
 from kindred.placement import peers, rules
 from kindred.placement.ledger import Ledger
 from kindred.placement.node_table import Flags
-from kindred.rebalance.ground import Refused, slot_id
-from kindred.rebalance.guards import Guards, anyone_pending, pod_refusal
+from kindred.rebalance.client import Refused, slot_id
+from kindred.rebalance.eviction_filter import EvictionFilter, anyone_pending, pod_refusal
 from kindred.rebalance.moves import Batch
 
 
@@ -29,11 +29,13 @@ def available(ledger: Ledger, key: str, now: float) -> int:
     return sum(is_available(pod, workload, now) for pod in ledger.members.get(key, {}).values())
 
 
-def choose_pods(ledger: Ledger, guards: Guards, batch: Batch, now: float) -> list[Pod]:
+def choose_pods(
+    ledger: Ledger, eviction_filter: EvictionFilter, batch: Batch, now: float
+) -> list[Pod]:
     """A pod for each move. Raises Refused."""
     pods = []
     for move in batch:
-        if refusal := guards.refusal(ledger, move.workload):
+        if refusal := eviction_filter.refusal(ledger, move.workload):
             raise Refused(refusal, passing=True)
         members = ledger.members[move.workload].values()
         there = [pod for pod in members if pod.node == move.source and not pod.terminating]
@@ -44,11 +46,13 @@ def choose_pods(ledger: Ledger, guards: Guards, batch: Batch, now: float) -> lis
         row = ledger.table.rows.get(move.target)
         if row is None or not peers_allow(ledger, pod)[row]:
             raise Refused(f"{move.target} is gone, or closed to it by a rule", passing=True)
-    check(ledger, guards, batch, pods, now)
+    check(ledger, eviction_filter, batch, pods, now)
     return pods
 
 
-def check(ledger: Ledger, guards: Guards, batch: Batch, pods: Sequence[Pod], now: float) -> None:
+def check(
+    ledger: Ledger, eviction_filter: EvictionFilter, batch: Batch, pods: Sequence[Pod], now: float
+) -> None:
     """The same before and after the slots are held. Raises Refused."""
     table = ledger.table
     added: Counter[tuple[str, str]] = Counter()
@@ -56,7 +60,9 @@ def check(ledger: Ledger, guards: Guards, batch: Batch, pods: Sequence[Pod], now
         current = ledger.pods.get(pod.uid)
         if current is None or current.terminating:
             raise Refused("the pod is gone")
-        if refusal := guards.refusal(ledger, move.workload) or pod_refusal(ledger, current):
+        if refusal := eviction_filter.refusal(ledger, move.workload) or pod_refusal(
+            ledger, current
+        ):
             raise Refused(refusal, passing=True)
         if available(ledger, move.workload, now) < ledger.workloads[move.workload].desired:
             raise Refused("not all its replicas are available", passing=True)
@@ -77,5 +83,5 @@ def check(ledger: Ledger, guards: Guards, batch: Batch, pods: Sequence[Pod], now
             if needed > table.capacity[row, column]:
                 raise Refused(f"{move.target} has not enough {resource}", passing=True)
     keys = [move.workload for move in batch]
-    if len(batch) > 1 and (anyone_pending(ledger) or not guards.may_trade(ledger, keys)):
+    if len(batch) > 1 and (anyone_pending(ledger) or not eviction_filter.may_trade(ledger, keys)):
         raise Refused("other pods could take the room, or be preempted for it", passing=True)

@@ -7,11 +7,11 @@ from itertools import islice
 
 from kindred.model.plan import Placement
 from kindred.placement.ledger import Ledger
-from kindred.rebalance.flight import Flight, News, NotHeld
-from kindred.rebalance.ground import Ground, Refused
-from kindred.rebalance.guards import Guards
+from kindred.rebalance.client import EvictionClient, Refused
+from kindred.rebalance.eviction_filter import EvictionFilter
 from kindred.rebalance.journal import Journal
 from kindred.rebalance.limits import PER_NODE, Limits
+from kindred.rebalance.migration import Migration, MigrationEvent, NotHeld
 from kindred.rebalance.moves import Batch, Step
 
 _TICK = 0.02
@@ -26,8 +26,8 @@ class Evictor:
 
     def __init__(
         self,
-        ground: Ground,
-        guards: Guards,
+        client: EvictionClient,
+        eviction_filter: EvictionFilter,
         limits: Limits,
         journal: Journal,
         *,
@@ -35,76 +35,85 @@ class Evictor:
         leads: Callable[[], bool] = lambda: True,
         stop: Callable[[], bool] = lambda: False,
     ) -> None:
-        self._ground, self._guards, self._limits, self._journal = ground, guards, limits, journal
+        self._client, self._eviction_filter, self._limits, self._journal = (
+            client,
+            eviction_filter,
+            limits,
+            journal,
+        )
         self._hourly, self._leads, self._stop = hourly, leads, stop
         # Why the round ended early, or the empty string.
         self.halted = ""
-        self._waiting: list[Flight] = []
-        self._flying: dict[Flight, Generator[News | None, None, None]] = {}
+        self._waiting: list[Migration] = []
+        self._running: dict[Migration, Generator[MigrationEvent | None, None, None]] = {}
         self._begun: set[int] = set()
         self._moved = 0
         self._expected: dict[str, Counter[str]] = {}
         # Workloads and nodes whose counts will not be as the steps assume.
-        self._spoiled: set[tuple[str, str]] = set()
+        self._stale: set[tuple[str, str]] = set()
 
-    def run(self, steps: Sequence[Step], before: Placement) -> Iterator[News]:
+    def run(self, steps: Sequence[Step], before: Placement) -> Iterator[MigrationEvent]:
         """`before` is the placement for which the steps were worked out."""
-        ground, timeout = self._ground, self._limits.timeout
+        client, timeout = self._client, self._limits.timeout
         self._expected = {key: Counter(counts) for key, counts in before.items()}
         self._waiting = [
-            Flight(ground, self._guards, step, batch, timeout=timeout, permit=self._permit)
+            Migration(
+                client, self._eviction_filter, step, batch, timeout=timeout, permit=self._permit
+            )
             for step in steps
             for batch in step.batches
         ]
-        stale_at = ground.now() + _FRESH_SECONDS
+        stale_at = client.now() + _FRESH_SECONDS
         with ExitStack() as cleanup:
-            while (self._flying or (self._waiting and not self.halted)) and not self._stop():
-                if ground.now() > stale_at:
+            while (self._running or (self._waiting and not self.halted)) and not self._stop():
+                if client.now() > stale_at:
                     self._waiting = [f for f in self._waiting if id(f.step) in self._begun]
-                if not self.halted and (flight := self._next()):
-                    self._waiting.remove(flight)
-                    if id(flight.step) in self._begun or self._still_pays(flight.step):
-                        self._begun.add(id(flight.step))
-                        self._flying[flight] = cleanup.enter_context(closing(flight.run()))
+                if not self.halted and (migration := self._next()):
+                    self._waiting.remove(migration)
+                    if id(migration.step) in self._begun or self._still_pays(migration.step):
+                        self._begun.add(id(migration.step))
+                        self._running[migration] = cleanup.enter_context(closing(migration.run()))
                     else:
                         why = "it or its partners are no longer where they were"
-                        for move in flight.batch:
-                            yield self._note(News("skipped", move, flight.step, why=why))
+                        for move in migration.batch:
+                            yield self._note(
+                                MigrationEvent("skipped", move, migration.step, why=why)
+                            )
                     continue
-                flying = len(self._flying)
+                running = len(self._running)
                 yield from self._advance()
-                if len(self._flying) == flying:
-                    ground.pause(_TICK)
+                if len(self._running) == running:
+                    client.pause(_TICK)
         if self._moved and not self.halted:
             self._journal.good_round()
 
-    def _advance(self) -> Iterator[News]:
-        for flight, progress in list(self._flying.items()):
+    def _advance(self) -> Iterator[MigrationEvent]:
+        for migration, progress in list(self._running.items()):
             try:
-                while news := next(progress):
-                    if news.result == "skipped":
-                        self._journal.leave_alone(news.move.workload)
-                    yield self._note(news)
+                while event := next(progress):
+                    if event.result == "skipped":
+                        self._journal.leave_alone(event.move.workload)
+                    yield self._note(event)
             except StopIteration:
-                del self._flying[flight]
+                del self._running[migration]
             except NotHeld as refusal:
-                del self._flying[flight]
+                del self._running[migration]
                 self.halted = str(refusal)
 
-    def _next(self) -> Flight | None:
+    def _next(self) -> Migration | None:
         """The first that depends on no earlier move, and is within the caps."""
-        moves = [move for flight in self._flying for move in flight.batch]
+        moves = [move for migration in self._running for move in migration.batch]
         # One at a time at first, so that a broken cluster loses one pod and not several.
         room = min(self._limits.at_once, 1 + self._moved) - len(moves)
         workloads, leaving = {move.workload for move in moves}, Counter(m.source for m in moves)
         sources = set(leaving)
-        for flight in islice(self._waiting, _AHEAD * self._limits.at_once):
-            batch = flight.batch
+        for migration in islice(self._waiting, _AHEAD * self._limits.at_once):
+            batch = migration.batch
             free = not any(move.workload in workloads or move.target in sources for move in batch)
             if free and moves and len(batch) > room:
                 return None
             if free and all(n <= PER_NODE - leaving[node] for node, n in _sources(batch).items()):
-                return flight
+                return migration
             workloads.update(move.workload for move in batch)
             sources.update(move.source for move in batch)
         return None
@@ -112,7 +121,7 @@ class Evictor:
     def _permit(self, batch: Batch) -> None:
         if self.halted:
             pass
-        elif not self._limits.is_open(self._ground.now()):
+        elif not self._limits.is_open(self._client.now()):
             self.halted = "the time window is closed"
         elif self._journal.moves_this_hour() + len(batch) > self._hourly:
             self.halted = f"the cap of {self._hourly} moves an hour is reached"
@@ -123,34 +132,36 @@ class Evictor:
 
     def _still_pays(self, step: Step) -> bool:
         """Whether the movers and their partners are on the nodes concerned as was assumed."""
-        flying = {move.workload for flight in self._flying for move in flight.batch}
-        with self._ground.reading() as ledger:
+        running = {move.workload for migration in self._running for move in migration.batch}
+        with self._client.reading() as ledger:
             for move in step.moves:
                 for key in {move.workload, *_partners(ledger, move.workload)}:
                     now, expected = ledger.placement_of(key), self._expected.get(key, Counter())
                     for node in (move.source, move.target):
-                        drifted = key not in flying and now.get(node, 0) != expected.get(node, 0)
-                        if drifted or (key, node) in self._spoiled:
+                        drifted = key not in running and now.get(node, 0) != expected.get(node, 0)
+                        if drifted or (key, node) in self._stale:
                             return False
         return True
 
-    def _note(self, news: News) -> News:
-        move = news.move
-        if news.result == "started":
+    def _note(self, event: MigrationEvent) -> MigrationEvent:
+        move = event.move
+        if event.result == "started":
             self._journal.record(move)
-        elif news.result == "moved":
+        elif event.result == "moved":
             self._moved += 1
             self._expected[move.workload].update({move.source: -1, move.target: 1})
-        elif news.result == "skipped":
-            self._spoiled.update(
-                (m.workload, node) for m in news.step.moves for node in (m.source, m.target)
+        elif event.result == "skipped":
+            self._stale.update(
+                (m.workload, node) for m in event.step.moves for node in (m.source, m.target)
             )
-            self._waiting = [flight for flight in self._waiting if flight.step is not news.step]
+            self._waiting = [
+                migration for migration in self._waiting if migration.step is not event.step
+            ]
         else:
             if not self._journal.paused_for():
                 self._journal.back_off(max(self._limits.cooldown, self._limits.timeout))
-            self.halted = f"{move.workload}: {news.why}"
-        return news
+            self.halted = f"{move.workload}: {event.why}"
+        return event
 
 
 def _sources(batch: Batch) -> Counter[str]:

@@ -10,7 +10,7 @@ from kindred.placement.ledger import Ledger
 from kindred.placement.policy import Policy
 from kindred.placement.traffic import edge_share
 from kindred.planner.task import Effort, Task
-from kindred.rebalance.guards import Guards
+from kindred.rebalance.eviction_filter import EvictionFilter
 from kindred.rebalance.limits import PER_NODE, Limits
 from kindred.rebalance.moves import Step
 from kindred.rebalance.sequence import sequence
@@ -25,14 +25,14 @@ _STEPS_PER_POD, _MOST_STEPS = 100_000, 200_000_000
 def propose(
     snapshot: Snapshot,
     policy: Policy,
-    guards: Guards,
+    eviction_filter: EvictionFilter,
     limits: Limits,
     *,
     most: int,
     trading: bool = True,
     stop: Callable[[], bool] = lambda: False,
 ) -> list[Step]:
-    """At most `most` moves, for a snapshot from `guards.marked`. The same input gives the same."""
+    """At most `most` moves, for a snapshot from `marked`. The same input gives the same."""
     from kindred.planner.search import search
 
     movable = sum(not pod.immovable for pod in snapshot.pods.values())
@@ -43,7 +43,7 @@ def propose(
     def descend(ledger: Ledger, multiple: float, room: int) -> list[Step]:
         def may_trade(keys: Sequence[str]) -> bool:
             few = len(keys) <= min(limits.at_once, PER_NODE + 1)
-            return trading and few and guards.may_trade(ledger, keys)
+            return trading and few and eviction_filter.may_trade(ledger, keys)
 
         dear = replace(policy, move_cost=multiple * limits.min_gain)
         now = replace(snapshot, pods=dict(ledger.pods))

@@ -67,7 +67,7 @@ class Trend:
             sure = len(samples) == len(self._loads) and name not in relieved
             used = {}
             for kind in now.used:
-                heat = [s.used.get(kind, 0.0) + s.pressure.get(kind, 0.0) for s in samples]
-                used[kind] = max(min(heat) * sure, min(max(heat), ceiling))
+                utilization = [s.used.get(kind, 0.0) + s.pressure.get(kind, 0.0) for s in samples]
+                used[kind] = max(min(utilization) * sure, min(max(utilization), ceiling))
             nodes[name] = replace(now, used=used, pressure={})
         return replace(latest, nodes=nodes)

@@ -67,7 +67,7 @@ def measured_part(reading: Reading, snapshot: Snapshot, before: Ledger, after: L
 def _busiest(ledger: Ledger) -> dict[str, float]:
     table = ledger.table
     return {
-        name: round(max(float(table.heat[table.rows[name]].max()), 0.0), 4)
+        name: round(max(float(table.utilization[table.rows[name]].max()), 0.0), 4)
         for name in sorted(ledger.load.nodes)
     }
 

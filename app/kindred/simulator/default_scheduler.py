@@ -121,8 +121,8 @@ class DefaultScheduler:
     def _node_preferences(self, spec: PodSpec, found: Ints) -> Floats:
         """NodeAffinity and TaintToleration, each taken from what the production rules count."""
         table = self._ledger.table
-        taints = table.reluctance(PodSpec(tolerations=spec.tolerations))[found]
-        missed = table.reluctance(replace(spec, peer_rules=()))[found] - taints
+        taints = table.preference_penalty(PodSpec(tolerations=spec.tolerations))[found]
+        missed = table.preference_penalty(replace(spec, peer_rules=()))[found] - taints
         met = np.rint(sum(one.weight for one in spec.node_preferences) - missed * 100)
         return _NODE_AFFINITY * _normalised(met) - _TAINTS * _normalised(taints)
 

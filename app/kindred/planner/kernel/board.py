@@ -24,7 +24,7 @@ def below(s: State, limit: int) -> int:
 
 @inlined
 def allowed(s: State, w: int, n: int) -> bool:
-    return bool(s.dislike[s.workloads[w].taste, n] < np.inf)
+    return bool(s.penalties[s.workloads[w].preference_class, n] < np.inf)
 
 
 @inlined
@@ -65,7 +65,7 @@ def _count(s: State, p: int, n: int, change: int) -> float:
         node.classed[load.kind] += change
     if s.head[0].measured:
         for k in range(4):
-            node.heat[k] += change * load.use[k] * node.heat_per_unit[k]
+            node.utilization[k] += change * load.use[k] * node.utilization_per_unit[k]
     return count_peers(s, w, n, change) if load.end_link > load.first_link else 0.0
 
 

@@ -7,7 +7,7 @@ from kindred.planner.kernel.state import AFFINITY, ANTI_AFFINITY, State, called,
 
 _overlap = inlined(terms.overlap)
 _excess = inlined(terms.excess)
-_overheat = inlined(terms.overheat)
+_overload = inlined(terms.overload)
 _unmet = inlined(terms.unmet)
 _SPREAD = weights.SPREAD
 
@@ -17,7 +17,7 @@ def on_node(s: State, w: int, n: int, have: int) -> float:
     """The cost of replica number `have + 1` on the node, but for room and peer rules."""
     head, load = s.head[0], s.workloads[w]
     before, after = have * load.unit, (have + 1) * load.unit
-    cost: float = s.dislike[load.taste, n]
+    cost: float = s.penalties[load.preference_class, n]
     for e in range(load.first_edge, load.end_edge):
         edge = s.edges[e]
         theirs = s.counts[n, edge.partner] * edge.unit
@@ -51,10 +51,10 @@ def of_room(s: State, w: int, n: int) -> float:
         cost += head.class_clash * node.classed[load.kind]
     if head.measured:
         for k in range(4):
-            old = node.heat[k]
-            new = old + load.use[k] * node.heat_per_unit[k]
-            cost += head.overheat * (_overheat(new, head.ceiling) - _overheat(old, head.ceiling))
-            cost += head.heat_balance * (new * new - old * old)
+            old = node.utilization[k]
+            new = old + load.use[k] * node.utilization_per_unit[k]
+            cost += head.overload * (_overload(new, head.ceiling) - _overload(old, head.ceiling))
+            cost += head.utilization_balance * (new * new - old * old)
     return cost
 
 

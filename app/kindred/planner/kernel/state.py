@@ -46,8 +46,8 @@ HEAD = _record(
     measured="?",
     priced="?",
     ceiling="f8",
-    overheat="f8",
-    heat_balance="f8",
+    overload="f8",
+    utilization_balance="f8",
     class_clash="f8",
     move="f8",
 )
@@ -61,8 +61,8 @@ NODE = _record(
     # For CPU, memory and pods. What is requested is `top` less what is free.
     balance=("f8", 3),
     top=("f8", 3),
-    heat=("f8", 4),
-    heat_per_unit=("f8", 4),
+    utilization=("f8", 4),
+    utilization_per_unit=("f8", 4),
     classed=("f8", 4),
 )
 WORKLOAD = _record(
@@ -82,8 +82,8 @@ WORKLOAD = _record(
     # One replica as a share of an average node.
     bulk="f8",
     kind="i8",
-    # Its row in `dislike`.
-    taste="i8",
+    # Its row in `penalties`.
+    preference_class="i8",
     use=("f8", 4),
     serial="i8",
 )
@@ -116,8 +116,8 @@ class State(NamedTuple):
     zone_counts: Array
     # [node, workload]: the counts before planning, below which a pod has moved.
     home: Array
-    # [taste, node]: the cost of preferences, infinite where a rule forbids the node.
-    dislike: Array
+    # [preference_class, node]: the cost of preferences, infinite where a rule forbids the node.
+    penalties: Array
     edges: Array
     closeness: Array
     rules: Array

@@ -69,8 +69,8 @@ def load_with(ledger: Ledger, key: str, spec: PodSpec) -> Floats:
     """Each node's load by class with one more replica: measured if known, otherwise requested."""
     table = ledger.table
     if ledger.load.nodes:
-        return table.heat + ledger.use_of(key, spec) * table.heat_per_unit
-    load = np.zeros(table.heat.shape)
+        return table.utilization + ledger.use_of(key, spec) * table.utilization_per_unit
+    load = np.zeros(table.utilization.shape)
     load[:, :2] = allocated(ledger, size_of(spec))
     return load
 

@@ -76,7 +76,7 @@ def _class_of(ledger: Ledger, key: str, spec: PodSpec) -> int:
     """The declared or measured class, or else the resource of which it uses the largest share."""
     if (kind := ledger.class_of(key)) >= 0:
         return kind
-    return int((ledger.use_of(key, spec) * ledger.table.heat_per_unit.sum(axis=0)).argmax())
+    return int((ledger.use_of(key, spec) * ledger.table.utilization_per_unit.sum(axis=0)).argmax())
 
 
 def _all_classed(task: Task) -> Task:

@@ -13,8 +13,8 @@ from kindred.model.pod import Pod
 from kindred.model.selectors import NOTHING
 from kindred.model.snapshot import Snapshot
 from kindred.placement.ledger import Ledger
-from kindred.rebalance.ground import Refused
-from kindred.rebalance.guards import Budget, Guards, opted_in
+from kindred.rebalance.client import Refused
+from kindred.rebalance.eviction_filter import Budget, EvictionFilter, opted_in
 from kindred.rebalance.live.surge import MERGE, Surges
 from kindred.scheduler.cache.reservations import request_for
 from kindred.scheduler.cache.state import View
@@ -53,7 +53,7 @@ class LiveGround:
     def __init__(self, client: Client, view: View) -> None:
         self._client, self._view, self._surges = client, view, Surges(client)
 
-    def guards(self, snapshot: Snapshot, *, cooling: Collection[str]) -> Guards:
+    def guards(self, snapshot: Snapshot, *, cooling: Collection[str]) -> EvictionFilter:
         """Reads what is not watched. Raises ApiError: without the budgets nothing may move."""
         scheduler = self._view.scheduler
         ours = [
@@ -66,7 +66,7 @@ class LiveGround:
         surges: dict[str, str] = {}
         for namespace in {workload.namespace for workload in singles.values()}:
             surges |= self._surges.opted_in(namespace)
-        return Guards(
+        return EvictionFilter(
             scheduler=scheduler,
             budgets={name: self._budgets(name) for name in {w.namespace for w in ours}},
             surges={key: why for key, why in surges.items() if key in singles},

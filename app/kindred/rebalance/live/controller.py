@@ -12,11 +12,11 @@ from prometheus_client import Counter
 from kindred.kube.client import ApiError, Client, Subject
 from kindred.kube.events import Event, Events
 from kindred.kube.lease import Leadership
-from kindred.rebalance.flight import News
 from kindred.rebalance.journal import Journal, Marks
 from kindred.rebalance.limits import Limits
 from kindred.rebalance.live.client import SLOT_HELD, LiveGround
 from kindred.rebalance.live.round import Round
+from kindred.rebalance.migration import MigrationEvent
 from kindred.rebalance.trend import Trend
 from kindred.scheduler.cache.state import View
 from kindred.scheduler.metrics import Metrics
@@ -160,5 +160,5 @@ class Rebalancing:
                 self._events.add(event)
 
 
-def _key(news: News) -> tuple[str, str, str]:
+def _key(news: MigrationEvent) -> tuple[str, str, str]:
     return news.move.workload, news.move.source, news.move.target

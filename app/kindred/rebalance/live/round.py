@@ -8,13 +8,13 @@ from msgspec.structs import replace
 from kindred.kube.client import Subject
 from kindred.kube.events import Event
 from kindred.placement.ledger import Ledger
+from kindred.rebalance.client import DryRunClient, EvictionClient
+from kindred.rebalance.eviction_filter import OTHER_SCHEDULER, anyone_pending, marked
 from kindred.rebalance.evictor import Evictor
-from kindred.rebalance.flight import News
-from kindred.rebalance.ground import Ground, Rehearsal
-from kindred.rebalance.guards import OTHER_SCHEDULER, anyone_pending, marked
 from kindred.rebalance.journal import Journal
 from kindred.rebalance.limits import Limits
 from kindred.rebalance.live.client import LiveGround
+from kindred.rebalance.migration import MigrationEvent
 from kindred.rebalance.moves import Step
 from kindred.rebalance.proposal import propose, with_local_gain
 from kindred.rebalance.trend import Trend
@@ -65,16 +65,16 @@ class Round:
         )
         self.steps = list(with_local_gain(steps, self._snapshot, self._ledger))
 
-    def rehearse(self) -> list[News]:
-        ground = Rehearsal(Ledger(self._snapshot, self._policy), self._ground.now())
+    def rehearse(self) -> list[MigrationEvent]:
+        ground = DryRunClient(Ledger(self._snapshot, self._policy), self._ground.now())
         journal = Journal(Cooldowns(clock=ground.now), cooldown=self._limits.cooldown)
         return list(self._run(ground, journal))
 
-    def carry_out(self, **hooks: Callable[[], bool]) -> Iterator[News]:
+    def carry_out(self, **hooks: Callable[[], bool]) -> Iterator[MigrationEvent]:
         """`hooks` are the evictor's `leads` and `stop`."""
         return self._run(self._ground, self._journal, **hooks)
 
-    def event(self, news: News, *, dry: bool = False) -> Event | None:
+    def event(self, news: MigrationEvent, *, dry: bool = False) -> Event | None:
         """On the workload, which outlasts the pod."""
         move, pod = news.move, news.pod or "a pod"
         workload = self._snapshot.workloads[move.workload]
@@ -95,7 +95,9 @@ class Round:
     def _input(self) -> object:
         return self._problem, replace(self._guards, cooling=()), self._most, self._trading
 
-    def _run(self, ground: Ground, journal: Journal, **hooks: Callable[[], bool]) -> Iterator[News]:
+    def _run(
+        self, ground: EvictionClient, journal: Journal, **hooks: Callable[[], bool]
+    ) -> Iterator[MigrationEvent]:
         evictor = Evictor(ground, self._guards, self._limits, journal, hourly=self.hourly, **hooks)
         yield from evictor.run(self.steps, self._ledger.placement())
         self.halted = evictor.halted

@@ -12,8 +12,8 @@ from msgspec import json
 
 from kindred.kube.client import Client
 from kindred.model.pod import Pod
-from kindred.rebalance.ground import Refused
-from kindred.rebalance.guards import SURGE
+from kindred.rebalance.client import Refused
+from kindred.rebalance.eviction_filter import SURGE
 
 MOVED_AT = "kindred/moved-at"
 MERGE = "application/merge-patch+json"

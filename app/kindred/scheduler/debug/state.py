@@ -45,7 +45,7 @@ class Insight:
             nodes, columns = list(table.nodes), dict(table.columns)
             requested, placement = table.requested.copy(), view.ledger.placement()
             held = Counter(place.node for place in view.places.values())
-            heat, estimating = table.heat.round(4).tolist(), bool(view.ledger.load.nodes)
+            heat, estimating = table.utilization.round(4).tolist(), bool(view.ledger.load.nodes)
         measured = msgspec.to_builtins(self._measuring.summary())
         workloads: dict[str, dict[str, int]] = {}
         for key, counts in sorted(placement.items()):

@@ -3,7 +3,7 @@ import random
 import pytest
 
 from kindred.model.group import GROUP
-from kindred.rebalance.guards import OPT_IN, SURGE
+from kindred.rebalance.eviction_filter import OPT_IN, SURGE
 from kindred.rebalance.live.surge import MOVED_AT
 from kindred.sandbox.objects import deployment, pod, service
 from kindred.sources.kubernetes.cluster import Cluster

@@ -1,4 +1,4 @@
-"""What the evictor acts on: a real cluster, or a rehearsal of one."""
+"""What the evictor acts on: a real cluster, or a dry run on a copy of one."""
 
 from contextlib import AbstractContextManager, nullcontext
 from typing import Protocol
@@ -19,7 +19,7 @@ class Refused(KindredError):
         self.passing = passing
 
 
-class Ground(Protocol):
+class EvictionClient(Protocol):
     def now(self) -> float:
         """Unix time."""
 
@@ -52,7 +52,7 @@ def slot_id(pod: Pod) -> str:
     return f"slot/{pod.uid}"
 
 
-class Rehearsal:
+class DryRunClient:
     """For a dry run: pods move in a ledger of its own, so earlier moves take and free room."""
 
     def __init__(self, ledger: Ledger, now: float) -> None:
@@ -89,4 +89,4 @@ class Rehearsal:
         self.evict(pod)
 
     def undo_surge(self, pod: Pod) -> None:
-        """A rehearsed replacement is always Ready."""
+        """In a dry run a replacement is always Ready."""

@@ -31,7 +31,7 @@ class Budget(Struct, frozen=True):
     allowed: int
 
 
-class Guards(Struct, frozen=True, kw_only=True):
+class EvictionFilter(Struct, frozen=True, kw_only=True):
     """What a round knows beside the ledger."""
 
     scheduler: str
@@ -114,11 +114,11 @@ def anyone_pending(ledger: Ledger) -> bool:
     return any(not (pod.node or pod.gated or pod.terminating) for pod in ledger.pods.values())
 
 
-def marked(snapshot: Snapshot, ledger: Ledger, guards: Guards) -> Snapshot:
+def marked(snapshot: Snapshot, ledger: Ledger, eviction_filter: EvictionFilter) -> Snapshot:
     """The running pods alone, with `immovable` set on each that the evictor would refuse."""
     pods, workloads = {}, {}
     for key, workload in snapshot.workloads.items():
-        refusal = guards.refusal(ledger, key)
+        refusal = eviction_filter.refusal(ledger, key)
         # Or the search would move running pods to make room for missing ones.
         workloads[key] = replace(workload, replicas=sum(ledger.counts.get(key, {}).values()))
         for pod in ledger.members.get(key, {}).values():
