@@ -15,8 +15,8 @@ TARGETS = ("api-server", "redis", "prometheus", "kindred")
 
 # The usual 10,000 decisions would take most of a run to fill, and look like a leak until then.
 _MAIN = (
-    "from kindred.scheduler.extender.decisions import History; "
-    "History.__init__.__kwdefaults__['max_records'] = 200; "
+    "from kindred.scheduler.extender.decisions import DecisionLog; "
+    "DecisionLog.__init__.__kwdefaults__['max_records'] = 200; "
     "from kindred.cli.main import main; main()"
 )
 # Short pauses, so that the rebalancer is at work when faults strike. The timeout outlasts a fault.

@@ -16,7 +16,7 @@ from kindred.api.page import Frames, page_routes
 from kindred.model.graph import Notice
 from kindred.model.snapshot import Snapshot
 from kindred.rebalance.moves import Move
-from kindred.report.overview import Sight
+from kindred.report.overview import PageData
 from kindred.sandbox.processes import wait_for
 from tests.browser import Browser
 from tests.builders import edge, node, pods, snapshot, workload
@@ -31,11 +31,11 @@ def browser():
 
 @pytest.fixture
 def site(monkeypatch):
-    """Serves whatever its `sight` is, below a prefix as a proxy would."""
+    """Serves whatever its `data` is, below a prefix as a proxy would."""
     # Or a stall while a frame is made would keep that frame for 19 times as long.
     monkeypatch.setattr("kindred.api.page._REST", 0)
     site, app = SimpleNamespace(), FastAPI()
-    app.include_router(page_routes(Frames(lambda: site.sight)), prefix="/proxy")
+    app.include_router(page_routes(Frames(lambda: site.data)), prefix="/proxy")
     server = uvicorn.Server(uvicorn.Config(app, log_config=None, ws="none", lifespan="off"))
     with socket.create_server(("127.0.0.1", 0)) as listener:
         site.url = f"http://127.0.0.1:{listener.getsockname()[1]}/proxy/"
@@ -63,7 +63,7 @@ def large(services, *, nodes=60, replicas=4, noise=0.0):
         for n in range(1, services)
     ]
     cluster = snapshot(all_nodes, workloads, running, edges)
-    return Sight(snapshot=cluster, decisions=[decision(pod) for pod in running[:100]])
+    return PageData(snapshot=cluster, decisions=[decision(pod) for pod in running[:100]])
 
 
 def test_hostile_text_stays_text_and_nothing_else_is_loaded(browser, site):
@@ -72,7 +72,7 @@ def test_hostile_text_stays_text_and_nothing_else_is_loaded(browser, site):
     ring = [edge(a, b) for a, b in zip(HOSTILE, HOSTILE[1:] + HOSTILE[:1], strict=True)]
     cluster = snapshot([node(name, zone=name) for name in HOSTILE], workloads, running, ring)
     notices = tuple(Notice(one.key, "BadSetting", one.name) for one in workloads)
-    site.sight = Sight(
+    site.data = PageData(
         snapshot=replace(cluster, graph=replace(cluster.graph, notices=notices)),
         moves=[Move(one.key, one.name, HOSTILE[0], one.name) for one in workloads],
         rebalancer=HOSTILE[1],
@@ -111,7 +111,7 @@ def test_500_services_hold_still_and_keep_the_readers_choices(browser, site):
     first = large(500)
     pod = next(iter(first.snapshot.pods.values()))
     moves = [Move(pod.workload, pod.node, "ip-0.ec2.internal")]
-    site.sight = replace(first, moves=moves)
+    site.data = replace(first, moves=moves)
     browser.open(site.url)
     browser.shows("#status", "Live")
     assert browser.run("document.querySelectorAll('.pods i').length") == 2 * 2000
@@ -137,7 +137,7 @@ def test_500_services_hold_still_and_keep_the_readers_choices(browser, site):
     before, widths = standing(), browser.each(".line", "one.getAttribute('stroke-width')")
     assert (before["scene"], before["picked"]) == ("Planned", ["w1"])
     assert before["decisions"] == [f"shop/w1-{n}" for n in range(4)]
-    site.sight = replace(large(500, noise=0.1), moves=moves, rebalancer="again")
+    site.data = replace(large(500, noise=0.1), moves=moves, rebalancer="again")
     browser.shows("#moves", "again")
     assert browser.each(".line", "one.getAttribute('stroke-width')") != widths
     assert standing() == before
@@ -151,7 +151,7 @@ def test_500_services_hold_still_and_keep_the_readers_choices(browser, site):
 
 
 def test_a_huge_cluster_shows_counts_and_fits_a_phone(browser, site):
-    site.sight = large(40, nodes=400, replicas=400)
+    site.data = large(40, nodes=400, replicas=400)
     browser.open(site.url, width=390)
     browser.shows(".tally", "40 pods")
     assert (len(browser.each(".tally")), browser.each(".pods")) == (400, [])
@@ -159,17 +159,17 @@ def test_a_huge_cluster_shows_counts_and_fits_a_phone(browser, site):
 
 
 def test_it_pauses_for_a_selection_says_when_it_is_stale_and_recovers(browser, site):
-    site.sight = large(5)
+    site.data = large(5)
     browser.open(site.url)
     wait_for(lambda: 304 in browser.statuses(), "an unchanged answer")
     browser.run("getSelection().selectAllChildren(document.querySelector('#decisions td'))")
     browser.shows("#status", "Paused")
-    site.sight = None
+    site.data = None
     browser.run("getSelection().empty()")
     browser.shows("#status", "Stale: as of")
     assert "answered 500" in browser.text("#alerts")
     assert len(browser.each(".vertex")) == 5
-    site.sight = Sight(snapshot=Snapshot())
+    site.data = PageData(snapshot=Snapshot())
     browser.shows("#status", "Live")
     assert browser.each(".vertex, #alerts p") == []
 
@@ -182,7 +182,7 @@ def test_any_number_of_readers_cost_a_twentieth_of_the_time_and_none_of_the_loop
         # Only the event loop sets this, so it must be free meanwhile.
         assert may_end.wait(30)
         now[0] += 0.5
-        return Sight(snapshot=Snapshot())
+        return PageData(snapshot=Snapshot())
 
     async def readers():
         frames = Frames(look, clock=lambda: now[0])

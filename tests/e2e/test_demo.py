@@ -29,8 +29,7 @@ def test_the_demo_shows_a_gain_stays_up_for_kubectl_and_leaves_nothing(tmp_path)
             demo.send_signal(signal.SIGTERM)
 
     default, kindred = map(int, re.search(r"local to a node +(\d+)% +(\d+)%", output).groups())
-    # The plan keeps 91%. A stall past the scheduler's 1 s timeout can cost 8 points for each pod.
-    assert kindred >= max(70, default + 10)
+    assert kindred >= max(85, default + 10)
     assert re.search(r"Survive losing a zone .* 11 of 11", output)
     assert len(pods.split()) == 36
     assert not kubeconfig.parent.exists()

@@ -19,7 +19,7 @@ from kindred.store.interface import Unusable
 from kindred_cache import _format
 from tests.fuzz.support import edited, edits, examples, garbled
 from tests.scheduler.rig import NODES, Rig, pod
-from tests.store.test_sharing import STORED
+from tests.store.test_replication import STORED
 
 SUFFIXES = ["", "n", "u", "m", "k", "M", "G", "Ki", "Mi", "Gi", "e3", "E-2"]
 PARTS = {name: json.loads(unseal(value)) for name, value in STORED.items()}
@@ -46,7 +46,7 @@ def test_a_dependency_list_is_read_back(weights, separator):
 def test_a_garbled_dependency_list_gives_weights_and_printable_notices(text):
     rig = Rig()
     rig.load(objects.deployment("cart"), objects.deployment("web", annotations={DEPENDS_ON: text}))
-    graph = rig.view.cluster.graph
+    graph = rig.state.index.graph
     assert all(0 <= edge.weight <= MAX_WEIGHT for edge in graph.edges)
     assert all(notice.message.isprintable() for notice in graph.notices)
 
@@ -64,8 +64,8 @@ def test_pods_are_placed_whatever_was_shared(plan, decisions, cooldowns):
     rig = Rig()
     rig.load(objects.deployment("web", replicas=3), web := pod("web-1"))
     for part, changes in (
-        (shared_parts.PlanPart(rig.view, asked=bool), plan),
-        (shared_parts.DecisionsPart(rig.view, rig.history), decisions),
+        (shared_parts.PlanPart(rig.plans, asked=bool), plan),
+        (shared_parts.DecisionsPart(rig.decisions, "kindred"), decisions),
         (shared_parts.CooldownsPart(Cooldowns()), cooldowns),
     ):
         part.take(part.encode(taken(part, changes)))

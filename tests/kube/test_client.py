@@ -10,7 +10,7 @@ import yaml
 from msgspec import json
 
 from kindred.kube import credentials
-from kindred.kube.client import ApiError, Client, Subject
+from kindred.kube.client import ApiError, Client
 from kindred.model.errors import InputError
 from kindred.sandbox import objects
 from tests.kube.support import kubeconfig, plugin, serving
@@ -39,12 +39,6 @@ def test_bind_is_idempotent_and_for_that_very_pod(cluster, client):
             client.bind(**{"namespace": "default", "name": "p", "uid": uid, "node": "a"} | change)
         assert refusal.value.status == status
     assert cluster.api.get("Pod", "p")["spec"]["nodeName"] == "a"
-
-
-def test_event(cluster, client):
-    client.create_event(Subject("default", "p" * 253, "uid"), reason="Placed", message="é" * 5000)
-    [event] = cluster.api.list("Event", fields="reason=Placed")
-    assert (event["involvedObject"]["uid"], event["message"]) == ("uid", "é" * 1024)
 
 
 @pytest.mark.parametrize("source", ["file", "plugin"])

@@ -7,7 +7,7 @@ from kindred.model.load import Load, NodeLoad
 from kindred.model.plan import Plan
 from kindred.model.snapshot import Snapshot
 from kindred.rebalance.moves import Move
-from kindred.report.overview import Sight, overview
+from kindred.report.overview import PageData, overview
 from tests.builders import edge, node, pods, snapshot, workload
 
 WEB, DB = workload("web", 2), workload("db", 2)
@@ -17,11 +17,11 @@ def seen(*webs, load=None, **fields):
     running = [*pods(DB, "a", "b"), *pods(WEB, *webs)]
     nodes = [node(name, zone="z") for name in "abc"]
     cluster = snapshot(nodes, [WEB, DB], running, [edge("web", "db")], load=load or Load())
-    return overview(Sight(snapshot=cluster, **fields))
+    return overview(PageData(snapshot=cluster, **fields))
 
 
 def test_an_empty_cluster_claims_no_figure():
-    page = overview(Sight(snapshot=Snapshot()))
+    page = overview(PageData(snapshot=Snapshot()))
     assert (page.local, page.size.nodes) == ({"now": None, "planned": None}, 0)
 
 
@@ -57,6 +57,6 @@ def test_replicas_with_no_room_come_before_mistakes_and_the_list_is_bounded():
     big = workload("big", 2, cpu=9000)
     graph = Graph(notices=tuple(Notice(big.key, "BadWeight", str(i)) for i in range(50)))
     cluster = Snapshot({"a": node("a")}, {big.key: big}, graph=graph)
-    page = overview(Sight(snapshot=cluster, plan=Plan({}, {big.key: 2}), waiting={big.key: 2}))
+    page = overview(PageData(snapshot=cluster, plan=Plan({}, {big.key: 2}), waiting={big.key: 2}))
     assert page.mistakes[0] == (big.key, "No room for 2 replicas (1 node: not enough cpu)")
     assert (page.unplaced, len(page.mistakes), page.all_mistakes) == (2, 20, 51)

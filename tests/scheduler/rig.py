@@ -7,11 +7,13 @@ import msgspec
 from kindred.placement.policy import Policy
 from kindred.planner.strategies import STRATEGIES
 from kindred.sandbox import objects
-from kindred.scheduler.cache.state import View
-from kindred.scheduler.extender.decisions import History
-from kindred.scheduler.extender.extender import Ask, Chooser
+from kindred.scheduler.cache.cache import SchedulerCache
+from kindred.scheduler.controller import Manager
+from kindred.scheduler.extender.decisions import DecisionLog
+from kindred.scheduler.extender.extender import Extender, ExtenderArgs
 from kindred.scheduler.metrics import Metrics
-from kindred.scheduler.planning.controller import Planning
+from kindred.scheduler.planning.controller import PlanningController
+from kindred.scheduler.planning.state import PlanState
 from kindred.sources.kubernetes.decode.kinds import decode_document
 
 NODES = ["n1", "n2", "n3"]
@@ -28,16 +30,35 @@ def pod(name, node="", **fields):
 class Rig:
     def __init__(self, budget=13.0):
         self.now, self.synced = 100.0, True
-        self.view = View(Policy(), scheduler="kindred", clock=lambda: self.now)
-        self.metrics, self.history = Metrics(), History()
+        self.cache = SchedulerCache(Policy(), scheduler="kindred", clock=lambda: self.now)
+        with self.cache.read() as self.state:
+            self.plans, self.metrics, self.leading = PlanState(self.cache), Metrics(), True
+        self.manager = Manager(self.metrics, leading=lambda: self.leading, clock=self.cache.clock)
+        self.decisions, self.active = DecisionLog(self.cache, self.plans), lambda: True
         # Each round's effort, and something for a test to do in the middle of the next one.
         self.rounds, self.meanwhile = [], None
-        self.planning = Planning(self.view, self.metrics, strategy=self._search, budget=budget)
-        self.planning.compiled.set()
-        self.chooser = Chooser(
-            self.view, self.planning, self.history, self.metrics, synced=lambda: self.synced
+        self.planning = PlanningController(
+            self.manager,
+            self.cache,
+            self.plans,
+            active=lambda: self.active(),
+            strategy=self._search,
+            budget=budget,
+        )
+        self.planning.start()
+        self.extender = Extender(
+            self.cache,
+            self.plans,
+            self.planning,
+            self.decisions,
+            self.metrics,
+            synced=lambda: self.synced,
         )
         self.load(*map(objects.node, NODES))
+
+    @property
+    def ledger(self):
+        return self.state.ledger
 
     def _search(self, task, effort):
         self.rounds.append(effort)
@@ -51,31 +72,35 @@ class Rig:
 
     def load(self, *documents):
         for document in documents:
-            self.view.cluster.load(document)
+            self.state.index.load(document)
 
     def delete(self, document):
-        self.view.cluster.delete(decode_document(document, "default"))
+        self.state.index.delete(decode_document(document, "default"))
+
+    def plan_once(self):
+        """Whether a round of planning was due."""
+        return self.manager.step(self.planning) == 0
 
     def run(self, seconds):
         """Lets the planning loop run for that long."""
         end = self.now + seconds
         while self.now < end:
-            if not self.planning.step():
+            if not self.plan_once():
                 self.now += 0.01
 
-    def hold(self, uid, node):
-        self.view.hold(self.view.cluster.pods[uid], node)
+    def assume(self, uid, node):
+        self.cache.assume(self.state.index.pods[uid], node)
 
     def placement(self, app):
-        return self.view.ledger.placement_of(f"default/{app}")
+        return self.ledger.placement_of(f"default/{app}")
 
     def choose(self, document, offered=NODES, *, filtering=True, each_poll=lambda: None):
         """One request. The planning loop runs whenever the request sleeps."""
         uid, scheduler = document["metadata"]["uid"], document["spec"]["schedulerName"]
-        ask = Ask(uid, scheduler, msgspec.json.encode(document), offered)
+        ask = ExtenderArgs(uid, scheduler, msgspec.json.encode(document), offered)
 
         async def both():
-            request = asyncio.ensure_future(self.chooser.choose(ask, filtering=filtering))
+            request = asyncio.ensure_future(self.extender.choose(ask, filtering=filtering))
             while not (await asyncio.wait([request], timeout=0.005))[0]:
                 each_poll()
                 self.run(0.05)

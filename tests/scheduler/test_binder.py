@@ -1,7 +1,7 @@
 import asyncio
 import threading
 
-from kindred.kube.events import Events
+from kindred.kube.events import EventRecorder
 from kindred.scheduler.extender.binder import Binder
 from tests.scheduler.rig import pod
 
@@ -17,7 +17,7 @@ class StuckApi:
 
 def test_binds_run_side_by_side_and_stale_ones_are_not_sent(rig):
     api, names = StuckApi(), [f"web-{number}" for number in range(40)]
-    binder = Binder(api, rig.view, rig.history, Events(api, rig.metrics))
+    binder = Binder(api, rig.cache, rig.decisions, EventRecorder(api))
     rig.load(*map(pod, names))
 
     async def burst():
@@ -42,4 +42,4 @@ def test_binds_run_side_by_side_and_stale_ones_are_not_sent(rig):
     assert rig.placement("web") == {"n1": 40}
     # The places of pods that are known to be bound outlast the others.
     rig.now += 60
-    assert (rig.view.expire(), rig.placement("web")) == (8, {"n1": 32})
+    assert (rig.cache.expire(), rig.placement("web")) == (8, {"n1": 32})

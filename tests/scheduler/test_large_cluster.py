@@ -4,12 +4,17 @@ import pytest
 
 from kindred.model.plan import Plan
 from kindred.sandbox import objects
-from kindred.scheduler.cache.state import LARGE_NODES
-from kindred.scheduler.planning.task import Brief
+from kindred.scheduler.cache.snapshots import SnapshotBuffer
+from kindred.scheduler.planning.state import LARGE_NODES
+from kindred.scheduler.planning.task import build_task
 from tests.scheduler.rig import Rig, pod
 
 NAMES = [f"m{number}" for number in range(LARGE_NODES)]
 HIGH = {"metadata": {"name": "high"}, "value": 1000}
+
+
+def task_of(rig, *, repair):
+    return build_task(rig.cache, rig.plans, SnapshotBuffer(), repair=repair).task
 
 
 def calling(name):
@@ -23,20 +28,20 @@ def rig():
     rig.load(objects.deployment("web", replicas=2, **calling("db")), objects.deployment("db"))
     rig.load(objects.deployment("batch", replicas=3))
     rig.run(3)
-    assert rig.view.is_large
+    assert rig.plans.is_large
     return rig
 
 
 def test_a_repair_searches_only_for_what_a_change_reaches(rig):
     rig.load(objects.deployment("db", replicas=2))
-    task = Brief(rig.view, repair=True).task()
+    task = task_of(rig, repair=True)
     assert task.kept == ("default/batch",)
     assert "default/bystander" not in task.snapshot.workloads
-    assert Brief(rig.view, repair=False).task().kept == ()
+    assert task_of(rig, repair=False).kept == ()
 
-    before = rig.view.plan.placement
+    before = rig.plans.plan.placement
     rig.run(1)
-    after = rig.view.plan.placement
+    after = rig.plans.plan.placement
     assert after["default/batch"] == before["default/batch"]
     assert after["default/web"] == after["default/db"]
     assert len(after["default/db"]) == 2
@@ -45,7 +50,7 @@ def test_a_repair_searches_only_for_what_a_change_reaches(rig):
 
 @pytest.mark.parametrize("fault", ["taken", "tainted", "gone"])
 def test_a_slot_that_cannot_be_used_any_more_is_planned_again(rig, fault):
-    node = next(iter(rig.view.plan.placement["default/batch"]))
+    node = next(iter(rig.plans.plan.placement["default/batch"]))
     if fault == "taken":
         rig.load(pod("other-1", node, cpu="4", scheduler="default-scheduler"))
     elif fault == "tainted":
@@ -53,13 +58,13 @@ def test_a_slot_that_cannot_be_used_any_more_is_planned_again(rig, fault):
     else:
         rig.delete(objects.node(node))
     rig.run(3)
-    counts = rig.view.plan.placement["default/batch"]
+    counts = rig.plans.plan.placement["default/batch"]
     assert (node in counts, sum(counts.values())) == (False, 3)
 
 
 def test_only_a_pod_without_a_slot_waits_for_a_plan(rig):
     rig.load(objects.deployment("late", replicas=2), pod("late-1"), pod("batch-1"))
-    offered, before = list(rig.view.cluster.nodes), rig.now
+    offered, before = list(rig.state.index.nodes), rig.now
     assert rig.choose(pod("batch-1"), offered).decision.planned
     assert rig.now == before
     assert rig.choose(pod("late-1"), offered).decision.planned
@@ -68,7 +73,7 @@ def test_only_a_pod_without_a_slot_waits_for_a_plan(rig):
 
 def ask(rig, name):
     rig.load(pod(name))
-    return rig.choose(pod(name), list(rig.view.cluster.nodes)).decision.node
+    return rig.choose(pod(name), list(rig.state.index.nodes)).decision.node
 
 
 @pytest.mark.parametrize("scheduler", ["kindred", "default-scheduler"])
@@ -78,30 +83,30 @@ def test_slots_follow_a_partner_that_lands_off_the_plan(rig, scheduler):
     rig.run(3)
     rig.load(pod("far-1", "m150", scheduler=scheduler))
     rig.run(3)
-    assert rig.view.plan.placement["default/near"] == {"m150": 1}
+    assert rig.plans.plan.placement["default/near"] == {"m150": 1}
 
 
 def test_slots_follow_a_partner_that_was_placed_during_a_round(rig):
     rig.load(pod("far-1"), objects.deployment("near", **calling("far")))
     rig.now += 3
-    rig.meanwhile = lambda _: rig.hold("far-1", "m150")
+    rig.meanwhile = lambda _: rig.assume("far-1", "m150")
     # The pod is on its slot in the plan that the round replaces.
-    rig.view.plan = Plan({**rig.view.plan.placement, "default/far": {"m150": 1}})
+    rig.plans.plan = Plan({**rig.plans.plan.placement, "default/far": {"m150": 1}})
     rig.run(3)
-    assert rig.view.plan.placement["default/near"] == {"m150": 1}
+    assert rig.plans.plan.placement["default/near"] == {"m150": 1}
 
 
 def test_another_kindreds_plan_is_repaired_before_a_pod_follows_it(rig):
     rig.load(pod("far-1", "m150"), objects.deployment("near", **calling("far")), pod("near-1"))
     rig.run(3)
-    rig.view.borrow(Plan({"default/near": {"m3": 1}}))
+    rig.plans.inherit(Plan({"default/near": {"m3": 1}}))
     assert ask(rig, "near-1") == "m150"
 
 
 def test_no_slot_is_kept_from_a_higher_priority(rig):
     rig.load({"kind": "PriorityClass", "apiVersion": "scheduling.k8s.io/v1", **HIGH})
     rig.load(objects.deployment("urgent", spec={"priorityClassName": "high"}))
-    assert Brief(rig.view, repair=True).task().kept == ()
+    assert task_of(rig, repair=True).kept == ()
 
 
 def test_the_room_of_another_schedulers_nominated_pod_is_not_planned_for(rig):
@@ -110,4 +115,4 @@ def test_the_room_of_another_schedulers_nominated_pod_is_not_planned_for(rig):
     rig.load({**nominee, "status": {"nominatedNodeName": "big"}})
     rig.load(objects.deployment("wide", cpu="8"))
     rig.run(3)
-    assert rig.view.plan.unplaced == {"default/wide": 1}
+    assert rig.plans.plan.unplaced == {"default/wide": 1}

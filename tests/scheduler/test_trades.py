@@ -25,7 +25,7 @@ def trade(rig):
     rig.load(*(objects.deployment(app, cpu="4") for app in "ab"))
     rig.load(whole("a-old", "n1"), whole("b-old", "n2"))
     for uid, node in (("a-old", "n2"), ("b-old", "n1")):
-        assert rig.view.slots.hold(rig.view.ledger.pods[uid], node, 60)
+        assert rig.cache.reserve_replacement(rig.ledger.pods[uid], node, 60)
     rig.load(whole("b-old", "n2", deletionTimestamp="2026-01-01T00:00:00Z"), whole("a-new"))
     rig.delete(whole("a-old", "n1"))
     return rig
@@ -45,9 +45,9 @@ def test_it_waits_on_while_the_scheduler_has_yet_to_see_the_room(trade):
 
 
 def test_it_waits_on_when_the_other_half_is_already_done(trade):
-    other = trade.view.ledger.pods["b-old"]
+    other = trade.ledger.pods["b-old"]
     trade.delete(whole("b-old", "n2"))
-    trade.view.slots.release(other)
+    trade.cache.unreserve([other])
     assert answer(trade, "n1") == WAITS
 
 

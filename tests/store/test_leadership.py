@@ -33,7 +33,7 @@ def world(cluster):
 
 def test_with_no_lease_it_leads_and_asks_nobody():
     alone = Leadership(None)
-    alone.run()
+    alone.poll()
     assert alone.leading
     assert alone.confirm() == alone.term
 

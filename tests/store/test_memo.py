@@ -105,9 +105,9 @@ def test_a_recalled_plan_equals_a_fresh_one_as_the_cluster_changes(seed):
         effort = Effort(seed=draw.choice([0, 0, 0, 1]), steps=draw.choice([3000, 3000, 3000, 300]))
         plan = memo(task, effort)
         assert plan == search(canonical(task)[0], effort)
-        hits, task = memo.tally().hits, seen_again(task, draw)
+        hits, task = memo.stats().hits, seen_again(task, draw)
         assert memo(task, effort) == plan == search(canonical(task)[0], effort)
-        assert memo.tally().hits == hits + bool(plan.steps)
+        assert memo.stats().hits == hits + bool(plan.steps)
         assert canonical(task)[0] == task
 
 
@@ -118,7 +118,7 @@ def test_a_timed_search_is_recalled_as_the_steps_that_repeat_it(seed):
     ticks = iter(range(10**9))
     effort = Effort(seed=seed, seconds=0.1, clock=lambda: min(next(ticks), 6) / 1000)
     first, again = memo(task, effort), memo(task, effort)
-    assert memo.tally()[:3] == (1, 1, 1)
+    assert memo.stats()[:3] == (1, 1, 1)
     assert memo.saved_seconds > 0
     assert first == again == search(canonical(task)[0], Effort(seed=seed, steps=again.steps))
 
@@ -126,7 +126,7 @@ def test_a_timed_search_is_recalled_as_the_steps_that_repeat_it(seed):
 def test_a_search_that_was_cut_short_is_not_kept():
     memo = PlanMemo(search)
     memo(random_task(1), Effort(seconds=1, clock=time.monotonic, stop=lambda: True))
-    assert memo.tally() == (0, 1, 0, 0)
+    assert memo.stats() == (0, 1, 0, 0)
 
 
 def test_a_damaged_entry_is_searched_for_again():
@@ -134,7 +134,7 @@ def test_a_damaged_entry_is_searched_for_again():
     plan = memo(task, effort)
     memo.keep([replace(memo.searches()[0], plan=Raw(b'{"placement":7}'))])
     assert memo(task, effort) == memo(task, effort) == plan
-    assert memo.tally()[:3] == (1, 2, 1)
+    assert memo.stats()[:3] == (1, 2, 1)
 
 
 @pytest.mark.parametrize(("limit", "value"), [("MAX_ENTRIES", 2), ("MAX_BYTES", 300)])
@@ -143,4 +143,4 @@ def test_the_least_recently_used_entry_goes_first(monkeypatch, limit, value):
     memo, task = PlanMemo(lambda _, effort: Plan(steps=effort.steps)), random_task(1)
     for steps in (1, 2, 1, 3, 1, 2):
         memo(task, Effort(steps=steps))
-    assert memo.tally()[:3] == (2, 4, 2)
+    assert memo.stats()[:3] == (2, 4, 2)

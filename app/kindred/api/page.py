@@ -11,7 +11,7 @@ import msgspec
 from fastapi import APIRouter, Header, HTTPException, Response
 from fastapi.responses import HTMLResponse
 
-from kindred.report.overview import Sight, overview
+from kindred.report.overview import PageData, overview
 from kindred.report.page import render_cluster_page
 
 _log = logging.getLogger(__name__)
@@ -39,7 +39,7 @@ class Frames:
     """Makes one at a time, on a thread, and only when asked. All who ask share it."""
 
     def __init__(
-        self, look: Callable[[], Sight], *, clock: Callable[[], float] = time.monotonic
+        self, look: Callable[[], PageData], *, clock: Callable[[], float] = time.monotonic
     ) -> None:
         self._look, self.clock = look, clock
         self._making: asyncio.Future[Frame] | None = None

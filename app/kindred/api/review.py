@@ -13,7 +13,7 @@ from cachetools import TTLCache
 
 from kindred.api.auth import Refusal
 from kindred.kube.client import ApiError, Client
-from kindred.scheduler.token_bucket import Allowance
+from kindred.scheduler.token_bucket import TokenBucket
 
 _log = logging.getLogger(__name__)
 
@@ -35,15 +35,15 @@ class Reviewer:
             REVIEWS_PER_SECOND * (REMEMBER_SECONDS + 1), REMEMBER_SECONDS, clock
         )
         # Strangers must not use up the API server's patience, which binds depend on.
-        self._allowance = Allowance(REVIEWS_PER_SECOND, refill=REVIEWS_PER_SECOND, clock=clock)
+        self._rate = TokenBucket(REVIEWS_PER_SECOND, refill=REVIEWS_PER_SECOND, clock=clock)
         self._pool = ThreadPoolExecutor(2, thread_name_prefix="review")
 
     async def __call__(self, token: str) -> Refusal | None:
         key, now = hashlib.sha256(token.encode()).digest(), self._clock()
         if (verdict := self._verdicts.get(key)) is None:
-            if self._allowance.left < 1:
+            if self._rate.left < 1:
                 return Refusal(429, "too many new tokens; try again in a second")
-            self._allowance.spend(1)
+            self._rate.spend(1)
             verdict = asyncio.wrap_future(self._pool.submit(self._ask, token, now))
             self._verdicts[key] = verdict
         refusal = await asyncio.shield(verdict)

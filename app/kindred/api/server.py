@@ -38,7 +38,7 @@ def serve(service: Service, ports: Sequence[Port]) -> None:
 
 
 def _verbs(service: Service, rest: ASGIApp) -> ASGIApp:
-    return Verbs(service.chooser, service.preempting, service.binder, service.metrics, rest=rest)
+    return Verbs(service.extender, service.preemptor, service.binder, service.metrics, rest=rest)
 
 
 def _tune_interpreter() -> None:

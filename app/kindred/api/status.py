@@ -1,5 +1,6 @@
 """Health, metrics and the debug routes. None of them changes anything."""
 
+from functools import partial
 from typing import Annotated
 
 import msgspec
@@ -9,7 +10,8 @@ from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 
 from kindred import __version__
 from kindred.api.page import Frames, page_routes
-from kindred.api.sight import look_at
+from kindred.api.page_data import page_data
+from kindred.scheduler.cache.snapshots import SnapshotBuffer
 from kindred.scheduler.debug.state import Json
 from kindred.service import Service
 
@@ -36,7 +38,7 @@ def status_app(service: Service) -> FastAPI:
         return Response(generate_latest(service.metrics.registry), media_type=CONTENT_TYPE_LATEST)
 
     app.include_router(_debug_routes(service))
-    app.include_router(page_routes(Frames(lambda: look_at(service))))
+    app.include_router(page_routes(Frames(partial(page_data, service, SnapshotBuffer()))))
     return app
 
 
@@ -46,15 +48,15 @@ def _debug_routes(service: Service) -> APIRouter:
 
     @router.get("/nodes")
     def nodes() -> Response:
-        return _json(service.insight.nodes())
+        return _json(service.debug.nodes())
 
     @router.get("/graph")
     def graph() -> Response:
-        return _json(service.insight.graph())
+        return _json(service.debug.graph())
 
     @router.get("/plan")
     def plan() -> Response:
-        return _json(service.insight.plan())
+        return _json(service.debug.plan())
 
     @router.get("/rebalance")
     def rebalance() -> Response:
@@ -62,15 +64,15 @@ def _debug_routes(service: Service) -> APIRouter:
 
     @router.get("/decisions")
     def decisions(limit: Annotated[int, Query(ge=1, le=10_000)] = 100) -> Response:
-        return _json(service.explanations.decisions(limit))
+        return _json(service.explainer.decisions(limit))
 
     @router.get("/cache")
     def cache() -> Response:
-        return _json(service.replica.report())
+        return _json(service.replication.report())
 
     @router.get("/explain/{namespace}/{pod}", responses={404: {"description": "No such pod"}})
     def explain(namespace: str, pod: str) -> Response:
-        if (found := service.explanations.explain(namespace, pod)) is None:
+        if (found := service.explainer.explain(namespace, pod)) is None:
             raise HTTPException(404, f"Kindred knows no pod {namespace}/{pod}")
         return _json(found)
 

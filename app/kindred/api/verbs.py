@@ -8,8 +8,8 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 
 from kindred.api import wire
 from kindred.scheduler.extender.binder import Binder
-from kindred.scheduler.extender.extender import MAX_WAIT_SECONDS, ROOM_HELD, Chooser
-from kindred.scheduler.extender.preemption import Preempting
+from kindred.scheduler.extender.extender import MAX_WAIT_SECONDS, ROOM_HELD, Extender
+from kindred.scheduler.extender.preemption import Preemptor
 from kindred.scheduler.metrics import Metrics
 
 # Room for 5,000 whole Node objects of 25 kB each.
@@ -24,15 +24,15 @@ class Verbs:
 
     def __init__(
         self,
-        chooser: Chooser,
-        preempting: Preempting,
+        extender: Extender,
+        preemptor: Preemptor,
         binder: Binder,
         metrics: Metrics,
         *,
         rest: ASGIApp,
     ) -> None:
-        self._chooser, self._binder, self._rest = chooser, binder, rest
-        self._preempting = preempting
+        self._extender, self._binder, self._rest = extender, binder, rest
+        self._preemptor = preemptor
         self._verbs: dict[str, _Verb] = {
             "/filter": self._filter,
             "/prioritize": self._prioritize,
@@ -63,7 +63,7 @@ class Verbs:
 
     async def _filter(self, body: bytes) -> tuple[str, bytes]:
         offer, started = wire.Offer(body), time.perf_counter()
-        outcome, decision = await self._chooser.choose(offer.ask, filtering=True)
+        outcome, decision = await self._extender.choose(offer.args, filtering=True)
         if outcome == ROOM_HELD:
             return outcome, offer.refused("room is held for a group that is starting")
         if decision and time.perf_counter() - started < MAX_WAIT_SECONDS / 2:
@@ -74,12 +74,12 @@ class Verbs:
 
     async def _prioritize(self, body: bytes) -> tuple[str, bytes]:
         offer = wire.Offer(body)
-        outcome, decision = await self._chooser.choose(offer.ask, filtering=False)
+        outcome, decision = await self._extender.choose(offer.args, filtering=False)
         return outcome, offer.prioritized(decision.scores() if decision else {})
 
     async def _preempt(self, body: bytes) -> tuple[str, bytes]:
         asked = wire.Preemption(body)
-        outcome, kept = self._preempting.choose(asked.plea)
+        outcome, kept = self._preemptor.choose(asked.args)
         return outcome, asked.reply(kept)
 
     async def _bind(self, body: bytes) -> tuple[str, bytes]:

@@ -7,8 +7,8 @@ import msgspec
 from msgspec import Meta, Raw, Struct
 
 from kindred.placement.preemption import Victims
-from kindred.scheduler.extender.extender import Ask
-from kindred.scheduler.extender.preemption import Plea
+from kindred.scheduler.extender.extender import ExtenderArgs
+from kindred.scheduler.extender.preemption import PreemptionArgs
 
 _T = TypeVar("_T")
 _Name = Annotated[str, Meta(min_length=1, max_length=253)]
@@ -127,7 +127,7 @@ class Offer:
             self._names = [_decode(_NODE, item, "Nodes").metadata.name for item in self._items]
         else:
             raise BadRequest("the body has neither Nodes nor NodeNames")
-        self.ask = Ask(pod.metadata.uid, pod.spec.scheduler_name, args.pod, self._names)
+        self.args = ExtenderArgs(pod.metadata.uid, pod.spec.scheduler_name, args.pod, self._names)
 
     def filtered(self, node: str | None) -> bytes:
         """Keeps that node alone, or with None all of them."""
@@ -163,12 +163,12 @@ class Preemption:
             for node, whole in (args.node_name_to_victims or {}).items()
             if whole and whole.pods
         }
-        self.plea = Plea(pod.spec.scheduler_name, args.pod, found)
+        self.args = PreemptionArgs(pod.spec.scheduler_name, args.pod, found)
 
     def reply(self, nodes: Collection[str]) -> bytes:
         kept = {
             node: _MetaVictims(list(map(_MetaPod, uids)), violations)
-            for node, (uids, violations) in self.plea.candidates.items()
+            for node, (uids, violations) in self.args.candidates.items()
             if node in nodes
         }
         return _encode({"NodeNameToMetaVictims": kept})

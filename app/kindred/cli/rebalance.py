@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     from kindred.rebalance.live.controller import Schedule
     from kindred.rebalance.live.round import Round
     from kindred.rebalance.migration import MigrationEvent
-    from kindred.scheduler.cache.state import View
+    from kindred.scheduler.cache.cache import SchedulerCache
 
 _COOLDOWN_INTERVALS = 10
 _REASONS_SHOWN = 6
@@ -102,7 +102,8 @@ def rebalance(
     from kindred.rebalance.live.client import OutsideGround
     from kindred.rebalance.live.round import Round
     from kindred.rebalance.trend import Trend
-    from kindred.scheduler.cache.state import View
+    from kindred.scheduler.cache.cache import SchedulerCache
+    from kindred.scheduler.cache.snapshots import SnapshotBuffer
     from kindred.scheduler.replication.cooldowns import Cooldowns
     from kindred.sources.files.traffic import read_traffic
 
@@ -121,21 +122,21 @@ def rebalance(
     )
     limits = Limits(min_gain=min_gain, per_hour=moves, timeout=timeout)
     collector = sources.collector()
-    view = View(
+    cache = SchedulerCache(
         policy, scheduler=scheduler_name, traffic=read_traffic(traffic) if traffic else None
     )
-    with closing(Client.connect(kubeconfig, context=context)) as client, _watching(client, view):
+    with closing(Client.connect(kubeconfig, context=context)) as client, _watching(client, cache):
         if collector:
-            with view.lock:
-                snapshot, names = view.cluster.snapshot(), view.cluster.names
+            with cache.read() as state:
+                snapshot, names = state.index.snapshot(), state.index.names
             measured = collector.once(snapshot, names)
             warn(measured.problems)
-            with view.lock:
-                view.set_learned(measured.graph)
-                view.ledger.set_load(measured.load)
+            cache.set_measured(measured.graph, measured.load)
         journal = Journal(Cooldowns(), cooldown=limits.cooldown)
-        this = Round(view, OutsideGround(client, view), limits, journal, Trend())
-        warn([f"{notice.workload}: {notice.message}" for notice in view.graph.notices])
+        this = Round(
+            cache, SnapshotBuffer(), OutsideGround(client, cache), limits, journal, Trend()
+        )
+        warn([f"{notice.workload}: {notice.message}" for notice in this.notices])
         with message_if_slow("Looking for moves...", seconds=2.0):
             this.propose(stop=lambda: False)
         count = _show(this)
@@ -146,10 +147,9 @@ def rebalance(
 
 
 @contextmanager
-def _watching(client: "Client", view: "View") -> Iterator[None]:
-    from kindred.sources.kubernetes.watch import Watcher
+def _watching(client: "Client", cache: "SchedulerCache") -> Iterator[None]:
 
-    watcher = Watcher(client, view.cluster, view.lock, config_maps=True)
+    watcher = cache.watcher(client, config_maps=True)
     # Fails at once, with one message, if the cluster cannot be reached.
     client.request("GET", "/api/v1/pods?limit=1")
     watcher.start()
@@ -189,17 +189,15 @@ def _agrees(count: int) -> bool:
 
 def _carry_out(this: "Round", count: int, client: "Client") -> None:
     from kindred.cli.inputs import warn
+    from kindred.kube.events import EventRecorder
 
-    moved = 0
+    moved, recorder = 0, EventRecorder(client)
     for news in this.carry_out():
         moved += news.result == "moved"
         print(_line(news), flush=True)
         if event := this.event(news):
             try:
-                message = event.message()
-                client.create_event(
-                    event.subject, reason=event.reason, message=message, type=event.type
-                )
+                recorder.send(event)
             except KindredError as error:
                 warn([f"could not create an Event: {error}"])
     print(f"Moved {moved} of {count}.")

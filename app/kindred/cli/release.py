@@ -30,14 +30,14 @@ def release(
     Without GROUP or --all, it lists the groups that wait and changes nothing.
     """
     from kindred.formats.text_file import printable
-    from kindred.kube.client import Client, Subject
-    from kindred.sources.kubernetes.gates import gated_pods, open_gates
+    from kindred.kube.client import Client
+    from kindred.sources.kubernetes.gates import PodRef, gated_pods, open_gates
 
     if group is not None and everything:
         raise InputError("give GROUP or --all, not both")
     namespace, name = _target(group, namespace)
     with closing(Client.connect(kubeconfig, context=context)) as client:
-        found: dict[str, list[Subject]] = {}
+        found: dict[str, list[PodRef]] = {}
         for its_group, pod in gated_pods(client, namespace):
             if name in ("", its_group):
                 found.setdefault(f"{pod.namespace}/{its_group or '(no group)'}", []).append(pod)

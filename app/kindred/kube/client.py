@@ -8,7 +8,7 @@ from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from pathlib import Path
-from typing import Literal, Self
+from typing import Self
 from urllib.parse import quote
 
 from msgspec import DecodeError, Struct, json
@@ -33,16 +33,6 @@ class ApiError(KindredError):
     def __init__(self, message: str, *, status: int = 0, retry_after: float = 0.0) -> None:
         super().__init__(message)
         self.status, self.retry_after = status, retry_after
-
-
-class Subject(Struct, frozen=True):
-    """What an Event is about."""
-
-    namespace: str
-    name: str
-    uid: str = ""
-    kind: str = "Pod"
-    api_version: str = "v1"
 
 
 class _Status(Struct):
@@ -133,37 +123,6 @@ class Client:
             pod = json.decode(self.request("GET", path, timeout=timeout))
             if pod["spec"].get("nodeName") != node or uid not in ("", pod["metadata"]["uid"]):
                 raise
-
-    def create_event(
-        self,
-        subject: Subject,
-        *,
-        reason: str,
-        message: str,
-        type: Literal["Normal", "Warning"] = "Normal",
-    ) -> None:
-        """Raises ApiError."""
-        now = time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime())
-        event = {
-            "metadata": {"name": f"{subject.name[:230].rstrip('.-')}.{time.time_ns():x}"},
-            "involvedObject": {
-                "apiVersion": subject.api_version,
-                "kind": subject.kind,
-                "namespace": subject.namespace,
-                "name": subject.name,
-                "uid": subject.uid,
-            },
-            "reason": reason,
-            "message": message[:1024],
-            "type": type,
-            "source": {"component": "kindred"},
-            "reportingComponent": "kindred",
-            "firstTimestamp": now,
-            "lastTimestamp": now,
-            "count": 1,
-        }
-        namespace = _segment(subject.namespace or "default")
-        self.request("POST", f"/api/v1/namespaces/{namespace}/events", event)
 
     def close(self) -> None:
         self._closed.set()

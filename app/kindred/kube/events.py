@@ -1,79 +1,151 @@
-"""Kubernetes Events, sent when the scheduler is not busy."""
+"""The one recorder of Kubernetes Events."""
 
 import logging
-import threading
+import math
 import time
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
+from contextlib import suppress
+from threading import Lock
 from typing import Literal, NamedTuple
+from urllib.parse import quote
 
-from kindred.kube.client import ApiError, Client, Subject
-from kindred.scheduler.metrics import Metrics
+from cachetools import TTLCache
+
+from kindred.kube.client import ApiError, Client
+from kindred.model.pod import Pod
+from kindred.model.workload import Workload
 
 _log = logging.getLogger(__name__)
 
 # A burst is over this long after its last bind. Within one, an Event goes out this often.
 _CALM_SECONDS = 0.25
+# The API server forgets an Event after an hour.
+_KEPT_SECONDS = 3600.0
+REPEAT_SECONDS = _KEPT_SECONDS / 2
+_REMEMBERED = 4096
+
+EventType = Literal["Normal", "Warning"]
 
 
 class Event(NamedTuple):
-    subject: Subject
+    subject: Pod | Workload
     reason: str
-    # Called when the Event's turn comes, since wording it takes time too.
-    message: Callable[[], str]
-    type: Literal["Normal", "Warning"] = "Normal"
+    # A function is called when the Event's turn comes, since wording it takes time too.
+    message: str | Callable[[], str]
+    type: EventType = "Normal"
 
 
-class Events:
-    """A bounded queue. When it is full, the oldest Event is dropped."""
+class EventRecorder:
+    """A bounded queue that drops the oldest, and is sent when the scheduler is not busy.
 
-    def __init__(self, client: Client, metrics: Metrics, *, limit: int = 10_000) -> None:
-        self._client, self._metrics = client, metrics
+    Any thread may record. One thread sends, and adds a repeat to the count of the first.
+    """
+
+    def __init__(
+        self,
+        client: Client,
+        *,
+        count: Callable[[str], None] = lambda _: None,
+        limit: int = 10_000,
+        clock: Callable[[], float] = time.monotonic,
+    ) -> None:
+        """`count` is told of each Event that is "sent", "failed" or "dropped"."""
+        self._client, self._count, self._clock = client, count, clock
         self._queue: deque[Event] = deque(maxlen=limit)
-        self._stopped = threading.Event()
-        self._busy_at = -float("inf")
+        self._busy_at = -math.inf
+        self._lock = Lock()
+        self._ongoing: TTLCache[Hashable, bool] = TTLCache(math.inf, REPEAT_SECONDS, clock)
+        # The name and the count of each.
+        self._sent: TTLCache[Hashable, tuple[str, int]] = TTLCache(
+            _REMEMBERED, _KEPT_SECONDS, clock
+        )
 
-    def add(self, event: Event) -> None:
+    def record(self, event: Event, *, ongoing: Hashable = None) -> bool:
+        """`ongoing` names a lasting condition, told only twice an hour. False if not now."""
+        if ongoing is not None:
+            key = event.subject.uid, event.subject.key, event.reason, ongoing
+            with self._lock:
+                if key in self._ongoing:
+                    return False
+                self._ongoing[key] = True
         if len(self._queue) == self._queue.maxlen:
-            self._metrics.events.labels("dropped").inc()
+            self._count("dropped")
         self._queue.append(event)
+        return True
 
     def give_way(self) -> None:
         """Says that a bind is under way."""
-        self._busy_at = time.monotonic()
+        self._busy_at = self._clock()
 
-    def run(self) -> None:
-        """The body of the sending thread."""
-        while not self._stopped.is_set():
-            if not self._queue or time.monotonic() - self._busy_at < _CALM_SECONDS:
-                self._stopped.wait(_CALM_SECONDS)
-            self._send_next()
-        while self._queue:
-            self._send_next()
-
-    def stop(self) -> None:
-        """Ends `run` once the queue is empty. The caller decides how long to wait for that."""
-        self._stopped.set()
-
-    def _send_next(self) -> None:
-        try:
+    def send_next(self) -> float:
+        """Returns the seconds until the next should go."""
+        if self._queue:
             event = self._queue.popleft()
-        except IndexError:
-            return
-        subject = event.subject
-        about = {"kind": subject.kind, "object": f"{subject.namespace}/{subject.name}"}
-        try:
-            message = event.message()
+            subject = _reference(event.subject)
+            about = {"kind": subject["kind"], "object": event.subject.key}
+            message = event.message if isinstance(event.message, str) else event.message()
             level = logging.WARNING if event.type == "Warning" else logging.INFO
             _log.log(level, "%s", message, extra={"reason": event.reason, **about})
-            self._client.create_event(
-                subject, reason=event.reason, message=message, type=event.type
-            )
-        except ApiError as error:
-            _log.warning("could not create an Event: %s", error, extra=about)
-            self._metrics.events.labels("failed").inc()
-        except Exception:
-            _log.exception("could not create an Event", extra=about)
-            self._metrics.errors.labels("events").inc()
-        else:
-            self._metrics.events.labels("sent").inc()
+            try:
+                self.send(event._replace(message=message))
+            except ApiError as error:
+                _log.warning("could not create an Event: %s", error, extra=about)
+                self._count("failed")
+            else:
+                self._count("sent")
+        return (
+            0.0 if self._queue and self._clock() - self._busy_at >= _CALM_SECONDS else _CALM_SECONDS
+        )
+
+    def flush(self) -> None:
+        while self._queue:
+            self.send_next()
+
+    def send(self, event: Event) -> None:
+        """At once. Raises ApiError."""
+        subject, now = _reference(event.subject), time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime())
+        message = (event.message if isinstance(event.message, str) else event.message())[:1024]
+        path = f"/api/v1/namespaces/{quote(subject['namespace'], safe='')}/events"
+        key = *subject.values(), event.reason, message
+        if first := self._sent.get(key):
+            name, count = first
+            # If it is gone, or Kindred may only create Events, the repeat stands alone.
+            with suppress(ApiError):
+                patch = {"count": count + 1, "lastTimestamp": now}
+                self._client.request(
+                    "PATCH",
+                    f"{path}/{quote(name)}",
+                    patch,
+                    content_type="application/merge-patch+json",
+                )
+                self._sent[key] = name, count + 1
+                return
+        name = f"{subject['name'][:230].rstrip('.-')}.{time.time_ns():x}"
+        body = {
+            "metadata": {"name": name},
+            "involvedObject": subject,
+            "reason": event.reason,
+            "message": message,
+            "type": event.type,
+            "source": {"component": "kindred"},
+            "reportingComponent": "kindred",
+            "firstTimestamp": now,
+            "lastTimestamp": now,
+            "count": 1,
+        }
+        self._client.request("POST", path, body)
+        self._sent[key] = name, 1
+
+
+def _reference(subject: Pod | Workload) -> dict[str, str]:
+    kind, version = (
+        ("Pod", "v1") if isinstance(subject, Pod) else (subject.kind, subject.api_version)
+    )
+    return {
+        "apiVersion": version,
+        "kind": kind,
+        "namespace": subject.key.partition("/")[0],
+        "name": subject.name,
+        "uid": subject.uid,
+    }

@@ -93,7 +93,7 @@ class Leadership:
         self._held = (Term(), 0.0 if lease else float("inf"))
         self._pause = _POLL_SECONDS
         self._lock = threading.Lock()
-        self._stopped = threading.Event()
+        self._led: bool | None = None
 
     @property
     def term(self) -> Term | None:
@@ -125,20 +125,13 @@ class Leadership:
             self.problem = ""
             return self.term
 
-    def run(self) -> None:
-        """The body of the leadership thread."""
-        led, pause = None, 0.0
-        while self._path and not self._stopped.wait(pause):
-            try:
-                self.confirm()
-            except Exception:
-                _log.exception("reading the Lease failed")
-            if (leading := self.leading) != led:
-                _log.info("leading" if leading else "standing by", extra={"holder": self.holder})
-            led, pause = leading, self._pause
-
-    def stop(self) -> None:
-        self._stopped.set()
+    def poll(self) -> float:
+        """Reads the Lease, and returns the seconds until it should be read again."""
+        self.confirm()
+        if self._path and (leading := self.leading) != self._led:
+            _log.info("leading" if leading else "standing by", extra={"holder": self.holder})
+            self._led = leading
+        return self._pause
 
     def _note(self, lease: _Lease, bound_at: float) -> None:
         spec = lease.spec

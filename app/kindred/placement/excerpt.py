@@ -1,9 +1,9 @@
 """The part of a large cluster that bears on a few workloads, with the rest as sums."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator
 
 from kindred.model.graph import Graph
-from kindred.model.pod import PodSpec
+from kindred.model.pod import Pod, PodSpec
 from kindred.model.snapshot import Snapshot
 from kindred.placement import peers
 from kindred.placement.ledger import Ledger
@@ -15,12 +15,14 @@ class Excerpt:
     Making one only copies, so it is brief enough to do under a lock.
     """
 
-    def __init__(self, ledger: Ledger, keys: Collection[str]) -> None:
+    def __init__(
+        self, ledger: Ledger, keys: Collection[str], specs: Iterable[PodSpec] = ()
+    ) -> None:
+        """`specs` are those of further pods that will be tried on it."""
         edges = {id(edge): edge for key in keys for edge in ledger.edges_of.get(key, ())}
         self._edges = list(edges.values())
         ends = {end for edge in self._edges for end in (edge.source, edge.target)}
-        listed = sorted(key for key in {*keys, *ends} if key in ledger.workloads)
-        self._ledger = ledger.only(listed, _peers_of(ledger, keys))
+        self._ledger = ledger.only(sorted({*keys, *ends}), _peers_of(ledger, keys, specs))
 
     def split(self) -> tuple[Snapshot, Ledger]:
         """The snapshot and the rest, as `Ledger` takes them. Call it once."""
@@ -43,9 +45,17 @@ class Excerpt:
         return snapshot, rest
 
 
-def _peers_of(ledger: Ledger, keys: Collection[str]) -> Iterator[PodSpec]:
+def trial_ledger(ledger: Ledger, pods: Collection[Pod]) -> Ledger:
+    """A copy in which to try these pods on other nodes. Making it only copies."""
+    keys = {pod.workload for pod in pods}
+    trial = Excerpt(ledger, keys, [pod.spec for pod in pods])._ledger
+    trial.edges_of = {key: list(ledger.edges_of[key]) for key in keys if key in ledger.edges_of}
+    return trial
+
+
+def _peers_of(ledger: Ledger, keys: Collection[str], more: Iterable[PodSpec]) -> Iterator[PodSpec]:
     """The placed pods that count for any peer rule that concerns these workloads."""
-    specs = {ledger.workloads[key].spec for key in keys if key in ledger.workloads}
+    specs = {*more, *(ledger.workloads[key].spec for key in keys if key in ledger.workloads)}
     specs |= {p.spec for key in keys for p in ledger.members.get(key, {}).values() if not p.node}
     for rule in {rule for spec in specs for rule in peers.rules_about(ledger, spec)}:
         yield from ledger.peers.owners.get(rule, ())

@@ -1,9 +1,11 @@
 """All the hard rules together: where one more pod can start, and why not elsewhere."""
 
 from collections import Counter
+from collections.abc import Collection
 
-from kindred.model.pod import PodSpec
+from kindred.model.pod import Pod, PodSpec
 from kindred.placement import peers, rules
+from kindred.placement.excerpt import trial_ledger
 from kindred.placement.ledger import Ledger
 from kindred.placement.node_table import Flags
 
@@ -39,3 +41,12 @@ def why_unplaced(ledger: Ledger, spec: PodSpec) -> str:
     """A summary in the scheduler's manner, such as "3 nodes: not enough cpu"."""
     reasons = Counter(refusals(ledger, spec).values()).most_common()
     return "; ".join(f"{n} node{'s' * (n > 1)}: {why}" for why, n in reasons) or "no node has room"
+
+
+def refusal(ledger: Ledger, spec: PodSpec, node: str, *, without: Collection[Pod] = ()) -> str:
+    """Why one node cannot take the pod once these others are gone, or the empty string."""
+    trial = trial_ledger(ledger, [Pod("", "", "", spec), *without])
+    for pod in without:
+        trial.remove_pod(pod.uid)
+    known = node in trial.table.rows and trial.table.nodes[trial.table.rows[node]]
+    return refusals(trial, spec).get(node, "") if known else "it is gone"

@@ -71,7 +71,8 @@ class Ledger:
         other.total_replicas, other.total_workloads = self.total_replicas, self.total_workloads
         other.total_weight, other.total_bytes = self.total_weight, self.total_bytes
         for key in keys:
-            other.workloads[key] = self.workloads[key]
+            if key in self.workloads:
+                other.workloads[key] = self.workloads[key]
             if key in self.members:
                 other.members[key] = self.members[key].copy()
                 other.pods |= self.members[key]

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from kindred.model.pod import Pod
 from kindred.model.workload import is_current
+from kindred.placement.excerpt import trial_ledger
 from kindred.placement.ledger import Ledger
 from kindred.placement.objective import PARTS, step_costs
 
@@ -37,10 +38,7 @@ class _Harm(NamedTuple):
 
 
 def cheapest(ledger: Ledger, pod: Pod, candidates: Mapping[str, Victims]) -> list[str] | None:
-    """The nodes that tie for the least cost, or None if the ledger disagrees with the scheduler.
-
-    The ledger is left as it was.
-    """
+    """The nodes that tie for the least cost, or None if the ledger disagrees with the scheduler."""
     victims: dict[str, list[Pod]] = {}
     for node, (uids, _) in sorted(candidates.items()):
         row = ledger.table.rows.get(node)
@@ -73,7 +71,8 @@ def cheapest(ledger: Ledger, pod: Pod, candidates: Mapping[str, Victims]) -> lis
     tied = [node for node in victims if harm[node] == least]
     if len(tied) == 1 or not (most := MAX_PRICED // (len(victims[tied[0]]) + 1)):
         return tied
-    costs = {node: _change(ledger, pod, node, victims[node]) for node in tied[:most]}
+    trial = trial_ledger(ledger, [pod, *(one for node in tied[:most] for one in victims[node])])
+    costs = {node: _change(trial, pod, node, victims[node]) for node in tied[:most]}
     lowest = min(costs.values())
     return [node for node, cost in costs.items() if cost <= lowest + _TIE]
 
@@ -81,12 +80,11 @@ def cheapest(ledger: Ledger, pod: Pod, candidates: Mapping[str, Victims]) -> lis
 def _change(ledger: Ledger, pod: Pod, node: str, victims: Sequence[Pod]) -> float:
     """The local traffic that goes with the victims, plus what the pod costs in their place."""
     row, cost = ledger.table.rows[node], 0.0
-    try:
-        for victim in victims:
-            ledger.place(victim, "")
-            if is_current(victim, ledger.workloads.get(victim.workload)):
-                cost -= step_costs(ledger, victim.workload, victim.spec)[_TRAFFIC, row]
-        return float(cost + step_costs(ledger, pod.workload, pod.spec)[:, row].sum())
-    finally:
-        for victim in victims:
-            ledger.put_pod(victim)
+    for victim in victims:
+        ledger.place(victim, "")
+        if is_current(victim, ledger.workloads.get(victim.workload)):
+            cost -= step_costs(ledger, victim.workload, victim.spec)[_TRAFFIC, row]
+    cost += step_costs(ledger, pod.workload, pod.spec)[:, row].sum()
+    for victim in victims:
+        ledger.put_pod(victim)
+    return float(cost)

@@ -21,7 +21,7 @@ from kindred.report.wording import count
 MISTAKES_LISTED = 20
 
 
-class Sight(Struct, frozen=True, kw_only=True):
+class PageData(Struct, frozen=True, kw_only=True):
     """What was copied from the running service."""
 
     snapshot: Snapshot
@@ -68,16 +68,16 @@ class Overview(Struct, frozen=True, kw_only=True):
     stale: bool
 
 
-def overview(sight: Sight) -> Overview:
-    snapshot = sight.snapshot
-    now = Ledger(snapshot, sight.policy)
-    planned = _planned(sight, now)
+def overview(data: PageData) -> Overview:
+    snapshot = data.snapshot
+    now = Ledger(snapshot, data.policy)
+    planned = _planned(data, now)
     view = build_view({"Now": now, "Planned": planned} if planned else {"Now": now})
     placed = [pod for pod in snapshot.pods.values() if pod.node in snapshot.nodes]
     unplaced = {
-        key: min(number, sight.waiting[key])
-        for key, number in sorted(sight.plan.unplaced.items())
-        if key in sight.waiting and key in snapshot.workloads
+        key: min(number, data.waiting[key])
+        for key, number in sorted(data.plan.unplaced.items())
+        if key in data.waiting and key in snapshot.workloads
     }
     mistakes = [
         (key, f"No room for {count(number, 'replica')} ({_why(planned or now, key)})")
@@ -87,7 +87,7 @@ def overview(sight: Sight) -> Overview:
     mistakes += [(n.workload, n.message) for n in notices[: MISTAKES_LISTED - len(mistakes)]]
     return Overview(
         view=view,
-        goal=sight.policy.goal,
+        goal=data.policy.goal,
         size=Size(
             nodes=len(view.nodes),
             nodes_in_use=sum(
@@ -96,37 +96,37 @@ def overview(sight: Sight) -> Overview:
             hot=sum(node.hot for node in view.nodes),
             zones=len({node.zone for node in view.nodes}),
             pods=len(placed),
-            own_pods=sum(pod.spec.scheduler == sight.scheduler for pod in placed),
+            own_pods=sum(pod.spec.scheduler == data.scheduler for pod in placed),
         ),
         local={
             "now": _local(now, snapshot),
             "planned": _local(planned, snapshot) if planned else None,
         },
-        waiting=sum(sight.waiting.values()),
+        waiting=sum(data.waiting.values()),
         unplaced=sum(unplaced.values()),
-        moves=sight.moves,
-        rebalancer=sight.rebalancer,
-        decisions=sight.decisions,
+        moves=data.moves,
+        rebalancer=data.rebalancer,
+        decisions=data.decisions,
         mistakes=mistakes,
         all_mistakes=len(unplaced) + len(notices),
-        alerts=sight.alerts,
-        stale=sight.stale,
+        alerts=data.alerts,
+        stale=data.stale,
     )
 
 
-def _planned(sight: Sight, now: Ledger) -> Ledger | None:
+def _planned(data: PageData, now: Ledger) -> Ledger | None:
     """The cluster after the moves, with the waiting replicas on their slots. None if the same."""
-    snapshot = sight.snapshot
+    snapshot = data.snapshot
     slots = {
         key: [name for name in free.elements() if name in snapshot.nodes][:missing]
-        for key, missing in sight.waiting.items()
+        for key, missing in data.waiting.items()
         if key in snapshot.workloads
-        and (free := Counter(sight.plan.placement.get(key, {})) - Counter(now.placement_of(key)))
+        and (free := Counter(data.plan.placement.get(key, {})) - Counter(now.placement_of(key)))
     }
-    moves = sight.moves if sight.moves_ahead else ()
+    moves = data.moves if data.moves_ahead else ()
     if not moves and not any(slots.values()):
         return None
-    ledger = Ledger(snapshot, sight.policy)
+    ledger = Ledger(snapshot, data.policy)
 
     def replicas_on(key: str, node: str) -> list[Pod]:
         members, workload = ledger.members.get(key, {}).values(), ledger.workloads.get(key)

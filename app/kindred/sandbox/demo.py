@@ -49,7 +49,11 @@ def compare(
 
     report("Starting Kindred (the first start compiles its planner)")
     url = cluster.start_kindred().url
-    cluster.start_scheduler(scheduler_config(url))
+    config = scheduler_config(url)
+    # Here Kindred shares its cores with a whole control plane. After a stall of the shipped 1 s,
+    # the scheduler would place the pod alone, and the demo would show that in Kindred's name.
+    config["extenders"][0]["httpTimeout"] = "10s"
+    cluster.start_scheduler(config)
     report("Deploying the shop with Kindred")
     kindred = _deploy(cluster, "kindred")
 

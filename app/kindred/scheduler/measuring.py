@@ -1,4 +1,4 @@
-"""The loop that polls for measurements, beside the request path."""
+"""The controller that polls for measurements, beside the request path."""
 
 import logging
 import threading
@@ -7,54 +7,51 @@ from collections.abc import Callable, Iterator
 
 from prometheus_client.metrics_core import GaugeMetricFamily, Metric
 
-from kindred.scheduler.cache.state import View
-from kindred.scheduler.metrics import Metrics
+from kindred.scheduler.cache.cache import SchedulerCache
+from kindred.scheduler.cache.snapshots import SnapshotBuffer
+from kindred.scheduler.controller import Controller, Manager
+from kindred.scheduler.planning.state import PlanState
 from kindred.sources.prometheus.collector import Collector
 from kindred.sources.prometheus.measurements import Measurements, load_differs, traffic_differs
 from kindred.sources.prometheus.summary import Summary, summarise
 
 _log = logging.getLogger(__name__)
 
-_SYNC_TICK = 0.05
+_NEVER = threading.TIMEOUT_MAX
 
 
-class Measuring:
+class MeasuringController(Controller):
     """Scoring always uses the latest figures, but only a change that matters asks for a plan."""
 
-    def __init__(self, view: View, metrics: Metrics, collector: Collector | None) -> None:
-        self._view, self._metrics, self.collector = view, metrics, collector
-        # Replaced whole, so it may be read without the lock.
+    name = "measuring"
+
+    def __init__(
+        self,
+        manager: Manager,
+        cache: SchedulerCache,
+        plans: PlanState,
+        collector: Collector | None,
+        *,
+        synced: Callable[[], bool] = lambda: True,
+        before_poll: Callable[[], None] = lambda: None,
+    ) -> None:
+        """`before_poll` runs on this thread, so it may replace what the collector has learned."""
+        super().__init__(manager, ready=synced)
+        self._cache, self._plans, self._collector = cache, plans, collector
+        self._buffer, self._before_poll = SnapshotBuffer(), before_poll
+        self.retry_seconds = collector.interval if collector else _NEVER
+        # Replaced whole, so it may be read by any thread.
         self.latest = Measurements()
         # What the plan last followed. Slow changes add up against it.
         self._followed = self.latest
-        # Called on this thread, so it may replace what the collector has learned.
-        self.before_poll: Callable[[], None] = lambda: None
-        self._stopped = threading.Event()
 
-    def run(self, synced: Callable[[], bool]) -> None:
-        """The body of the measuring thread."""
-        pause = 0.0
-        while self.collector and not self._stopped.wait(pause):
-            if not synced():
-                pause = _SYNC_TICK
-                continue
-            pause = self.collector.interval
-            try:
-                self.step(self.collector)
-            except Exception:
-                _log.exception("measuring failed")
-                self._metrics.errors.labels("measuring").inc()
-                # Nothing would expire the old figures while this goes on.
-                self._adopt(Measurements())
-
-    def stop(self) -> None:
-        self._stopped.set()
-
-    def step(self, collector: Collector) -> None:
-        with self._view.lock:
-            snapshot, names = self._view.cluster.snapshot(), self._view.cluster.names
-        self.before_poll()
-        measured = collector.poll(snapshot, names)
+    def reconcile(self) -> float:
+        if self._collector is None:
+            return _NEVER
+        with self._cache.read() as state:
+            snapshot, names = self._cache.snapshot(self._buffer), state.index.names
+        self._before_poll()
+        measured = self._collector.poll(snapshot, names)
         problems, known = measured.problems, self.latest.problems
         for problem in problems:
             if problem not in known:
@@ -62,12 +59,17 @@ class Measuring:
         if known and not problems:
             _log.info("measuring works again")
         self._adopt(measured)
+        return self._collector.interval
+
+    def failed(self) -> None:
+        """Nothing would expire the old figures while this goes on."""
+        self._adopt(Measurements())
 
     def summary(self) -> Summary:
         return summarise(self.latest, time.time())
 
     def gauges(self) -> Iterator[Metric]:
-        summary, ceiling = self.summary(), self._view.ledger.policy.ceiling
+        summary, ceiling = self.summary(), self._cache.policy.ceiling
         hot = sum(
             any(share + node.pressure.get(kind, 0.0) > ceiling for kind, share in node.used.items())
             for node in summary.nodes.values()
@@ -95,17 +97,12 @@ class Measuring:
         yield ages
 
     def _adopt(self, measured: Measurements) -> None:
-        view, followed = self._view, self._followed
+        followed = self._followed
         matters = traffic_differs(followed.graph, measured.graph) or load_differs(
-            followed.load, measured.load, ceiling=view.ledger.policy.ceiling
+            followed.load, measured.load, ceiling=self._cache.policy.ceiling
         )
-        # Locked twice, so that a waiting request gets its turn in between.
-        with view.lock:
-            view.set_learned(measured.graph)
-        with view.lock:
-            if measured.load != view.ledger.load:
-                view.ledger.set_load(measured.load)
-            if matters:
-                view.changed(demand=True, of=view.waiting())
-                self._followed = measured
-            self.latest = measured
+        self._cache.set_measured(measured.graph, measured.load)
+        if matters:
+            self._plans.outdate()
+            self._followed = measured
+        self.latest = measured

@@ -43,18 +43,14 @@ class Metrics:
         self.slots = counter(
             "slots", "Decisions, by whether a planned slot was used.", result=("hit", "miss")
         )
-        self.errors = counter(
-            "errors",
-            "Faults that Kindred survived.",
-            part=("scoring", "planner", "measuring", "groups", "events", "upkeep", "rebalancer"),
-        )
+        self.errors = counter("errors", "Faults that Kindred survived.", part=("scoring",))
         self.events = counter(
             "events",
             "Kubernetes Events, by what became of them.",
             result=("sent", "failed", "dropped"),
         )
         self.waited = counter("plan_wait_seconds", "Time that requests spent waiting for a plan.")
-        self.expired = counter("places_expired", "Provisional places that no bind confirmed.")
+        self.expired = counter("places_expired", "Assumed pods that no bind confirmed.")
 
     def on_scrape(self, read: Callable[[], Iterable[Metric]]) -> None:
         """Adds figures that are worked out only when asked for."""

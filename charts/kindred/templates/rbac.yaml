@@ -37,8 +37,11 @@ rules:
     resources: [pods]
     verbs: [get]
   - apiGroups: [""]
-    resources: [events, pods/binding]
+    resources: [pods/binding]
     verbs: [create]
+  - apiGroups: [""]
+    resources: [events]
+    verbs: [create, patch]
   # Its UID names this cluster's keys in Redis.
   - apiGroups: [""]
     resources: [namespaces]

@@ -16,8 +16,8 @@ from kindred.placement.ledger import Ledger
 from kindred.rebalance.client import Refused
 from kindred.rebalance.eviction_filter import Budget, EvictionFilter, opted_in
 from kindred.rebalance.live.surge import MERGE, Surges
-from kindred.scheduler.cache.reservations import request_for
-from kindred.scheduler.cache.state import View
+from kindred.scheduler.cache.cache import SchedulerCache, move_request
+from kindred.scheduler.housekeeping import SLOT_HELD
 from kindred.sources.kubernetes.decode import wire
 from kindred.sources.kubernetes.decode.pods import MOVE
 from kindred.sources.kubernetes.decode.specs import label_selector
@@ -25,8 +25,6 @@ from kindred.sources.kubernetes.replacement import admit_replacement
 
 _log = logging.getLogger(__name__)
 
-# The reason of the Event with which a running Kindred confirms a slot.
-SLOT_HELD = "SlotHeld"
 _ASK_EVERY = 0.2
 
 
@@ -50,12 +48,12 @@ class _Budgets(wire.Wire):
 class LiveGround:
     """For one round of the service, which holds slots in its own memory."""
 
-    def __init__(self, client: Client, view: View) -> None:
-        self._client, self._view, self._surges = client, view, Surges(client)
+    def __init__(self, client: Client, cache: SchedulerCache) -> None:
+        self._client, self._cache, self._surges = client, cache, Surges(client)
 
     def guards(self, snapshot: Snapshot, *, cooling: Collection[str]) -> EvictionFilter:
         """Reads what is not watched. Raises ApiError: without the budgets nothing may move."""
-        scheduler = self._view.scheduler
+        scheduler = self._cache.scheduler
         ours = [
             workload
             for workload in snapshot.workloads.values()
@@ -81,20 +79,18 @@ class LiveGround:
 
     @contextmanager
     def reading(self) -> Iterator[Ledger]:
-        with self._view.lock:
-            yield self._view.ledger
+        with self._cache.read() as state:
+            yield state.ledger
 
     def hold(self, pod: Pod, node: str, seconds: float) -> None:
-        with self._view.lock:
-            if not self._view.slots.hold(pod, node, seconds):
-                raise Refused("another of its pods is being moved")
+        if not self._cache.reserve_replacement(pod, node, seconds):
+            raise Refused("another of its pods is being moved")
 
     def is_held(self, pod: Pod) -> bool:
         return True
 
     def release(self, pod: Pod) -> None:
-        with self._view.lock:
-            self._view.slots.release(pod)
+        self._cache.unreserve([pod])
 
     def admit(self, pod: Pod, *, surge: bool) -> None:
         try:
@@ -141,14 +137,14 @@ class OutsideGround(LiveGround):
     The annotation goes with that pod, and expires if the pod stays.
     """
 
-    def __init__(self, client: Client, view: View) -> None:
-        super().__init__(client, view)
+    def __init__(self, client: Client, cache: SchedulerCache) -> None:
+        super().__init__(client, cache)
         self._requests: dict[str, str] = {}
         self._asked_at: dict[str, float] = {}
         self._confirmed: set[str] = set()
 
     def hold(self, pod: Pod, node: str, seconds: float) -> None:
-        self._requests[pod.uid] = request_for(node, self.now() + seconds)
+        self._requests[pod.uid] = move_request(node, self.now() + seconds)
         with _refusals(certain=True):
             self._annotate(pod, self._requests[pod.uid])
 

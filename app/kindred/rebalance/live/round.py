@@ -5,7 +5,6 @@ from collections.abc import Callable, Iterator
 
 from msgspec.structs import replace
 
-from kindred.kube.client import Subject
 from kindred.kube.events import Event
 from kindred.placement.ledger import Ledger
 from kindred.rebalance.client import DryRunClient, EvictionClient
@@ -18,7 +17,8 @@ from kindred.rebalance.migration import MigrationEvent
 from kindred.rebalance.moves import Step
 from kindred.rebalance.proposal import propose, with_local_gain
 from kindred.rebalance.trend import Trend
-from kindred.scheduler.cache.state import View
+from kindred.scheduler.cache.cache import SchedulerCache
+from kindred.scheduler.cache.snapshots import SnapshotBuffer
 from kindred.scheduler.replication.cooldowns import Cooldowns
 
 
@@ -26,13 +26,21 @@ class Round:
     """Reads the cluster when it is made. Raises ApiError."""
 
     def __init__(
-        self, view: View, ground: LiveGround, limits: Limits, journal: Journal, trend: Trend
+        self,
+        cache: SchedulerCache,
+        buffer: SnapshotBuffer,
+        ground: LiveGround,
+        limits: Limits,
+        journal: Journal,
+        trend: Trend,
     ) -> None:
         self._ground, self._limits, self._journal = ground, limits, journal
-        with view.lock:
-            view.refresh_graph(force=True)
-            self._snapshot = snapshot = view.snapshot()
-        self._policy = view.ledger.policy
+        cache.refresh_graph(force=True)
+        snapshot = cache.snapshot(buffer)
+        # The next round updates the buffer, and then compares its input with this one's.
+        kept = {name: dict(getattr(snapshot, name)) for name in ("nodes", "namespaces", "quotas")}
+        self._snapshot = snapshot = replace(snapshot, **kept)
+        self._policy = cache.policy
         self._ledger = ledger = Ledger(snapshot, self._policy)
         self._guards = ground.guards(snapshot, cooling=journal.cooling())
         trend.add(snapshot.graph, snapshot.load)
@@ -46,6 +54,7 @@ class Round:
         self.hourly = limits.hourly(len(pods))
         self._most = self.hourly - journal.moves_this_hour()
         self._trading = not anyone_pending(ledger)
+        self.notices = snapshot.graph.notices
         self.steps: list[Step] = []
         self.halted = ""
 
@@ -77,19 +86,16 @@ class Round:
     def event(self, news: MigrationEvent, *, dry: bool = False) -> Event | None:
         """On the workload, which outlasts the pod."""
         move, pod = news.move, news.pod or "a pod"
-        workload = self._snapshot.workloads[move.workload]
-        subject = Subject(
-            workload.namespace, workload.name, workload.uid, workload.kind, workload.api_version
-        )
+        subject = self._snapshot.workloads[move.workload]
         if news.result == "started":
             reason, verb = ("WouldRebalance", "Would move") if dry else ("Rebalanced", "Moving")
-            return Event(subject, reason, lambda: f"{verb} {pod} {news.step.describe(move)}")
+            return Event(subject, reason, f"{verb} {pod} {news.step.describe(move)}")
         if dry or news.result == "moved":
             return None
         text = f"move {pod} from {move.source} to {move.target}: {news.why}"
         if news.failed:
-            return Event(subject, "RebalanceFailed", lambda: f"Failed to {text}", "Warning")
-        return Event(subject, "RebalanceSkipped", lambda: f"Did not {text}")
+            return Event(subject, "RebalanceFailed", f"Failed to {text}", "Warning")
+        return Event(subject, "RebalanceSkipped", f"Did not {text}")
 
     @property
     def _input(self) -> object:

@@ -1,143 +1,167 @@
-"""Slots that are held for the replacements of pods that are being moved."""
+"""Whom reserved room is for: a released member of a group, or a moved pod's replacement."""
 
 import math
-import re
-import time
 from collections.abc import Callable, Sequence
 
 from msgspec import Struct
 from msgspec.structs import replace
 
 from kindred.model.pod import Pod
-from kindred.placement.ledger import Ledger
+from kindred.placement import fit
+from kindred.scheduler.cache.listener import CacheListener
+from kindred.scheduler.cache.state import AssumedPod, ClusterState
 
-# The value of the annotation with which `kindred rebalance` asks: version, node and Unix expiry.
-_REQUEST = re.compile(r"v1 ([a-z0-9][-a-z0-9.]{0,252}) ([0-9]{1,11}(?:\.[0-9]{1,6})?)")
-_LONGEST_SECONDS = 4000.0
 # The scheduler's picture of a node may be this far behind Kindred's.
 _LAG_SECONDS = 1.0
 
 
-def slot_id(pod: Pod) -> str:
+def group_key(pod: Pod) -> str:
+    """`namespace/name`, or empty."""
+    return f"{pod.spec.namespace}/{pod.group.name}" if pod.group else ""
+
+
+def placeholder_uid(pod: Pod) -> str:
+    """Of the assumed pod that takes up the room for this one's replacement."""
     return f"slot/{pod.uid}"
 
 
-def request_for(node: str, expires: float) -> str:
-    return f"v1 {node} {expires:.3f}"
+class Replacement(Struct):
+    """A move under way. It outlasts its room, since the replacement may be filtered again."""
 
-
-class Slot(Struct):
-    # The pod that is leaving.
-    mover: Pod
+    old: Pod
     node: str
     expires: float
-    # The annotation's value, if that is how it was asked for.
+    # The value of the `kindred/move` annotation, if that is how it was asked for.
     request: str = ""
-    announced: bool = False
     # The UID of the replacement, once it has come.
     claimant: str = ""
-    left: bool = False
     # When a pod whose room it needs was seen gone.
     vacated_at: float = -math.inf
 
 
-class Slots:
-    """At most one for each workload. It is guarded by the view's lock."""
+class Reservations(CacheListener):
+    """The room itself is an assumed pod in the state "reserved". The cache's lock guards it."""
 
-    def __init__(self, ledger: Ledger, clock: Callable[[], float]) -> None:
-        self._ledger, self._clock = ledger, clock
-        self.held: dict[str, Slot] = {}
+    def __init__(self, state: ClusterState, clock: Callable[[], float]) -> None:
+        self._state, self._clock = state, clock
+        # By UID, until the scheduler comes to the pod.
+        self._members: dict[str, AssumedPod] = {}
+        # By workload, which has one at most.
+        self.replacements: dict[str, Replacement] = {}
 
-    def hold(self, mover: Pod, node: str, seconds: float, *, request: str = "") -> bool:
+    def add_member(self, pod: Pod, node: str, seconds: float) -> None:
+        self._members[pod.uid] = self._reserve(pod, node, seconds)
+
+    def add_replacement(self, old: Pod, node: str, seconds: float, request: str = "") -> bool:
         """False if another pod of the workload is being moved."""
         self.expire()
-        if slot := self.held.get(mover.workload):
-            if slot.mover.uid != mover.uid:
-                return False
-            self.release(mover)
-        self.held[mover.workload] = Slot(mover, node, self._clock() + seconds, request)
+        self.drop_replacement(old)
+        if old.workload in self.replacements:
+            return False
         # Like a pod on its way out, it takes room and attracts nobody.
-        room = replace(mover, uid=slot_id(mover), name="", node=node, ready=False, terminating=True)
-        self._ledger.put_pod(replace(room, placed_at=time.time()))
+        room = replace(old, uid=placeholder_uid(old), name="", ready=False, terminating=True)
+        expires = self._reserve(room, node, seconds).expires
+        self.replacements[old.workload] = Replacement(old, node, expires, request)
         return True
 
-    def requested(self, mover: Pod, request: str) -> None:
-        """The pod's annotation changed. One that is stale or garbled holds nothing."""
-        if (slot := self.held.get(mover.workload)) and slot.request:
-            self.release(mover)
-        if (match := _REQUEST.fullmatch(request)) and (left := float(match[2]) - time.time()) > 0:
-            self.hold(mover, match[1], min(left, _LONGEST_SECONDS), request=request)
-
-    def release(self, mover: Pod) -> None:
-        if (slot := self.held.get(mover.workload)) and slot.mover.uid == mover.uid:
-            del self.held[mover.workload]
-            self._ledger.remove_pod(slot_id(mover))
-
-    def pod_gone(self, pod: Pod) -> None:
-        """Call it while the ledger still has the pod."""
-        if (slot := self.held.get(pod.workload)) and slot.mover.uid == pod.uid:
-            slot.left = True
-            for other in self.held.values():
-                if other.node == slot.mover.node and not self._has_room(other):
-                    other.vacated_at = self._clock()
+    def drop_replacement(self, old: Pod) -> None:
+        if (move := self.replacements.get(old.workload)) and move.old.uid == old.uid:
+            del self.replacements[old.workload]
+            self._state.forget(placeholder_uid(old))
 
     def expire(self) -> None:
-        for key, slot in list(self.held.items()):
-            claimant = self._ledger.pods.get(slot.claimant)
-            done = claimant and claimant.ready and slot.left
-            if done or slot.expires <= self._clock() or key not in self._ledger.workloads:
-                self.release(slot.mover)
+        state, pods = self._state, self._state.ledger.pods
+        self._members = {uid: a for uid, a in self._members.items() if state.assumed.get(uid) is a}
+        for key, move in list(self.replacements.items()):
+            done = (new := pods.get(move.claimant)) and new.ready and move.old.uid not in pods
+            if done or move.expires <= self._clock() or key not in state.ledger.workloads:
+                self.drop_replacement(move.old)
 
-    def is_for(self, pod: Pod) -> bool:
-        """Whether a pending pod is the replacement: the first of its workload to come."""
-        if (slot := self.held.get(pod.workload)) is None:
+    def pod_leaving(self, pod: Pod) -> None:
+        if (gone := self.replacements.get(pod.workload)) and gone.old.uid == pod.uid:
+            for move in self.replacements.values():
+                if move.node == pod.node and not self._has_room(move):
+                    move.vacated_at = self._clock()
+
+    def open_to(self, pod: Pod, offered: Sequence[str]) -> Sequence[str]:
+        """A released member's own node. For other pods, the offer without the groups' room.
+
+        That may leave no node, but only for a pod that has none once the group is bound. A pod of
+        higher priority would preempt the group anyway, so it is not kept out.
+        """
+        if not self._members:
+            return offered
+        self.expire()
+        ledger = self._state.ledger
+        if (own := self._members.get(pod.uid)) and own.node in offered:
+            return [own.node]
+        reserved = {
+            other.node
+            for other in (ledger.pods[uid] for uid in self._members)
+            if other.spec.priority >= pod.spec.priority and group_key(other) != group_key(pod)
+        }
+        return [
+            n
+            for n in offered
+            if n not in reserved or not fit.refusal(ledger, pod.spec, n, without=[pod])
+        ]
+
+    def is_replacement(self, pod: Pod) -> bool:
+        """Whether a pending pod is one: the first of its workload to come."""
+        if (move := self.replacements.get(pod.workload)) is None:
             return False
-        return slot.claimant == pod.uid or slot.claimant not in self._ledger.pods
+        return move.claimant == pod.uid or move.claimant not in self._state.ledger.pods
 
-    def narrow(self, pod: Pod, offered: Sequence[str]) -> Sequence[str]:
-        """The slot's node alone, if the pod is the replacement and the scheduler offers it.
+    def claim(self, pod: Pod, offered: Sequence[str]) -> Sequence[str]:
+        """The reserved node alone, if the pod is a replacement and the scheduler offers it.
 
         None at all until the scheduler has seen the end of a pod that trades places with it. That
         deletion makes it try again, whether or not Kindred is still there.
         """
-        if not self.is_for(pod):
+        if not self.is_replacement(pod):
             return offered
-        slot = self.held[pod.workload]
-        slot.claimant = pod.uid
-        if slot.node not in offered and self._will_be_offered(slot, pod):
+        move = self.replacements[pod.workload]
+        move.claimant = pod.uid
+        if move.node not in offered and self._will_be_offered(move):
             return []
-        self._ledger.remove_pod(slot_id(slot.mover))
-        return [slot.node] if slot.node in offered else offered
-
-    def reason(self, pod: Pod, node: str) -> str:
-        """Why the pod goes to the node, if a slot is the cause."""
-        slot = self.held.get(pod.workload)
-        if slot and (slot.claimant, slot.node) == (pod.uid, node):
-            return f"the rebalancer held this slot for the replacement of {slot.mover.name}"
-        return ""
+        self._state.forget(placeholder_uid(move.old))
+        return [move.node] if move.node in offered else offered
 
     def awaits_eviction(self, key: str, offered: Sequence[str]) -> bool:
         """Whether the other half of a trade has yet to be seen leaving."""
-        if (slot := self.held.get(key)) is None or slot.node in offered:
+        if (move := self.replacements.get(key)) is None or move.node in offered:
             return False
-        return any(not pod.terminating for pod in self._in_the_way(slot))
+        return any(not pod.terminating for pod in self._in_the_way(move))
 
-    def _will_be_offered(self, slot: Slot, pod: Pod) -> bool:
-        """Whether the scheduler has yet to see a deletion that frees the slot."""
-        table = self._ledger.table
+    def reason(self, pod: Pod, node: str) -> str:
+        """Why the pod goes to the node, if it was reserved and no partner explains it better."""
+        move, own = self.replacements.get(pod.workload), self._members.get(pod.uid)
+        if move and (move.claimant, move.node) == (pod.uid, node):
+            return f"the rebalancer held this slot for the replacement of {move.old.name}"
+        if own and own.node == node and pod.workload not in self._state.ledger.edges_of:
+            return f"room was held here for its group {group_key(pod)}"
+        return ""
+
+    def _reserve(self, pod: Pod, node: str, seconds: float) -> AssumedPod:
+        self._state.assume(pod, reserved := AssumedPod(node, self._clock() + seconds, "reserved"))
+        return reserved
+
+    def _will_be_offered(self, move: Replacement) -> bool:
+        """Whether the scheduler has yet to see a deletion that frees the node."""
+        leaving = [pod for pod in self._in_the_way(move) if pod.terminating]
+        lately = self._clock() - move.vacated_at < _LAG_SECONDS
         # On a node that has failed, a pod may stay Terminating for good.
-        if (row := table.rows.get(slot.node)) is None or not table.allowed(pod.spec)[row]:
-            return False
-        if any(other.terminating for other in self._in_the_way(slot)):
-            return True
-        lately = self._clock() - slot.vacated_at < _LAG_SECONDS
-        return lately and self._has_room(slot)
+        return bool(leaving or lately) and self._has_room(move, without=leaving)
 
-    def _has_room(self, slot: Slot) -> bool:
-        """A slot counts as a pod on its node until it is given up."""
-        table, held = self._ledger.table, slot_id(slot.mover) in self._ledger.pods
-        return held and table.fits(table.rows[slot.node], slot.mover.spec, 0)
+    def _has_room(self, move: Replacement, without: Sequence[Pod] = ()) -> bool:
+        ledger = self._state.ledger
+        own = [
+            ledger.pods[uid]
+            for uid in (placeholder_uid(move.old), move.old.uid)
+            if uid in ledger.pods
+        ]
+        return not fit.refusal(ledger, move.old.spec, move.node, without=[*own, *without])
 
-    def _in_the_way(self, slot: Slot) -> list[Pod]:
-        movers = (other.mover for other in self.held.values() if other.mover.node == slot.node)
-        return [pod for mover in movers if (pod := self._ledger.pods.get(mover.uid))]
+    def _in_the_way(self, move: Replacement) -> list[Pod]:
+        moving = (other.old for other in self.replacements.values() if other.old.node == move.node)
+        return [pod for old in moving if (pod := self._state.ledger.pods.get(old.uid))]

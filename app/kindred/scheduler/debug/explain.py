@@ -1,7 +1,5 @@
 """Why a pod went, or would go, where."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
 from datetime import UTC, datetime
 
 import msgspec
@@ -9,45 +7,59 @@ import numpy as np
 
 from kindred.model.pod import Pod
 from kindred.placement.decision import Decision, decide, reason
+from kindred.placement.excerpt import trial_ledger
 from kindred.placement.fit import refusals, why_unplaced
+from kindred.placement.ledger import Ledger
 from kindred.placement.objective import PARTS
-from kindred.scheduler.cache.state import View
+from kindred.scheduler.cache.cache import SchedulerCache
 from kindred.scheduler.debug.state import Json
-from kindred.scheduler.extender.decisions import History, Record
-from kindred.scheduler.measuring import Measuring
+from kindred.scheduler.extender.decisions import DecisionLog, Record
+from kindred.scheduler.measuring import MeasuringController
+from kindred.scheduler.planning.state import PlanState
 
 
-class Explanations:
-    def __init__(self, view: View, history: History, measuring: Measuring) -> None:
-        self._view, self._history, self._measuring = view, history, measuring
+class Explainer:
+    def __init__(
+        self,
+        cache: SchedulerCache,
+        plans: PlanState,
+        decisions: DecisionLog,
+        measuring: MeasuringController,
+    ) -> None:
+        self._cache, self._plans = cache, plans
+        self._decisions, self._measuring = decisions, measuring
 
     def decisions(self, limit: int) -> Json:
         """Newest first."""
-        with self._view.lock:
-            records = self._history.latest(limit)
-        return {"decisions": [self._summary(record) for record in records]}
+        return {"decisions": [self._summary(record) for record in self._decisions.latest(limit)]}
 
     def explain(self, namespace: str, name: str) -> Json | None:
         """The recorded decision, or else what Kindred would decide now. None for an unknown pod."""
-        view = self._view
-        with view.lock:
-            record, pods = self._history.get(f"{namespace}/{name}"), list(view.ledger.pods.values())
+        with self._cache.read() as state:
+            pods = list(state.ledger.pods.values())
+        record = self._decisions.get(f"{namespace}/{name}")
         named = [pod for pod in pods if pod.name == name and pod.spec.namespace == namespace]
         pod = named[-1] if named else record.pod if record else None
         if pod is None:
             return None
         if record and (record.pod.uid != pod.uid or (named and not pod.node)):
             record = None
-        with view.lock, self._as_pending(pod):
-            refused, names = refusals(view.ledger, pod.spec), sorted(view.cluster.nodes)
-            # Deep in a burst, a slot is taken without scoring.
-            decision = recorded = record.decision if record and record.decision.candidates else None
-            if not recorded:
-                offered = [node for node in names if node not in refused]
-                decision = decide(view.ledger, pod, offered, view.plan_for(pod.workload))
-            summary = (
-                self._summary(record, node=pod.node) if record else self._forecast(pod, decision)
-            )
+        with self._cache.read() as state:
+            ledger, names = trial_ledger(state.ledger, [pod]), sorted(state.index.nodes)
+            plan = self._plans.plan_for(pod.workload)
+        if known := ledger.pods.get(pod.uid):
+            # Or it would stand in its own way.
+            ledger.place(known, "")
+        refused = refusals(ledger, pod.spec)
+        # Deep in a burst, a slot is taken without scoring.
+        decision = recorded = record.decision if record and record.decision.candidates else None
+        if not recorded:
+            decision = decide(ledger, pod, [node for node in names if node not in refused], plan)
+        summary = (
+            self._summary(record, node=pod.node)
+            if record
+            else self._forecast(ledger, pod, decision)
+        )
         measured = msgspec.to_builtins(self._measuring.summary())
         scored = set(decision.candidates if decision else ())
         return {
@@ -63,38 +75,23 @@ class Explanations:
             },
         }
 
-    @contextmanager
-    def _as_pending(self, pod: Pod) -> Iterator[None]:
-        """Lifts the pod off its node, lest it stand in its own way."""
-        ledger = self._view.ledger
-        known = ledger.pods.get(pod.uid)
-        if known:
-            ledger.place(known, "")
-        try:
-            yield
-        finally:
-            if known:
-                ledger.put_pod(known)
-
     def _summary(self, record: Record, *, node: str = "") -> Json:
-        view, pod, decision = self._view, record.pod, record.decision
+        pod, decision = record.pod, record.decision
         node = node or record.bound_to or decision.node
-        with view.lock:
-            watched = view.cluster.pods.get(pod.uid)
-            why = record.why(view, node)
+        with self._cache.read() as state:
+            watched = state.index.pods.get(pod.uid)
         return {
             "pod": pod.key,
             "workload": pod.workload,
             "node": node,
             "bound": bool(record.bound_to or (watched and watched.node)),
             "planned": decision.planned and node == decision.node,
-            "reason": why,
+            "reason": self._decisions.why(pod, node, record),
             "attempt": record.attempt,
             "time": datetime.fromtimestamp(record.at, UTC).isoformat(timespec="milliseconds"),
         }
 
-    def _forecast(self, pod: Pod, decision: Decision | None) -> Json:
-        view = self._view
+    def _forecast(self, ledger: Ledger, pod: Pod, decision: Decision | None) -> Json:
         node = pod.node or (decision.node if decision else None)
         return {
             "pod": pod.key,
@@ -102,9 +99,9 @@ class Explanations:
             "node": node,
             "bound": bool(pod.node),
             "planned": bool(decision and decision.planned and not pod.node),
-            "reason": reason(view.ledger, pod.workload, node, view.plan)
+            "reason": reason(ledger, pod.workload, node, self._plans.plan)
             if node
-            else why_unplaced(view.ledger, pod.spec),
+            else why_unplaced(ledger, pod.spec),
         }
 
 

@@ -12,9 +12,11 @@ from kindred.model.graph import Notice
 from kindred.model.plan import Placement
 from kindred.model.resources import CLASSES
 from kindred.placement.traffic import Local, local_share
-from kindred.scheduler.cache.state import View
-from kindred.scheduler.measuring import Measuring
-from kindred.scheduler.planning.controller import Planning
+from kindred.scheduler.cache.cache import SchedulerCache
+from kindred.scheduler.cache.state import ClusterState
+from kindred.scheduler.measuring import MeasuringController
+from kindred.scheduler.planning.controller import PlanningController
+from kindred.scheduler.planning.state import PlanState
 from kindred.sources.prometheus.summary import age
 
 Json = dict[str, Any]
@@ -23,29 +25,29 @@ Json = dict[str, Any]
 _REST = 50
 
 
-class Insight:
-    """Copies under the lock, and does the rest of the work outside it."""
+class DebugState:
+    """Copies from the cache, and does the rest of the work outside it."""
 
     def __init__(
         self,
-        view: View,
-        planning: Planning,
-        measuring: Measuring,
+        cache: SchedulerCache,
+        plans: PlanState,
+        planning: PlanningController,
+        measuring: MeasuringController,
         *,
         problems: Callable[[], Mapping[str, str]],
     ) -> None:
-        self._view, self._planning, self._problems = view, planning, problems
-        self._measuring = measuring
+        self._cache, self._plans, self._planning = cache, plans, planning
+        self._measuring, self._problems = measuring, problems
         self._local, self._local_due = Local(0.0, 0.0), -float("inf")
 
     def nodes(self) -> Json:
-        view = self._view
-        with view.lock:
-            table = view.ledger.table
+        with self._cache.read() as state:
+            table = state.ledger.table
             nodes, columns = list(table.nodes), dict(table.columns)
-            requested, placement = table.requested.copy(), view.ledger.placement()
-            held = Counter(place.node for place in view.places.values())
-            heat, estimating = table.utilization.round(4).tolist(), bool(view.ledger.load.nodes)
+            requested, placement = table.requested.copy(), state.ledger.placement()
+            held = _assumed_by_node(state)
+            heat, estimating = table.utilization.round(4).tolist(), bool(state.ledger.load.nodes)
         measured = msgspec.to_builtins(self._measuring.summary())
         workloads: dict[str, dict[str, int]] = {}
         for key, counts in sorted(placement.items()):
@@ -79,9 +81,9 @@ class Insight:
         }
 
     def graph(self) -> Json:
-        with self._view.lock:
-            self._view.refresh_graph()
-            graph = self._view.graph
+        self._cache.refresh_graph()
+        with self._cache.read() as state:
+            graph = state.graph
         found, now, measured = msgspec.to_builtins(graph), time.time(), self._measuring.summary()
         for edge in found["edges"]:
             edge["age_seconds"] = age(edge["sampled_at"], now)
@@ -89,9 +91,8 @@ class Insight:
         return {**found, "queries": queries, "problems": measured.problems}
 
     def plan(self) -> Json:
-        view = self._view
-        with view.lock:
-            plan, now, waiting = view.plan, view.ledger.placement(), dict(view.waiting())
+        with self._cache.read() as state:
+            plan, now, waiting = self._plans.plan, state.ledger.placement(), self._plans.waiting()
             current = self._planning.is_current
         planned = {key: dict(plan.placement[key]) for key in waiting if key in plan.placement}
         placement = dict(sorted((now | planned).items()))
@@ -109,22 +110,21 @@ class Insight:
         }
 
     def gauges(self) -> Iterator[Metric]:
-        view = self._view
-        with view.lock:
-            waiting = view.waiting()
-            unplaced = sum(n for key, n in view.plan.unplaced.items() if key in waiting)
+        with self._cache.read() as state:
+            waiting = self._plans.waiting()
+            unplaced = sum(n for key, n in self._plans.plan.unplaced.items() if key in waiting)
             figures: dict[str, tuple[str, float]] = {
-                "nodes": ("Nodes in Kindred's view.", len(view.cluster.nodes)),
-                "pods": ("Unfinished pods in Kindred's view.", len(view.cluster.pods)),
-                "graph_edges": ("Edges of the traffic graph.", len(view.graph.edges)),
+                "nodes": ("Nodes in Kindred's cache.", len(state.index.nodes)),
+                "pods": ("Unfinished pods in Kindred's cache.", len(state.index.pods)),
+                "graph_edges": ("Edges of the traffic graph.", len(state.graph.edges)),
                 "places_held": (
-                    "Provisional places that the watch has not confirmed yet.",
-                    sum(bool(place.node) for place in view.places.values()),
+                    "Assumed pods that the watch has not confirmed yet.",
+                    _assumed_by_node(state).total(),
                 ),
                 "replicas_waiting": ("Replicas that have no node yet.", sum(waiting.values())),
                 "replicas_unplaced": ("Replicas for which the plan has no room.", unplaced),
             }
-            notices = Counter(notice.reason for notice in view.graph.notices)
+            notices = Counter(notice.reason for notice in state.graph.notices)
         figures["watch_problems"] = ("Kinds that cannot be watched now.", len(self._problems()))
         if (age := self._plan_age()) is not None:
             figures["plan_age_seconds"] = ("Time since the plan was last made.", age)
@@ -149,23 +149,28 @@ class Insight:
 
     def _plan_age(self) -> float | None:
         published_at = self._planning.published_at
-        return None if published_at is None else round(self._view.clock() - published_at, 3)
+        return None if published_at is None else round(self._cache.clock() - published_at, 3)
 
     def _recent_local_share(self) -> Local:
-        view, started = self._view, self._view.clock()
+        started = self._cache.clock()
         if started >= self._local_due:
-            with view.lock:
-                keys = list(view.ledger.edges_of)
+            with self._cache.read() as state:
+                keys = list(state.ledger.edges_of)
             placement = {}
             for key in keys:
-                with view.lock:
-                    placement[key] = view.ledger.placement_of(key)
+                with self._cache.read() as state:
+                    placement[key] = state.ledger.placement_of(key)
             self._local = self._local_share(placement)
-            self._local_due = started + _REST * (view.clock() - started)
+            self._local_due = started + _REST * (self._cache.clock() - started)
         return self._local
 
     def _local_share(self, placement: Placement) -> Local:
-        view = self._view
-        with view.lock:
-            edges, nodes = view.ledger.edges, dict(view.cluster.nodes)
-        return local_share(edges, placement, nodes, routing=view.ledger.policy.routing)
+        with self._cache.read() as state:
+            edges, nodes = state.ledger.edges, dict(state.index.nodes)
+        return local_share(edges, placement, nodes, routing=self._cache.policy.routing)
+
+
+def _assumed_by_node(state: ClusterState) -> Counter[str]:
+    """Without the placeholders for replacements, which have no name."""
+    pods = state.ledger.pods
+    return Counter(one.node for uid, one in state.assumed.items() if one.node and pods[uid].name)

@@ -1,18 +1,19 @@
-"""Binds pods, settles their provisional places, and says why they are where they are."""
+"""Binds pods, and says why they are where they are."""
 
 import asyncio
 import logging
+import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from functools import partial
 
-from kindred.kube.client import ApiError, Client, Subject
-from kindred.kube.events import Event, Events
+from kindred.kube.client import ApiError, Client
+from kindred.kube.events import Event, EventRecorder
 from kindred.model.pod import Pod
-from kindred.placement.decision import reason
-from kindred.scheduler.cache.state import BOUND_SECONDS, Place, View
-from kindred.scheduler.extender.decisions import History, Record
+from kindred.scheduler.cache.cache import SchedulerCache
+from kindred.scheduler.cache.listener import CacheListener
+from kindred.scheduler.extender.decisions import DecisionLog, Record
 
 _log = logging.getLogger(__name__)
 
@@ -24,15 +25,17 @@ _MAX_PAUSE_SECONDS = 0.1
 _STALE_SECONDS = 5.0
 
 
-class Binder:
-    def __init__(self, client: Client, view: View, history: History, events: Events) -> None:
-        self._client, self._view, self._history, self._events = client, view, history, events
+class Binder(CacheListener):
+    def __init__(
+        self, client: Client, cache: SchedulerCache, decisions: DecisionLog, events: EventRecorder
+    ) -> None:
+        self._client, self._cache, self._decisions, self._events = client, cache, decisions, events
         self._pool = ThreadPoolExecutor(_CONCURRENT_BINDS, thread_name_prefix="bind")
-        self._under_way = 0
+        self._under_way, self._lock = 0, threading.Lock()
         # Unix time at which the scheduler last asked about a pod that was then bound.
         self.bound_at = 0.0
         self._caught_up = asyncio.Event()
-        view.on_bound = self._seen_bound
+        cache.subscribe(self)
 
     async def catch_up(self) -> None:
         """Pauses briefly while binds are piling up.
@@ -48,14 +51,13 @@ class Binder:
 
     async def bind(self, *, namespace: str, name: str, uid: str, node: str) -> str:
         """Returns why the pod could not be bound, or the empty string. Repeating it is safe."""
-        view = self._view
+        cache = self._cache
         self._events.give_way()
-        with view.lock:
-            claim = self._claim(uid, node)
-        deadline, asked_at = view.clock() + _STALE_SECONDS, time.time()
+        pod, assumed = cache.start_binding(uid, node) or (None, None)
+        deadline, asked_at = cache.clock() + _STALE_SECONDS, time.time()
 
         def call() -> bool:
-            if in_time := view.clock() < deadline:
+            if in_time := cache.clock() < deadline:
                 self._client.bind(namespace=namespace, name=name, uid=uid, node=node)
                 self.bound_at = asked_at
             return in_time
@@ -68,65 +70,42 @@ class Binder:
             _log.warning(
                 "bind failed: %s", error, extra=about, exc_info=not isinstance(error, ApiError)
             )
-            with view.lock:
-                if claim and view.places.get(uid) is claim[1]:
-                    view.release(uid)
+            if assumed:
+                cache.forget(uid, only=assumed)
             return str(error) or type(error).__name__
         finally:
             self._under_way -= 1
             # By half, so that the scheduler is woken once for many pods.
             if self._under_way <= _BACKLOG // 2:
                 self._caught_up.set()
-        if claim:
-            with view.lock:
-                if sent:
-                    self._confirm(*claim)
-                else:
-                    # The scheduler's own binder has probably taken the pod there.
-                    claim[1].state = "held"
+        if pod and assumed:
+            # If it was not sent, the scheduler's own binder has probably taken the pod there.
+            cache.finish_binding(assumed, bound=sent)
+            if sent and pod.spec.scheduler == cache.scheduler:
+                self._announce(pod, node, self._decisions.of(pod))
         return "" if sent else f"not sent: the API server is over {_STALE_SECONDS:g} s behind"
 
     def close(self) -> None:
         self._pool.shutdown(wait=False, cancel_futures=True)
 
-    def _claim(self, uid: str, node: str) -> tuple[Pod, Place] | None:
-        """Moves a pending pod's place to the node. None for a repeat, or an unknown pod."""
-        view = self._view
-        pod, place = view.ledger.pods.get(uid), view.places.get(uid)
-        if pod is None or (place.state != "held" if place else pod.node):
-            return None
-        place = view.hold(pod, node)
-        place.state = "binding"
-        return pod, place
-
-    def _confirm(self, pod: Pod, place: Place) -> None:
-        place.state, place.expires = "bound", self._view.clock() + BOUND_SECONDS
-        if pod.spec.scheduler != self._view.scheduler:
-            return
-        record = self._history.get(pod.key)
-        self._announce(pod, place.node, record if record and record.pod.uid == pod.uid else None)
-
-    def _seen_bound(self, pod: Pod) -> None:
+    def pod_bound(self, pod: Pod) -> None:
         """The scheduler binds by itself unless it is configured with the bind verb."""
-        record = self._history.get(pod.key)
-        if record and record.pod.uid == pod.uid and not record.inherited:
+        if (record := self._decisions.of(pod)) and not record.inherited:
             self._events.give_way()
             self.bound_at = max(self.bound_at, record.at)
             self._announce(pod, pod.node, record)
 
     def _announce(self, pod: Pod, node: str, record: Record | None) -> None:
-        if record:
-            if record.bound_to:
+        # The watch and the bind's reply race to get here.
+        with self._lock:
+            if record and record.bound_to:
                 return
-            record.bound_to = node
-        subject = Subject(pod.spec.namespace, pod.name, pod.uid)
-        self._events.add(Event(subject, "Placed", partial(self._why, pod, node, record)))
-
-    def _why(self, pod: Pod, node: str, record: Record | None) -> str:
-        view = self._view
-        with view.lock:
             if record:
-                why = record.reason = record.why(view, node)
-            else:
-                why = reason(view.ledger, pod.workload, node, view.plan)
+                record.bound_to = node
+        self._events.record(Event(pod, "Placed", partial(self._message, pod, node, record)))
+
+    def _message(self, pod: Pod, node: str, record: Record | None) -> str:
+        why = self._decisions.why(pod, node, record)
+        if record:
+            record.reason = why
         return f"Placed on {node}: {why}"

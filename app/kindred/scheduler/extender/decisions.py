@@ -1,13 +1,14 @@
-"""Recent decisions, bounded by count and by size."""
+"""Recent decisions, and their reasons in words."""
 
-from collections import OrderedDict
-from itertools import islice
+import threading
 
+from cachetools import FIFOCache
 from msgspec import Struct
 
 from kindred.model.pod import Pod
 from kindred.placement.decision import Decision, reason
-from kindred.scheduler.cache.state import View
+from kindred.scheduler.cache.cache import SchedulerCache
+from kindred.scheduler.planning.state import PlanState
 
 # A candidate's name, its costs and its flags.
 _BYTES_PER_CANDIDATE = 130
@@ -31,36 +32,48 @@ class Record(Struct):
     def size(self) -> int:
         return _BYTES_PER_RECORD + _BYTES_PER_CANDIDATE * len(self.decision.candidates)
 
-    def why(self, view: View, node: str) -> str:
-        if self.reason:
-            return self.reason
-        if (
-            list(self.decision.candidates) == [node]
-            and self.pod.workload not in view.ledger.edges_of
-        ):
-            return "the only node that the scheduler offered"
-        return reason(view.ledger, self.pod.workload, node, view.plan)
 
+class DecisionLog:
+    """The last decision for each pod name, bounded by count and by size. Thread-safe."""
 
-class History:
-    """The last decision for each pod name. It is guarded by the view's lock."""
-
-    def __init__(self, *, max_records: int = 10_000, max_bytes: int = 48 << 20) -> None:
-        self._records: OrderedDict[str, Record] = OrderedDict()
-        self._max_records, self._max_bytes = max_records, max_bytes
-        self._bytes = 0
+    def __init__(
+        self,
+        cache: SchedulerCache,
+        plans: PlanState,
+        *,
+        max_records: int = 10_000,
+        max_bytes: int = 48 << 20,
+    ) -> None:
+        self._cache, self._plans, self._max_records = cache, plans, max_records
+        self._lock = threading.Lock()
+        self._records: FIFOCache[str, Record] = FIFOCache(max_bytes, lambda record: record.size)
 
     def add(self, record: Record) -> None:
-        records, key = self._records, record.pod.key
-        if old := records.pop(key, None):
-            self._bytes -= old.size
-        records[key] = record
-        self._bytes += record.size
-        while len(records) > self._max_records or self._bytes > self._max_bytes:
-            self._bytes -= records.popitem(last=False)[1].size
+        with self._lock:
+            self._records.pop(record.pod.key, None)
+            self._records[record.pod.key] = record
+            if len(self._records) > self._max_records:
+                self._records.popitem()
 
     def get(self, pod_key: str) -> Record | None:
-        return self._records.get(pod_key)
+        with self._lock:
+            return self._records.get(pod_key)
+
+    def of(self, pod: Pod) -> Record | None:
+        """Not that of an earlier pod with its name."""
+        record = self.get(pod.key)
+        return record if record and record.pod.uid == pod.uid else None
 
     def latest(self, limit: int) -> list[Record]:
-        return list(islice(reversed(self._records.values()), limit))
+        """Newest first."""
+        with self._lock:
+            return [self._records[key] for key in list(self._records)[: -limit - 1 : -1]]
+
+    def why(self, pod: Pod, node: str, record: Record | None) -> str:
+        if record and record.reason:
+            return record.reason
+        with self._cache.read() as state:
+            no_choice = record and list(record.decision.candidates) == [node]
+            if no_choice and pod.workload not in state.ledger.edges_of:
+                return "the only node that the scheduler offered"
+            return reason(state.ledger, pod.workload, node, self._plans.plan)

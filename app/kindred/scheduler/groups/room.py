@@ -13,13 +13,18 @@ from kindred.model.workload import Workload, is_current
 from kindred.placement.fit import feasible, why_unplaced
 from kindred.placement.policy import Policy
 from kindred.planner.task import Board, Effort, Strategy, Task
-from kindred.scheduler.cache.group_holds import group_key, has_started
+from kindred.scheduler.cache.reservations import group_key
 
 
 class Room(NamedTuple):
     # By UID: a node for every member, or for none.
     nodes: dict[str, str]
     missing: str = ""
+
+
+def has_started(pod: Pod) -> bool:
+    """Whether the pod shows that its group was released. One with a mistake went alone."""
+    return bool(pod.group and not (pod.group.mistake or pod.gated or pod.terminating))
 
 
 def find_room(

@@ -1,4 +1,4 @@
-"""Tells whether someone is still in the middle of applying workloads."""
+"""Batches the workloads of one apply, so that they are planned together."""
 
 from collections.abc import Callable, Iterable
 
@@ -13,7 +13,7 @@ _UNFINISHED_QUIET_SECONDS = 0.6
 _PAUSES = 3
 
 
-class Arrivals:
+class Batcher:
     def __init__(self, clock: Callable[[], float]) -> None:
         self._clock = clock
         self.last_at = -float("inf")
@@ -21,34 +21,34 @@ class Arrivals:
         self._newcomers: dict[str, float] = {}
         self._unfinished = False
 
-    def workload(self, key: str) -> None:
+    def add(self, key: str) -> None:
         if self._clock() - self.last_at > _MAX_QUIET_SECONDS:
             self._newcomers.clear()
             self._pause, self._unfinished = 0.0, False
-        self.wiring()
+        self.extend()
         self.last_at = self._newcomers[key] = self._clock()
 
-    def withdrawn(self, key: str) -> None:
+    def remove(self, key: str) -> None:
         self._newcomers.pop(key, None)
 
-    def wiring(self) -> None:
+    def extend(self) -> None:
         """A Service or a declaration changed. That prolongs an apply, but starts none."""
-        if self.expects_more():
+        if self.is_open():
             self._pause = max(self._pause, self._clock() - self.last_at)
             self.last_at = self._clock()
 
-    def resolved(self, notices: Iterable[Notice]) -> None:
+    def note_missing(self, notices: Iterable[Notice]) -> None:
         self._unfinished = any(
             notice.reason == "UnknownDependency" and notice.workload in self._newcomers
             for notice in notices
         )
 
-    def is_arriving(self, key: str) -> bool:
+    def includes(self, key: str) -> bool:
         """Whether this workload has just come, and more of its apply may follow."""
         since = self._clock() - self._newcomers.get(key, -float("inf"))
-        return since < _MAX_QUIET_SECONDS and self.expects_more()
+        return since < _MAX_QUIET_SECONDS and self.is_open()
 
-    def expects_more(self) -> bool:
+    def is_open(self) -> bool:
         least = _UNFINISHED_QUIET_SECONDS if self._unfinished else QUIET_SECONDS
         quiet = min(max(least, _PAUSES * self._pause), _MAX_QUIET_SECONDS)
         return self._clock() - self.last_at < quiet

@@ -1,4 +1,4 @@
-"""The loop that keeps the plan fresh, beside the request path."""
+"""The controller that keeps the plan fresh, beside the request path."""
 
 import logging
 import threading
@@ -6,13 +6,14 @@ from collections.abc import Callable
 from typing import Literal
 
 from kindred.model.plan import Plan
-from kindred.placement.decision import free_slots
 from kindred.planner.task import Effort, Strategy
-from kindred.scheduler.cache.state import Version, View
-from kindred.scheduler.metrics import Metrics
+from kindred.scheduler.cache.cache import SchedulerCache
+from kindred.scheduler.cache.snapshots import SnapshotBuffer
+from kindred.scheduler.controller import Controller, Manager
 from kindred.scheduler.planning.batcher import QUIET_SECONDS
-from kindred.scheduler.planning.task import Brief
-from kindred.scheduler.token_bucket import Allowance
+from kindred.scheduler.planning.state import PlanState, Version
+from kindred.scheduler.planning.task import build_task
+from kindred.scheduler.token_bucket import TokenBucket
 from kindred.sources.cores import usable_cores
 
 _log = logging.getLogger(__name__)
@@ -30,7 +31,7 @@ _MAX_DELAY = 2.0
 _REST_AFTER_DEMAND = 2
 _REST_AFTER_DRIFT = 9
 _LARGE_DRIFT_SECONDS = 1.0
-# This much of the quick rounds' allowance is kept for requests that wait.
+# This much of the quick rounds' time is kept for requests that wait.
 _RESERVE_SECONDS = 1.0
 # On a cluster whose quick rounds take longer than this, no request would see one end.
 _TOO_SLOW_SECONDS = 1.5
@@ -40,25 +41,32 @@ _TICK = 0.05
 Round = Literal["quick", "long"]
 
 
-class Planning:
+class PlanningController(Controller):
     """A quick round after each change that matters, then long ones while replicas wait."""
+
+    name, retry_seconds = "planner", _RETRY_SECONDS
 
     def __init__(
         self,
-        view: View,
-        metrics: Metrics,
+        manager: Manager,
+        cache: SchedulerCache,
+        plans: PlanState,
         *,
+        synced: Callable[[], bool] = lambda: True,
+        active: Callable[[], bool] = lambda: True,
         strategy: Strategy,
         budget: float,
         warm_up: Callable[[], None] = lambda: None,
         saved: Callable[[], float] = lambda: 0.0,
     ) -> None:
-        """`saved` gives the seconds that the last search was spared by a memo."""
-        self._view, self._metrics, self._clock = view, metrics, view.clock
+        """While it is not `active`, as on a standby, only a waiting request starts a round.
+
+        `saved` gives the seconds that the last search was spared by a memo.
+        """
+        super().__init__(manager, ready=synced)
+        self._cache, self._plans, self._buffer = cache, plans, SnapshotBuffer()
         self._strategy, self._budget, self._warm_up = strategy, budget, warm_up
-        self._saved = saved
-        # While this is false, as on a standby, only a waiting request starts a round.
-        self.active: Callable[[], bool] = lambda: True
+        self._saved, self._active = saved, active
         self.compiled = threading.Event()
         self.published_at: float | None = None
         # The version that the last round saw.
@@ -71,87 +79,70 @@ class Planning:
         self._search_times = (_QUICK_SECONDS, _QUICK_SECONDS)
         self._outdated_since: float | None = None
         self._needed_by = self._retry_at = -float("inf")
-        self._quick_allowance = Allowance(3.0, refill=0.25, clock=self._clock)
-        self._long_allowance = Allowance(budget, refill=0.1, clock=self._clock)
-        self._wake = threading.Event()
-        self._stopped = False
+        self._quick_rate = TokenBucket(3.0, refill=0.25, clock=self.clock)
+        self._long_rate = TokenBucket(budget, refill=0.1, clock=self.clock)
 
-    def run(self, synced: Callable[[], bool]) -> None:
-        """The body of the planning thread."""
+    def start(self) -> None:
         try:
             self._warm_up()
-        except Exception:
-            self._failed()
-        self.compiled.set()
-        while not self._stopped:
-            self._wake.clear()
-            if not (synced() and self.step()):
-                self._wake.wait(_TICK / 5 if self._is_needed() else _TICK)
-
-    def stop(self) -> None:
-        self._stopped = True
-        self._wake.set()
+        finally:
+            self.compiled.set()
 
     @property
     def is_current(self) -> bool:
-        return self._seen == self._view.version and self._round is None
+        return self._seen == self._plans.version and self._round is None
 
     def worth_waiting(self, key: str) -> bool:
-        """Whether a better plan for the workload is moments away. Hold the view's lock."""
-        view = self._view
-        if view.is_large:
-            lacking = key in view.unseen and (
-                view.borrowed or not free_slots(view.ledger, key, view.plan_for(key))
-            )
-            if not (lacking or view.is_arriving(key)):
+        """Whether a better plan for the workload is moments away. For any thread."""
+        plans = self._plans
+        if plans.is_large:
+            if not (plans.lacks_slot(key) or plans.is_arriving(key)):
                 return False
         elif self._round == "long":
             return True
-        elif self._seen.demand == view.version.demand and not view.is_arriving(key):
+        elif self._seen.demand == plans.version.demand and not plans.is_arriving(key):
             return False
-        able = self.compiled.is_set() and self._clock() >= self._retry_at
-        soon = min(self._search_times) < _TOO_SLOW_SECONDS and self._quick_allowance.left > 0
+        able = self.compiled.is_set() and self.clock() >= self._retry_at
+        soon = min(self._search_times) < _TOO_SLOW_SECONDS and self._quick_rate.left > 0
         return able and soon
 
     def hurry(self, deadline: float) -> None:
         """A request is waiting until then."""
         self._needed_by = deadline
-        self._wake.set()
+        self.wake.set()
 
-    def step(self) -> bool:
+    def reconcile(self) -> float:
         """Runs a round if one is due."""
         try:
-            if self._clock() < self._retry_at or not (self.active() or self._is_needed()):
-                return False
-            if self._quick_is_due():
-                self._quick()
-                return True
-            return self._long()
-        except Exception:
-            self._failed()
-            return False
+            if self.clock() >= self._retry_at and (self._active() or self._is_needed()):
+                if self._quick_is_due():
+                    self._quick()
+                    return 0.0
+                if self._long():
+                    return 0.0
         finally:
             self._round = None
+        return _TICK / 5 if self._is_needed() else _TICK
+
+    def failed(self) -> None:
+        """Until the retry, pods follow the last plan or take the best single step."""
+        self._retry_at = self.clock() + _RETRY_SECONDS
 
     def _is_needed(self) -> bool:
-        return self._clock() < self._needed_by
+        return self.clock() < self._needed_by
 
     def _quick_is_due(self) -> bool:
-        now, version = self._clock(), self._view.version
+        now, version = self.clock(), self._plans.version
         reserve = 0.0 if self._is_needed() else _RESERVE_SECONDS
-        if version == self._seen or self._quick_allowance.left <= reserve:
+        if version == self._seen or self._quick_rate.left <= reserve:
             return False
         rested = now - self._quick_ended
         if version.demand == self._seen.demand:
-            least = _LARGE_DRIFT_SECONDS if self._view.is_large else QUIET_SECONDS
+            least = _LARGE_DRIFT_SECONDS if self._plans.is_large else QUIET_SECONDS
             return rested >= max(_REST_AFTER_DRIFT * self._quick_took, least)
         if self._outdated_since is None:
             self._outdated_since = now
-        with self._view.lock:
-            # On a large cluster, one apply does not hold up the plan for everything else.
-            quiet = not self._view.arrivals.expects_more() or (
-                self._view.is_large and not all(map(self._view.is_arriving, self._view.unseen))
-            )
+        quiet = self._plans.is_quiet()
         if self._is_needed():
             last_call = self._needed_by - 1.5 * max(self._search_times[-1], _QUICK_SECONDS)
             return quiet or now >= last_call
@@ -159,38 +150,37 @@ class Planning:
         return settled and rested >= _REST_AFTER_DEMAND * self._quick_took
 
     def _quick(self) -> None:
-        started, demand = self._clock(), self._seen.demand
+        started, demand = self.clock(), self._seen.demand
         self._outdated_since = None
         try:
             self._plan("quick", _QUICK_SECONDS)
         finally:
-            self._quick_ended = self._clock()
+            self._quick_ended = self.clock()
             self._quick_took = self._quick_ended - started
-            self._quick_allowance.spend(self._quick_took)
+            self._quick_rate.spend(self._quick_took)
         if self._seen.demand != demand:
             self._long_rounds, self._searched = 0, self._quick_took
 
     def _long(self) -> bool:
-        view, started = self._view, self._clock()
+        plans, started = self._plans, self.clock()
         wanted = _LONG_SECONDS[min(self._long_rounds, len(_LONG_SECONDS) - 1)]
         seconds = min(wanted, self._budget - self._searched)
         if (
             seconds < _SHORTEST_LONG_ROUND
-            or self._long_allowance.left < min(seconds, 1.0)
-            or view.version.demand != self._seen.demand
-            or started - max(view.held_at, self._needed_by) < _CALM_SECONDS
-            or view.arrivals.expects_more()
+            or self._long_rate.left < min(seconds, 1.0)
+            or plans.version.demand != self._seen.demand
+            or started - max(self._cache.assumed_at, self._needed_by) < _CALM_SECONDS
+            or plans.batcher.is_open()
         ):
             return False
-        with view.lock:
-            unplaced = view.plan.unplaced
-            if not any(count > unplaced.get(key, 0) for key, count in view.waiting().items()):
-                self._searched = self._budget
-                return False
-        seconds = min(seconds, self._long_allowance.left)
+        waiting, unplaced = plans.waiting(), plans.plan.unplaced
+        if not any(count > unplaced.get(key, 0) for key, count in waiting.items()):
+            self._searched = self._budget
+            return False
+        seconds = min(seconds, self._long_rate.left)
         interrupted = self._plan("long", seconds)
-        took = self._clock() - started
-        self._long_allowance.spend(took)
+        took = self.clock() - started
+        self._long_rate.spend(took)
         self._long_rounds += 1
         took += self._saved()
         # A search that ends early by itself has nothing more to find.
@@ -199,46 +189,41 @@ class Planning:
 
     def _plan(self, kind: Round, seconds: float) -> bool:
         """Runs one round and publishes its plan. True if it was cut short."""
-        view, started = self._view, self._clock()
-        with view.lock:
-            view.refresh_graph(force=True)
-            view.refresh_quotas()
-            version, held_at = view.version, view.held_at
-            if not view.waiting():
-                view.publish(Plan(), version)
-                self._seen, self.published_at = version, started
-                return False
-            self._round = kind
-            brief = Brief(view, repair=kind == "quick")
-        task = brief.task()
+        cache, plans, started = self._cache, self._plans, self.clock()
+        assumed_at, self._round = cache.assumed_at, kind
+        version, waiting, task = build_task(cache, plans, self._buffer, repair=kind == "quick")
+        if task is None:
+            plans.publish(Plan(), version)
+            self._seen, self.published_at = version, started
+            return False
         if task.rest and kind == "quick":
-            seconds = min(seconds, max(brief.replicas * _SECONDS_PER_REPLICA, _LEAST_SECONDS))
+            replicas = sum(waiting.values()) - sum(waiting[key] for key in task.kept)
+            seconds = min(seconds, max(replicas * _SECONDS_PER_REPLICA, _LEAST_SECONDS))
 
         def interrupted() -> bool:
-            if self._stopped or kind == "quick":
-                return self._stopped
-            moved = view.held_at != held_at or view.version.demand != version.demand
+            if self.stopping.is_set() or kind == "quick":
+                return self.stopping.is_set()
+            moved = cache.assumed_at != assumed_at or plans.version.demand != version.demand
             return moved or self._is_needed()
 
-        busy = started - held_at < _CALM_SECONDS and not self._is_needed()
+        busy = started - assumed_at < _CALM_SECONDS and not self._is_needed()
         effort = Effort(
             # The same input meets the same seeds again, so that a memo can recall the plan.
             seed=0 if kind == "quick" else self._long_rounds + 1,
             seconds=seconds,
-            clock=self._clock,
+            clock=self.clock,
             workers=1 if busy else usable_cores(),
             stop=interrupted,
         )
         plan = self._strategy(task, effort)
-        with view.lock:
-            view.publish(plan, version)
-            if view.held_at != held_at:
-                view.overtaken(brief.waiting)
-            self._seen, self.published_at = version, self._clock()
-        took = self._clock() - started
+        with cache.read():
+            placed = waiting if cache.assumed_at != assumed_at else ()
+            plans.publish(plan, version, placed_meanwhile=placed)
+        self._seen, self.published_at = version, self.clock()
+        took = self.clock() - started
         if kind == "quick":
             self._search_times = (self._search_times[-1], took)
-        self._metrics.planning.labels(kind).observe(took)
+        self.metrics.planning.labels(kind).observe(took)
         _log.debug(
             "planned",
             extra={
@@ -249,8 +234,3 @@ class Planning:
             },
         )
         return interrupted()
-
-    def _failed(self) -> None:
-        _log.exception("planning failed; pods are placed by the last plan, or one by one")
-        self._metrics.errors.labels("planner").inc()
-        self._retry_at = self._clock() + _RETRY_SECONDS

@@ -3,13 +3,13 @@
 import hashlib
 import threading
 import time
-from collections import OrderedDict
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 from functools import cache
 from typing import NamedTuple
 
 import msgspec
+from cachetools import FIFOCache
 from msgspec import Raw
 from msgspec.structs import astuple, replace
 
@@ -24,7 +24,7 @@ MAX_ENTRIES = 256
 MAX_BYTES = 2 << 20
 
 
-class Tally(NamedTuple):
+class CacheStats(NamedTuple):
     hits: int
     misses: int
     entries: int
@@ -37,9 +37,9 @@ class PlanMemo:
     def __init__(self, strategy: Strategy, *, clock: Callable[[], float] = time.monotonic) -> None:
         self._strategy, self._clock = strategy, clock
         self._lock = threading.Lock()
-        # Least recently used first.
-        self._searches: OrderedDict[str, StoredSearch] = OrderedDict()
-        self._hits = self._misses = self._bytes = 0
+        # A search that is recalled is put in again, so the least recently used is first.
+        self._searches: FIFOCache[str, StoredSearch] = FIFOCache(MAX_BYTES, _size)
+        self._hits = self._misses = 0
         # What the last call's search once took, if it was recalled; else zero.
         self.saved_seconds = 0.0
 
@@ -51,7 +51,9 @@ class PlanMemo:
         task, fingerprint = canonical(task)
         length = f"{effort.steps} steps" if effort.steps is not None else f"{effort.seconds:.1f} s"
         key = f"{fingerprint}, seed {effort.seed}, {length}"
-        if known := self._searches.get(key):
+        with self._lock:
+            known = self._searches.get(key)
+        if known:
             with suppress(Unusable):
                 plan = from_json(known.plan, StoredPlan).plan()
                 self._hits, self.saved_seconds = self._hits + 1, known.seconds
@@ -68,21 +70,21 @@ class PlanMemo:
     def keep(self, searches: Iterable[StoredSearch]) -> None:
         with self._lock:
             for search in searches:
-                if old := self._searches.pop(search.key, None):
-                    self._bytes -= _size(old)
+                self._searches.pop(search.key, None)
                 if _size(search) <= MAX_BYTES:
                     # A copy, or it would keep the whole message that it came in alive.
                     self._searches[search.key] = replace(search, plan=search.plan.copy())
-                    self._bytes += _size(search)
-                while len(self._searches) > MAX_ENTRIES or self._bytes > MAX_BYTES:
-                    self._bytes -= _size(self._searches.popitem(last=False)[1])
+                if len(self._searches) > MAX_ENTRIES:
+                    self._searches.popitem()
 
     def searches(self) -> list[StoredSearch]:
         with self._lock:
             return list(self._searches.values())
 
-    def tally(self) -> Tally:
-        return Tally(self._hits, self._misses, len(self._searches), self._bytes)
+    def stats(self) -> CacheStats:
+        return CacheStats(
+            self._hits, self._misses, len(self._searches), int(self._searches.currsize)
+        )
 
 
 def canonical(task: Task) -> tuple[Task, str]:

@@ -10,9 +10,9 @@ from kindred.model.plan import Plan
 from kindred.model.pod import Pod, PodSpec
 from kindred.placement.decision import Decision
 from kindred.placement.objective import PARTS
-from kindred.scheduler.cache.state import View
-from kindred.scheduler.extender.decisions import History, Record
+from kindred.scheduler.extender.decisions import DecisionLog, Record
 from kindred.scheduler.planning.memo import PlanMemo
+from kindred.scheduler.planning.state import PlanState
 from kindred.scheduler.replication.cooldowns import Cooldowns
 from kindred.sources.prometheus import learned
 from kindred.sources.prometheus.collector import Collector
@@ -49,11 +49,11 @@ class Part:
 class PlanPart(Part):
     name = "plan"
 
-    def __init__(self, view: View, *, asked: Callable[[], bool]) -> None:
-        self._view, self._asked = view, asked
+    def __init__(self, plans: PlanState, *, asked: Callable[[], bool]) -> None:
+        self._plans, self._asked = plans, asked
 
     def current(self) -> Plan:
-        return self._view.plan
+        return self._plans.plan
 
     def encode(self, value: Plan) -> bytes:
         return formats.plan_json(value)
@@ -63,9 +63,7 @@ class PlanPart(Part):
         return not self._asked()
 
     def take(self, payload: bytes) -> None:
-        plan, view = formats.from_json(payload, StoredPlan).plan(), self._view
-        with view.lock:
-            view.borrow(plan)
+        self._plans.inherit(formats.from_json(payload, StoredPlan).plan())
 
 
 class CooldownsPart(Part):
@@ -86,12 +84,10 @@ class DecisionsPart(Part):
 
     name, period = "decisions", 2.0
 
-    def __init__(self, view: View, history: History) -> None:
-        self._view, self._history = view, history
+    def __init__(self, decisions: DecisionLog, scheduler: str) -> None:
+        self._decisions, self._scheduler = decisions, scheduler
 
     def current(self) -> list[StoredDecision]:
-        with self._view.lock:
-            records = self._history.latest(SHARED_DECISIONS)
         return [
             StoredDecision(
                 namespace=record.pod.spec.namespace,
@@ -105,21 +101,20 @@ class DecisionsPart(Part):
                 bound_to=record.bound_to,
                 reason=record.reason,
             )
-            for record in reversed(records)
+            for record in reversed(self._decisions.latest(SHARED_DECISIONS))
         ]
 
     def take(self, payload: bytes) -> None:
         for stored in formats.from_json(payload, list[StoredDecision])[-SHARED_DECISIONS:]:
-            with self._view.lock:
-                known = self._history.get(f"{stored.namespace}/{stored.name}")
-                if known is None or known.at < stored.at:
-                    self._history.add(self._record(stored))
-                elif known.at == stored.at:
-                    known.bound_to = known.bound_to or stored.bound_to
-                    known.reason = known.reason or stored.reason
+            known = self._decisions.get(f"{stored.namespace}/{stored.name}")
+            if known is None or known.at < stored.at:
+                self._decisions.add(self._record(stored))
+            elif known.at == stored.at:
+                known.bound_to = known.bound_to or stored.bound_to
+                known.reason = known.reason or stored.reason
 
     def _record(self, stored: StoredDecision) -> Record:
-        spec = PodSpec(stored.namespace, scheduler=self._view.scheduler)
+        spec = PodSpec(stored.namespace, scheduler=self._scheduler)
         return Record(
             Pod(stored.uid, stored.name, stored.workload, spec),
             Decision(stored.node, stored.planned, (), _NO_COSTS, _NO_FLAGS, _NO_FLAGS),

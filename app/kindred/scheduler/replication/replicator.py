@@ -1,15 +1,14 @@
-"""The loop that copies state to the store on the leader, and from it on the others."""
+"""The controller that copies state to the store on the leader, and from it on the others."""
 
 import logging
 import secrets
-import threading
-import time
 from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from kindred.kube.lease import Leadership, Term
 from kindred.model.errors import KindredError
+from kindred.scheduler.controller import Controller, Manager
 from kindred.scheduler.replication.parts import Part
 from kindred.store.formats import seal, unseal
 from kindred.store.interface import Fence, Flaw, Store, Unusable, digest_of
@@ -39,21 +38,24 @@ class Copy:
     encoded: tuple[object, bytes | None, str] | None = None
 
 
-class Sharing:
+class Replicator(Controller):
     """Memory is the truth, and the store a copy: whatever is lost there is written again."""
+
+    name = "replication"
 
     def __init__(
         self,
+        manager: Manager,
         store: Store,
         leadership: Leadership,
         parts: Sequence[Part],
         *,
         find_prefix: Callable[[], str],
         asked: Callable[[], bool] = lambda: False,
-        clock: Callable[[], float] = time.monotonic,
     ) -> None:
+        super().__init__(manager)
         self.store, self._leadership = store, leadership
-        self._find_prefix, self._asked, self._clock = find_prefix, asked, clock
+        self._find_prefix, self._asked = find_prefix, asked
         self.copies = [Copy(part) for part in parts]
         self.prefix = self.problem = ""
         self.up = self.writing = False
@@ -64,22 +66,18 @@ class Sharing:
         self._fence: Fence | None = None
         self._claimed_in: Term | None = None
         self._caught_up = False
-        self._stopped = threading.Event()
 
-    def run(self) -> None:
-        """The body of the sharing thread."""
-        self.step()
-        while not self._stopped.wait(_TICK if self.up else _RETRY_SECONDS):
-            self.step()
+    def reconcile(self) -> float:
+        self.sync()
+        return _TICK if self.up else _RETRY_SECONDS
+
+    def shutdown(self) -> None:
         if self.writing:
-            self.step(everything=True)
+            self.sync(everything=True)
         self.store.close()
 
-    def stop(self) -> None:
-        self._stopped.set()
-
-    def step(self, *, everything: bool = False) -> None:
-        """Never raises."""
+    def sync(self, *, everything: bool = False) -> None:
+        """An outage of the store is a state to report, not a fault."""
         try:
             self.prefix = self.prefix or self._find_prefix()
             self._exchange(everything or not self.up)
@@ -103,12 +101,12 @@ class Sharing:
                 self._pull(copy)
             self._caught_up = everything = True
         for copy in self.copies:
-            if everything or self._clock() >= copy.due:
+            if everything or self.clock() >= copy.due:
                 if fence:
                     self._push(copy, fence)
                 else:
                     self._pull(copy)
-                copy.due = self._clock() + copy.part.period
+                copy.due = self.clock() + copy.part.period
         self.writing = fence is not None
 
     def _hold_fence(self) -> Fence | None:
@@ -148,7 +146,7 @@ class Sharing:
                 self._ignore(copy, error.flaw)
 
     def _push(self, copy: Copy, fence: Fence) -> None:
-        part, now = copy.part, self._clock()
+        part, now = copy.part, self.clock()
         current = part.current()
         if copy.encoded is None or copy.encoded[0] != current:
             try:

@@ -1,7 +1,7 @@
 """One Kindred among several: whether it leads, what it shares, and how that is going."""
 
 from collections.abc import Iterator
-from typing import get_args
+from typing import Any, get_args
 from urllib.parse import quote
 
 import msgspec
@@ -10,13 +10,14 @@ from prometheus_client.metrics_core import CounterMetricFamily, GaugeMetricFamil
 from kindred.kube.client import ApiError, Client
 from kindred.kube.lease import Leadership
 from kindred.model.errors import InputError, KindredError
-from kindred.scheduler.cache.state import View
-from kindred.scheduler.debug.state import Json
-from kindred.scheduler.extender.decisions import History
-from kindred.scheduler.planning.memo import PlanMemo, Tally
+from kindred.scheduler.cache.cache import SchedulerCache
+from kindred.scheduler.controller import Manager
+from kindred.scheduler.extender.decisions import DecisionLog
+from kindred.scheduler.planning.memo import CacheStats, PlanMemo
+from kindred.scheduler.planning.state import PlanState
 from kindred.scheduler.replication import parts
 from kindred.scheduler.replication.cooldowns import Cooldowns
-from kindred.scheduler.replication.replicator import Sharing
+from kindred.scheduler.replication.replicator import Replicator
 from kindred.scheduler.replication.replies import SharedReplies
 from kindred.sources.kubernetes.decode import wire
 from kindred.sources.prometheus.collector import Collector
@@ -40,35 +41,38 @@ def open_store(url: str | None, *, password: str | None = None) -> Store | None:
     return RedisStore(parse(url, password=password or ""))
 
 
-class Replica:
+class Replication:
     def __init__(
         self,
+        manager: Manager,
         client: Client,
-        view: View,
+        cache: SchedulerCache,
+        plans: PlanState,
         *,
         leadership: Leadership,
         store: Store | None,
-        history: History,
+        decisions: DecisionLog,
         memo: PlanMemo,
         cooldowns: Cooldowns,
         collector: Collector | None,
     ) -> None:
-        self._client, self._view, self._leadership, self._memo = client, view, leadership, memo
+        self._client, self._cache, self._leadership, self._memo = client, cache, leadership, memo
         shared: list[parts.Part] = [
-            parts.PlanPart(view, asked=self._asked),
+            parts.PlanPart(plans, asked=self._asked),
             parts.CooldownsPart(cooldowns),
         ]
         self._learned = parts.LearnedPart(collector) if collector else None
         shared += [self._learned] if self._learned else []
-        shared += [parts.DecisionsPart(view, history), parts.SearchesPart(memo)]
-        self.sharing = Sharing(
+        shared += [parts.DecisionsPart(decisions, cache.scheduler), parts.SearchesPart(memo)]
+        self.replicator = Replicator(
+            manager,
             store or MemoryStore(),
             leadership,
             shared,
             find_prefix=self._prefix if store else lambda: "kindred:",
             asked=self._asked,
         )
-        self._replies = SharedReplies(self.sharing)
+        self._replies = SharedReplies(self.replicator)
         if store and collector and collector.client:
             collector.client.cache = self._replies
 
@@ -79,11 +83,11 @@ class Replica:
 
     def should_plan(self) -> bool:
         """A standby that pods come to must answer as well as a leader would."""
-        return self._asked() or (self._leadership.leading and not self.sharing.displaced)
+        return self._asked() or (self._leadership.leading and not self.replicator.displaced)
 
-    def report(self) -> Json:
+    def report(self) -> dict[str, Any]:
         """From memory, so it answers while the store does not."""
-        leadership, sharing = self._leadership, self.sharing
+        leadership, replicator = self._leadership, self.replicator
         return {
             "version": 1,
             "leadership": {
@@ -93,54 +97,54 @@ class Replica:
                 "problem": leadership.problem,
             },
             "store": {
-                "address": sharing.store.address,
-                "prefix": sharing.prefix,
-                "up": sharing.up,
-                "writing": sharing.writing,
-                "problem": sharing.problem,
-                "failures": sharing.failures,
-                "fenced": sharing.fenced,
-                "ignored": {flaw: sharing.ignored[flaw] for flaw in get_args(Flaw)},
+                "address": replicator.store.address,
+                "prefix": replicator.prefix,
+                "up": replicator.up,
+                "writing": replicator.writing,
+                "problem": replicator.problem,
+                "failures": replicator.failures,
+                "fenced": replicator.fenced,
+                "ignored": {flaw: replicator.ignored[flaw] for flaw in get_args(Flaw)},
             },
             "shared": {
                 copy.part.name: {"bytes": copy.size, "reads": copy.reads, "writes": copy.writes}
-                for copy in sharing.copies
+                for copy in replicator.copies
             },
-            "caches": {name: tally._asdict() for name, tally in self._tallies().items()},
+            "caches": {name: stats._asdict() for name, stats in self._cache_stats().items()},
         }
 
     def gauges(self) -> Iterator[Metric]:
-        sharing = self.sharing
+        replicator = self.replicator
         yield GaugeMetricFamily(
             "kindred_leader", "Whether this replica leads.", self._leadership.leading
         )
-        yield GaugeMetricFamily("kindred_store_up", "Whether the store answers.", sharing.up)
+        yield GaugeMetricFamily("kindred_store_up", "Whether the store answers.", replicator.up)
         yield CounterMetricFamily(
-            "kindred_store_failures", "Exchanges with the store that failed.", sharing.failures
+            "kindred_store_failures", "Exchanges with the store that failed.", replicator.failures
         )
         ignored = CounterMetricFamily(
             "kindred_store_ignored", "Shared values that could not be used.", labels=["reason"]
         )
         for flaw in get_args(Flaw):
-            ignored.add_metric([flaw], sharing.ignored[flaw])
+            ignored.add_metric([flaw], replicator.ignored[flaw])
         stored = GaugeMetricFamily("kindred_store_bytes", "Size of a shared part.", labels=["part"])
-        for copy in sharing.copies:
+        for copy in replicator.copies:
             stored.add_metric([copy.part.name], copy.size)
         lookups = CounterMetricFamily(
             "kindred_cache_lookups", "Look-ups of memoized results.", labels=["cache", "result"]
         )
         sizes = GaugeMetricFamily("kindred_cache_bytes", "Size of a cache.", labels=["cache"])
-        for name, tally in self._tallies().items():
-            lookups.add_metric([name, "hit"], tally.hits)
-            lookups.add_metric([name, "miss"], tally.misses)
-            sizes.add_metric([name], tally.bytes)
+        for name, stats in self._cache_stats().items():
+            lookups.add_metric([name, "hit"], stats.hits)
+            lookups.add_metric([name, "miss"], stats.misses)
+            sizes.add_metric([name], stats.bytes)
         yield from (ignored, stored, lookups, sizes)
 
-    def _tallies(self) -> dict[str, Tally]:
-        return {"plans": self._memo.tally(), "prometheus": self._replies.tally()}
+    def _cache_stats(self) -> dict[str, CacheStats]:
+        return {"plans": self._memo.stats(), "prometheus": self._replies.stats()}
 
     def _asked(self) -> bool:
-        return self._view.clock() - self._view.held_at < _ASKED_SECONDS
+        return self._cache.clock() - self._cache.assumed_at < _ASKED_SECONDS
 
     def _prefix(self) -> str:
         """The UID of kube-system is the usual name for a cluster: it lasts as long."""
@@ -149,4 +153,4 @@ class Replica:
         except ApiError as error:
             raise KindredError(f"cannot tell which cluster this is: {error}") from None
         cluster = msgspec.json.decode(reply, type=wire.Object).metadata.uid
-        return f"kindred:{quote(cluster, safe='')}:{quote(self._view.scheduler, safe='')}:"
+        return f"kindred:{quote(cluster, safe='')}:{quote(self._cache.scheduler, safe='')}:"

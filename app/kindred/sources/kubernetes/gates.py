@@ -2,9 +2,10 @@
 
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from typing import NamedTuple
 from urllib.parse import quote
 
-from kindred.kube.client import ApiError, Client, Subject
+from kindred.kube.client import ApiError, Client
 from kindred.kube.watch import pages
 from kindred.model.group import GROUP
 from kindred.sources.kubernetes.decode import wire
@@ -13,7 +14,13 @@ from kindred.sources.kubernetes.decode.membership import membership
 _AT_ONCE = 8
 
 
-def gated_pods(client: Client, namespace: str = "") -> Iterator[tuple[str, Subject]]:
+class PodRef(NamedTuple):
+    namespace: str
+    name: str
+    uid: str
+
+
+def gated_pods(client: Client, namespace: str = "") -> Iterator[tuple[str, PodRef]]:
     """Each with the name of its group, which is empty if it names none. Raises ApiError."""
     scope = f"/namespaces/{quote(namespace, safe='')}" if namespace else ""
     for page in pages(client, f"/api/v1{scope}/pods", fields="spec.nodeName=", type=wire.Pod):
@@ -21,13 +28,13 @@ def gated_pods(client: Client, namespace: str = "") -> Iterator[tuple[str, Subje
             meta = pod.metadata
             if any(gate.name == GROUP for gate in pod.spec.scheduling_gates):
                 member = membership(meta.labels, meta.annotations)
-                yield member.name if member else "", Subject(meta.namespace, meta.name, meta.uid)
+                yield member.name if member else "", PodRef(meta.namespace, meta.name, meta.uid)
 
 
-def open_gates(client: Client, pods: Sequence[Subject]) -> dict[Subject, ApiError]:
+def open_gates(client: Client, pods: Sequence[PodRef]) -> dict[PodRef, ApiError]:
     """Removes Kindred's gate alone, and returns the failures. Repeating it is safe."""
 
-    def open_one(pod: Subject) -> ApiError | None:
+    def open_one(pod: PodRef) -> ApiError | None:
         # The UID keeps the patch from a newer pod of the same name.
         patch = {
             "metadata": {"uid": pod.uid},

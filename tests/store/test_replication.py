@@ -12,12 +12,12 @@ from kindred.kube.lease import Term
 from kindred.model.load import Usage
 from kindred.model.plan import Plan
 from kindred.sandbox import objects
-from kindred.scheduler.debug.explain import Explanations
+from kindred.scheduler.debug.explain import Explainer
 from kindred.scheduler.extender.binder import Binder
-from kindred.scheduler.measuring import Measuring
+from kindred.scheduler.measuring import MeasuringController
 from kindred.scheduler.planning.memo import PlanMemo
 from kindred.scheduler.replication.cooldowns import Cooldowns
-from kindred.scheduler.replication.status import Replica
+from kindred.scheduler.replication.status import Replication
 from kindred.sources.prometheus.client import Client, Query
 from kindred.sources.prometheus.collector import Collector
 from kindred.sources.prometheus.history import History, Trace
@@ -87,22 +87,24 @@ class Kindred(Rig):
         self.belief, self.memo = Belief(term), PlanMemo(None)
         self.cooldowns = Cooldowns(clock=lambda: 1000.0)
         self.collector = Collector(Client("http://127.0.0.1:1"))
-        measuring = Measuring(self.view, self.metrics, None)
-        self.explanations = Explanations(self.view, self.history, measuring)
-        self.replica = Replica(
+        measuring = MeasuringController(self.manager, self.cache, self.plans, None)
+        self.explanations = Explainer(self.cache, self.plans, self.decisions, measuring)
+        self.replication = Replication(
+            self.manager,
             SimpleNamespace(request=lambda *_: b'{"metadata":{"uid":"%b"}}' % cluster.encode()),
-            self.view,
+            self.cache,
+            self.plans,
             leadership=self.belief,
             store=RedisStore(parse(url), timeout=timeout),
-            history=self.history,
+            decisions=self.decisions,
             memo=self.memo,
             cooldowns=self.cooldowns,
             collector=self.collector,
         )
 
     def share(self):
-        self.replica.sharing.step(everything=True)
-        return self.replica.report()["store"]
+        self.replication.replicator.sync(everything=True)
+        return self.replication.report()["store"]
 
     def lead(self, term):
         self.belief.term = self.belief.truth = term
@@ -113,13 +115,13 @@ def kindred(server):
     made = []
     yield lambda **options: made.append(Kindred(server.url, **options)) or made[-1]
     for one in made:
-        one.replica.sharing.store.close()
+        one.replication.replicator.store.close()
 
 
 @pytest.fixture
 def leader(kindred):
     one = kindred(term=Term("lease", 7))
-    one.view.plan = PLAN
+    one.plans.plan = PLAN
     assert one.share()["writing"]
     return one
 
@@ -127,15 +129,15 @@ def leader(kindred):
 def stored_plan(kindred):
     reader = kindred()
     reader.share()
-    return reader.view.plan
+    return reader.plans.plan
 
 
 def test_version_1_is_read_and_written_byte_for_byte(server, kindred):
     server.admin.mset({PREFIX + name: value for name, value in STORED.items()})
     one = kindred()
     assert not any(one.share()["ignored"].values())
-    one.replica.before_poll()
-    assert (one.view.plan, one.collector.learned) == (PLAN, LEARNED)
+    one.replication.before_poll()
+    assert (one.plans.plan, one.collector.learned) == (PLAN, LEARNED)
     assert one.cooldowns.left("default/web") == 600
     assert one.memo.searches() == [StoredSearch("abc", 1.5, Raw(STORED["plan"][19:]))]
     assert one.explanations.decisions(9)["decisions"] == [
@@ -184,9 +186,9 @@ def test_a_bad_value_is_ignored_counted_once_and_replaced(server, kindred, leade
     report = standby.share()
     assert report["up"]
     assert {name: n for name, n in report["ignored"].items() if n} == {flaw: 1}
-    assert standby.view.plan == PLAN
+    assert standby.plans.plan == PLAN
     leader.share()
-    assert leader.view.plan == PLAN
+    assert leader.plans.plan == PLAN
     assert server.admin.get(PREFIX + "plan") == STORED["plan"]
 
 
@@ -199,7 +201,7 @@ def test_no_part_takes_in_the_wrong_shape(server, kindred, part):
 
 def test_a_part_too_large_to_store_does_not_hold_up_the_rest(monkeypatch, kindred, leader):
     monkeypatch.setattr(interface, "MAX_VALUE_BYTES", 60)
-    leader.view.plan = OTHER_PLAN
+    leader.plans.plan = OTHER_PLAN
     leader.cooldowns.start("a", 5)
     leader.share()
     assert leader.share()["ignored"]["oversized"] == 1
@@ -212,14 +214,14 @@ def test_nothing_is_written_or_fetched_twice(kindred, leader):
     for _ in range(3):
         leader.share()
         standby.share()
-    plans = [one.replica.report()["shared"]["plan"] for one in (leader, standby)]
+    plans = [one.replication.report()["shared"]["plan"] for one in (leader, standby)]
     assert [(plan["writes"], plan["reads"]) for plan in plans] == [(1, 0), (0, 1)]
 
 
 def test_clusters_do_not_see_each_other(kindred, leader):
     other = kindred(cluster="c2", term=Term())
     assert other.share()["writing"]
-    assert other.view.plan == Plan()
+    assert other.plans.plan == Plan()
     assert leader.share()["writing"]
 
 
@@ -230,10 +232,10 @@ def test_a_new_leader_takes_in_the_last_writes_before_it_writes(kindred, leader)
     successor = kindred(term=Term("lease", 8))
     successor.cooldowns.start("default/web", 5)
     assert successor.share()["writing"]
-    assert (successor.view.plan, successor.cooldowns.left("default/web")) == (PLAN, 600)
+    assert (successor.plans.plan, successor.cooldowns.left("default/web")) == (PLAN, 600)
     # Although the successor has not polled yet.
     (third := kindred()).share()
-    third.replica.before_poll()
+    third.replication.before_poll()
     assert third.collector.learned == LEARNED
 
 
@@ -243,7 +245,7 @@ def test_fresh_learning_is_not_replaced_by_what_is_much_older(kindred, leader):
     standby, fresh = kindred(), {"istio": History(at=9e4)}
     standby.collector.learned = Learned(traffic=fresh)
     standby.share()
-    standby.replica.before_poll()
+    standby.replication.before_poll()
     assert standby.collector.learned == Learned(traffic=fresh, usage=LEARNED.usage)
 
 
@@ -251,10 +253,10 @@ def test_fresh_learning_is_not_replaced_by_what_is_much_older(kindred, leader):
 @pytest.mark.parametrize("flush", [False, True])
 def test_a_deposed_leader_that_does_not_know_it_cannot_write(server, kindred, leader, term, flush):
     leader.belief.truth = None
-    leader.view.held_at = leader.now
+    leader.cache.assumed_at = leader.now
     successor = kindred(term=term)
     successor.share()
-    leader.view.plan = OTHER_PLAN
+    leader.plans.plan = OTHER_PLAN
     if flush:
         server.admin.flushall()
     assert not leader.share()["writing"]
@@ -275,15 +277,15 @@ def test_of_two_without_a_lease_the_one_that_pods_come_to_writes(kindred, leader
     second.share()
     for _ in range(2):
         assert [one.share()["writing"] for one in (leader, second)] == [False, True]
-    assert (leader.belief.leading, leader.replica.should_plan()) == (True, False)
-    leader.view.plan, leader.view.held_at = OTHER_PLAN, leader.now
+    assert (leader.belief.leading, leader.replication.should_plan()) == (True, False)
+    leader.plans.plan, leader.cache.assumed_at = OTHER_PLAN, leader.now
     assert [one.share()["writing"] for one in (leader, second)] == [True, False]
-    assert second.view.plan == OTHER_PLAN
+    assert second.plans.plan == OTHER_PLAN
 
 
 def test_a_standby_plans_only_when_asked_and_writes_nothing(server, kindred):
     standby = kindred()
-    standby.planning.active = standby.replica.should_plan
+    standby.active = standby.replication.should_plan
     standby.load(objects.deployment("web", replicas=3), first := pod("web-1"))
     standby.run(5)
     assert standby.rounds == []
@@ -294,10 +296,10 @@ def test_a_standby_plans_only_when_asked_and_writes_nothing(server, kindred):
 
 def test_a_standby_explains_the_leaders_decisions(kindred, leader):
     leader.choose(pod("web-1"))
-    leader.history.get("default/web-1").reason = "as the leader saw it"
+    leader.decisions.get("default/web-1").reason = "as the leader saw it"
     leader.share()
     standby = kindred()
-    standby.load(pod("web-1", leader.history.get("default/web-1").decision.node))
+    standby.load(pod("web-1", leader.decisions.get("default/web-1").decision.node))
     standby.share()
     found = standby.explanations.explain("default", "web-1")
     assert found["reason"] == "as the leader saw it"
@@ -307,11 +309,11 @@ def test_a_standby_explains_the_leaders_decisions(kindred, leader):
 
 def test_the_leaders_decision_is_no_proof_that_a_standby_leads(kindred, leader):
     standby, events = kindred(), []
-    recorder = SimpleNamespace(give_way=lambda: None, add=events.append)
-    binders = [Binder(None, one.view, one.history, recorder) for one in (leader, standby)]
+    recorder = SimpleNamespace(give_way=lambda: None, record=events.append)
+    binders = [Binder(None, one.cache, one.decisions, recorder) for one in (leader, standby)]
     standby.load(pod("web-1"))
     # A hand-made request, which leaves the standby with a provisional place.
-    standby.hold("web-1", "n1")
+    standby.assume("web-1", "n1")
     leader.load(pod("web-1"))
     node = leader.choose(pod("web-1")).decision.node
     leader.share()
@@ -335,7 +337,7 @@ def test_a_reply_is_fetched_by_one_replica_only(server, kindred, leader, monkeyp
     monkeypatch.setattr("kindred.sources.prometheus.client.fetch", fetch)
     (standby := kindred()).share()
     assert ask(leader) == ask(standby)
-    assert len(fetched) == standby.replica.report()["caches"]["prometheus"]["hits"] == 1
+    assert len(fetched) == standby.replication.report()["caches"]["prometheus"]["hits"] == 1
 
     [key] = server.admin.keys(PREFIX + "reply:*")
     server.admin.set(key, server.admin.get(key).replace(b'"7"', b'"8"'))
@@ -350,7 +352,7 @@ def test_a_request_is_answered_in_the_middle_of_any_call_to_redis(kindred, leade
     standby, answers = kindred(), []
 
     def interrupt(one):
-        store = one.replica.sharing.store
+        store = one.replication.replicator.store
 
         def after_a_request(call, *arguments, **options):
             assert current_thread() is main_thread(), "the request called Redis"

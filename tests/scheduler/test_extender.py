@@ -2,8 +2,8 @@ from itertools import count
 
 from kindred.model.plan import Plan
 from kindred.sandbox import objects
-from kindred.scheduler.extender import extender as chooser
-from kindred.scheduler.extender.decisions import History
+from kindred.scheduler.extender import extender
+from kindred.scheduler.extender.decisions import DecisionLog
 from tests.scheduler.rig import NODES, pod
 
 NEEDS_DB = {"annotations": {"kindred/depends-on": "db"}}
@@ -63,7 +63,7 @@ def test_slots_give_way_to_the_spread_rule_once_a_replica_has_strayed(rig):
     rig.load(*(objects.node(name, zone=name[0]) for name in ("a1", "a2", "b1", "b2")))
     rig.load(pod("web-1", "a2"), pod("web-2"))
     rig.run(1)
-    rig.view.publish(Plan({"default/web": {"a1": 1, "b1": 1}}), rig.view.version)
+    rig.plans.publish(Plan({"default/web": {"a1": 1, "b1": 1}}), rig.plans.version)
     assert rig.choose(pod("web-2"), ["a1", "b2"]).decision.node == "b2"
 
 
@@ -72,7 +72,7 @@ def test_what_passes_through(rig, monkeypatch):
     assert rig.choose(pod("web-1", scheduler="default-scheduler")) == ("other_scheduler", None)
     assert rig.choose(pod("web-1"), ["unknown"]) == ("no_choice", None)
     assert rig.choose(pod("db-1")) == ("no_choice", None)
-    monkeypatch.setattr(chooser, "decide", lambda *_: 1 / 0)
+    monkeypatch.setattr(extender, "decide", lambda *_: 1 / 0)
     assert rig.choose(pod("web-1")) == ("error", None)
     assert rig.metric("errors_total", part="scoring") == 1
     rig.synced = False
@@ -83,8 +83,9 @@ def test_what_passes_through(rig, monkeypatch):
 def test_history_is_bounded_by_count_and_by_size(rig):
     for number in range(5):
         rig.choose(pod(f"web-{number}"), NODES)
-    records = rig.history.latest(5)[::-1]
-    for history in (History(max_records=2), History(max_bytes=2 * records[0].size)):
+    records = rig.decisions.latest(5)[::-1]
+    for limit in ({"max_records": 2}, {"max_bytes": 2 * records[0].size}):
+        history = DecisionLog(rig.cache, rig.plans, **limit)
         for record in (*records, records[-1]):
             history.add(record)
         assert [record.pod.name for record in history.latest(5)] == ["web-4", "web-3"]

@@ -4,41 +4,34 @@ from collections import Counter
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from kindred.model.snapshot import Snapshot
+from kindred.placement.quotas import within_quotas
 from kindred.rebalance.moves import Move
-from kindred.report.overview import Sight
+from kindred.report.overview import PageData
 from kindred.report.wording import count
+from kindred.scheduler.cache.snapshots import SnapshotBuffer
 from kindred.service import Service
 
 _DECISIONS = 100
 _LISTED = 3
 
 
-def look_at(service: Service) -> Sight:
-    """Holds the lock only for shallow copies. The graph is the one that scoring uses now."""
-    view = service.view
-    with view.lock:
-        ledger, plan, waiting = view.ledger, view.plan, dict(view.waiting())
-        snapshot = Snapshot(
-            nodes=view.cluster.nodes.copy(),
-            workloads=ledger.workloads.copy(),
-            pods=ledger.pods.copy(),
-            graph=view.graph,
-            namespaces=view.cluster.namespaces.copy(),
-            load=ledger.load,
-        )
+def page_data(service: Service, buffer: SnapshotBuffer) -> PageData:
+    """The graph is the one that scoring uses now."""
+    cache, plans = service.cache, service.plans
+    with cache.read():
+        snapshot, plan, waiting = cache.snapshot(buffer), plans.plan, plans.waiting()
     blind = sorted(set(service.watch_problems.values()))
     moving = service.rebalancing.status()
-    return Sight(
-        snapshot=snapshot,
-        policy=ledger.policy,
-        scheduler=view.scheduler,
+    return PageData(
+        snapshot=within_quotas(snapshot),
+        policy=cache.policy,
+        scheduler=cache.scheduler,
         plan=plan,
         waiting=waiting,
         moves=[Move(m["workload"], m["from"], m["to"], m["reason"]) for m in moving["moves"]],
         moves_ahead=moving["mode"] == "dry-run",
         rebalancer=_rebalancer(moving),
-        decisions=service.explanations.decisions(_DECISIONS)["decisions"],
+        decisions=service.explainer.decisions(_DECISIONS)["decisions"],
         alerts=list(_alerts(service, blind)),
         stale=bool(blind),
     )
@@ -67,7 +60,7 @@ def _alerts(service: Service, blind: list[str]) -> Iterator[str]:
         yield "This replica stands by, so it may lack the newest plan and decisions. " + (
             f"The scheduler {holder} leads." if holder else "No scheduler holds the Lease."
         )
-    if problem := service.replica.sharing.problem:
+    if problem := service.replication.replicator.problem:
         yield f"State is not shared between replicas: {problem.rstrip('.')}."
     if problems := service.measuring.latest.problems:
         ages = [node.age_seconds for node in service.measuring.summary().nodes.values()]

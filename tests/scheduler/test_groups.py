@@ -5,11 +5,12 @@ from types import SimpleNamespace
 import pytest
 
 from kindred.kube.client import ApiError
+from kindred.kube.events import EventRecorder
 from kindred.model.group import Membership
 from kindred.planner.strategies import STRATEGIES
 from kindred.planner.task import Effort
 from kindred.sandbox import objects
-from kindred.scheduler.groups.controller import Gatekeeper
+from kindred.scheduler.groups.controller import PodGroupController
 from kindred.sources.kubernetes.decode.membership import membership
 from tests.scheduler.rig import NODES, Rig, pod
 
@@ -20,13 +21,16 @@ class Gates(Rig):
     def __init__(self, strategy):
         super().__init__()
         self.documents, self.opened, self.events, self.refusing = {}, [], [], set()
-        self.leadership = SimpleNamespace(leading=True, confirm=lambda: True)
-        self.keeper = Gatekeeper(
+        self.leadership, self.strategy = SimpleNamespace(confirm=lambda: True), strategy
+        self.recorder = EventRecorder(None, clock=self.cache.clock)
+        self.recorder.send = lambda event: self.events.append((event.reason, event.message))
+        self.keeper = PodGroupController(
+            self.manager,
             self,
-            self.view,
-            self,
-            self.metrics,
-            strategy=lambda task, _: STRATEGIES[strategy](task, Effort(steps=5000)),
+            self.cache,
+            self.plans,
+            self.recorder,
+            strategy=self._search_for_room,
             leadership=self.leadership,
         )
 
@@ -35,8 +39,11 @@ class Gates(Rig):
             raise ApiError("forbidden", status=403)
         self.opened.append(name)
 
-    def add(self, event):
-        self.events.append((event.reason, event.message()))
+    def _search_for_room(self, task, _):
+        action, self.meanwhile = self.meanwhile, None
+        if action:
+            action()
+        return STRATEGIES[self.strategy](task, Effort(steps=5000))
 
     def group(self, name, count, *, size=None, age=0, start=0, cpu="4", spec=None, **settings):
         labels = {"kindred/group": name, "kindred/group-size": str(size or count)}
@@ -53,8 +60,10 @@ class Gates(Rig):
     def step(self, seconds=0.0):
         """One pass, after which the watch shows its patches. Returns the pods released so far."""
         self.now += seconds
-        self.view.expire()
-        self.keeper.step()
+        self.cache.expire()
+        self.manager.step(self.keeper)
+        self.recorder.flush()
+        assert not self.metric("errors_total", part="groups")
         for name in self.opened:
             self.documents[name]["spec"]["schedulingGates"] = []
             self.load(self.documents[name])
@@ -108,11 +117,11 @@ def test_a_group_can_ask_to_be_released_at_its_timeout(gates):
 def test_the_room_is_held_against_other_pods(gates):
     gates.group("a", 2)
     gates.step()
-    held = {gates.view.ledger.pods[uid].node for uid in gates.opened}
+    held = {gates.ledger.pods[uid].node for uid in gates.opened}
     assert gates.choose(pod("other-1"), sorted(held)).outcome == "room_held"
     assert {gates.choose(pod("other-1")).decision.node} == set(NODES) - held
     assert {gates.choose(gates.documents[uid]).decision.node for uid in gates.opened} == held
-    assert gates.history.get("default/a-0").reason == "room was held here for its group default/a"
+    assert gates.decisions.get("default/a-0").reason == "room was held here for its group default/a"
 
 
 def test_the_hold_gives_way_to_a_higher_priority_and_runs_out(gates):
@@ -130,7 +139,27 @@ def test_unlike_pods_of_one_workload_each_get_a_node_that_suits_them(gates):
     gates.group("a", 3, size=4)
     gates.group("a", 1, size=4, start=3, cpu="1", spec={"nodeSelector": {"gpu": "yes"}})
     assert len(gates.step()) == 4
-    assert gates.view.ledger.pods["a-3"].node == "gpu"
+    assert gates.ledger.pods["a-3"].node == "gpu"
+
+
+def test_a_group_is_not_released_if_a_pod_that_shuns_it_was_bound_during_the_search(gates):
+    term = {"labelSelector": {"matchLabels": {"app": "a"}}, "topologyKey": "kubernetes.io/hostname"}
+    loner = pod("loner-1", "n1", cpu="1m")
+    loner["spec"]["affinity"] = {
+        "podAntiAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": [term]}
+    }
+    gates.group("a", 3, cpu="3")
+    gates.meanwhile = lambda: gates.load(loner)
+    assert (gates.step(), gates.state.assumed) == ([], {})
+    gates.delete(loner)
+    assert len(gates.step()) == 3
+
+
+def test_a_lasting_wait_is_told_twice_an_hour(gates):
+    gates.group("big", 4, age=400)
+    for _ in range(60):
+        gates.step(60)
+    assert len(gates.events) == 2 * 4
 
 
 def test_a_group_waits_for_other_gates(gates):
@@ -141,17 +170,18 @@ def test_a_group_waits_for_other_gates(gates):
     assert gates.events[0][1].endswith("it is also gated by q")
 
 
-@pytest.mark.parametrize("deposed", [{"leading": False}, {"confirm": lambda: None}])
+@pytest.mark.parametrize("deposed", ["in memory", "by the API server"])
 def test_only_the_leader_releases(gates, deposed):
-    vars(gates.leadership).update(deposed)
+    gates.leading = deposed != "in memory"
+    gates.leadership.confirm = lambda: None if gates.leading else True
     gates.group("a", 2)
-    assert (gates.step(), gates.view.places) == ([], {})
+    assert (gates.step(), gates.state.assumed) == ([], {})
 
 
 def test_a_refusal_leaves_the_group_whole_and_holds_nothing(gates):
     gates.refusing = {"a-0"}
     gates.group("a", 3)
-    assert (gates.step(), gates.view.places) == ([], {})
+    assert (gates.step(), gates.state.assumed) == ([], {})
     assert gates.events[0] == ("GroupReleaseFailed", "Cannot remove the gate: forbidden")
 
 
@@ -166,7 +196,7 @@ def test_a_release_that_was_cut_short_is_finished_before_another_starts(gates):
 
 def test_a_patch_that_changes_nothing_does_not_stop_other_groups(gates):
     gates.group("a", 1, age=5)
-    gates.keeper.step()
+    gates.keeper.reconcile()
     gates.opened, gates.refusing = [], {"a-0"}
     gates.group("b", 1)
     assert gates.step(31) == ["b-0"]

@@ -1,0 +1,236 @@
+"""The scheduler cache: the one place that knows where every pod is, or is about to be.
+
+The next pod is filtered before the last is bound, so a decision must count at once. The cache
+assumes the pod on its node until the watch confirms or corrects that:
+
+              reserve               assume         start_binding        finish_binding
+    pending ──────────> reserved ──────────> assumed ──────────> binding ──────────> bound
+       │                   │                  ^ │                   │                  │
+       └───────────────────│───── assume ─────┘ │                   │                  │
+       ^                   v                    v                   v                  v
+       └─────────────── forget or expire; or the watch shows it bound, or gone ────────┘
+
+Every method is atomic. The lock is never held during I/O or a search: slow work takes a snapshot.
+"""
+
+import re
+import threading
+import time
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any
+
+from msgspec import Raw
+
+from kindred.kube.client import Client
+from kindred.model.graph import Graph
+from kindred.model.load import Load
+from kindred.model.pod import Pod
+from kindred.model.snapshot import Snapshot
+from kindred.placement import fit
+from kindred.placement.policy import Policy
+from kindred.scheduler.cache.listener import CacheListener
+from kindred.scheduler.cache.reservations import Replacement, Reservations
+from kindred.scheduler.cache.snapshots import SnapshotBuffer
+from kindred.scheduler.cache.state import AssumedPod, ClusterState
+from kindred.sources.files.traffic import TrafficFile
+from kindred.sources.kubernetes.watch import Watcher
+
+ASSUME_SECONDS = 30.0
+# A pod that is known to be bound stays assumed through an outage of the watch.
+BOUND_SECONDS = 300.0
+# The value of the annotation with which `kindred rebalance` asks: version, node and Unix expiry.
+_MOVE_REQUEST = re.compile(r"v1 ([a-z0-9][-a-z0-9.]{0,252}) ([0-9]{1,11}(?:\.[0-9]{1,6})?)")
+_LONGEST_MOVE_SECONDS = 4000.0
+
+
+def move_request(node: str, expires: float) -> str:
+    return f"v1 {node} {expires:.3f}"
+
+
+class _Reading:
+    def __init__(self, lock: threading.RLock, state: ClusterState) -> None:
+        self._lock, self._state = lock, state
+
+    def __enter__(self) -> ClusterState:
+        self._lock.acquire()
+        return self._state
+
+    def __exit__(self, *_: object) -> None:
+        self._lock.release()
+
+
+class SchedulerCache:
+    def __init__(
+        self,
+        policy: Policy,
+        *,
+        scheduler: str,
+        traffic: TrafficFile | None = None,
+        clock: Callable[[], float] = time.monotonic,
+    ) -> None:
+        self.policy, self.scheduler, self.clock = policy, scheduler, clock
+        # When a pod was last assumed on a node.
+        self.assumed_at = -float("inf")
+        self._lock = threading.RLock()
+        self._state = state = ClusterState(policy, traffic, clock)
+        self._reading = _Reading(self._lock, state)
+        self._reservations = Reservations(state, clock)
+        state.listeners.append(self._reservations)
+        state.on_move_requested = self._move_requested
+
+    def subscribe(self, listener: CacheListener) -> None:
+        self._state.listeners.append(listener)
+
+    def read(self) -> _Reading:
+        """For a brief look: only the block's own calls change the cache until it ends."""
+        return self._reading
+
+    def snapshot(self, buffer: SnapshotBuffer) -> Snapshot:
+        """With the assumed pods on their nodes. It is good until the buffer's next snapshot."""
+        with self._reading as state:
+            index = state.index
+            live: dict[str, dict[str, Any]] = {
+                "nodes": index.nodes,
+                "workloads": index.workloads,
+                "pods": state.ledger.pods,
+                "namespaces": index.namespaces,
+                "quotas": index.quotas,
+            }
+            state.changes.update(buffer, live)
+            return Snapshot(
+                **buffer.fields, graph=state.graph, services=index.services, load=state.ledger.load
+            )
+
+    def watcher(self, client: Client, *, config_maps: bool = False) -> Watcher:
+        """What feeds the cache, once it is started."""
+        return Watcher(client, self._state.index, self._lock, config_maps=config_maps)
+
+    def observe(self, uid: str, pod_json: Raw | bytes) -> Pod:
+        """The pod of an extender request, which may be ahead of the watch. Raises InputError."""
+        with self._reading as state:
+            return state.index.pods.get(uid) or state.index.observe(pod_json)
+
+    def set_measured(self, graph: Graph, load: Load) -> None:
+        """The caller judges whether that is worth a new plan."""
+        with self._reading as state:
+            if graph != state.graph_builder.measured:
+                self.refresh_graph(force=True)
+                state.set_measured(graph)
+        # Locked twice, so that a waiting request gets its turn in between.
+        with self._reading as state:
+            if load != state.ledger.load:
+                state.ledger.set_load(load)
+
+    def refresh_graph(self, *, force: bool = False) -> None:
+        with self._reading as state:
+            if state.graph_builder.outdated if force else state.graph_builder.is_due:
+                state.refresh_graph()
+
+    def refresh(self, *, force: bool = False) -> None:
+        """Catches up on what is worked out lazily: the graph, and the quotas' caps."""
+        with self._reading as state:
+            self.refresh_graph(force=force)
+            state.refresh_quotas()
+
+    def resync(self) -> bool:
+        """Rebuilds the cache if a fault made it miss a change, and says whether it did."""
+        with self._reading as state:
+            if needed := state.needs_resync:
+                state.resync()
+            return needed
+
+    def assume(self, pod: Pod, node: str) -> AssumedPod:
+        """Counts a pending pod on the node. With no node, it only makes the pod known."""
+        with self._reading as state:
+            if node:
+                self.assumed_at = self.clock()
+            state.assume(pod, assumed := AssumedPod(node, self.clock() + ASSUME_SECONDS, "assumed"))
+            return assumed
+
+    def forget(self, uid: str, *, only: AssumedPod | None = None) -> None:
+        with self._reading as state:
+            if only is None or state.assumed.get(uid) is only:
+                state.forget(uid)
+
+    def start_binding(self, uid: str, node: str) -> tuple[Pod, AssumedPod] | None:
+        """Assumes the pod on the scheduler's choice. None for a repeat, or an unknown pod."""
+        with self._reading as state:
+            pod, known = state.ledger.pods.get(uid), state.assumed.get(uid)
+            if pod is None or (known.state in ("binding", "bound") if known else pod.node):
+                return None
+            assumed = self.assume(pod, node)
+            assumed.state = "binding"
+            return pod, assumed
+
+    def finish_binding(self, assumed: AssumedPod, *, bound: bool) -> None:
+        with self._lock:
+            assumed.state = "bound" if bound else "assumed"
+            if bound:
+                assumed.expires = self.clock() + BOUND_SECONDS
+
+    def expire(self) -> int:
+        """Forgets what was never confirmed. Counts the real pods that had a node."""
+        with self._reading as state:
+            self._reservations.expire()
+            now = self.clock()
+            overdue = {uid: a.node for uid, a in state.assumed.items() if a.expires <= now}
+            for uid in overdue:
+                state.forget(uid)
+            state.index.expire()
+            state.ledger.table.drop_idle_ports()
+            return sum(map(bool, overdue.values()))
+
+    def reserve_group(self, pods: Sequence[Pod], nodes: Mapping[str, str]) -> bool:
+        """Reserves each pod's node, by UID, or none if the cluster has changed too much."""
+        with self._reading as state:
+            if any(state.index.pods.get(pod.uid) != pod for pod in pods):
+                return False
+            for pod in pods:
+                self._reservations.add_member(pod, nodes[pod.uid], ASSUME_SECONDS)
+            # Each is checked among all the others, since one may need another beside it.
+            placed = [state.ledger.pods[pod.uid] for pod in pods]
+            if not any(fit.refusal(state.ledger, p.spec, p.node, without=[p]) for p in placed):
+                self.assumed_at = self.clock()
+                return True
+            self.unreserve(pods)
+            return False
+
+    def prolong(self, pods: Iterable[Pod]) -> None:
+        """Starts the time of these pods' reservations afresh."""
+        with self._reading as state:
+            for pod in pods:
+                if (assumed := state.assumed.get(pod.uid)) and assumed.state == "reserved":
+                    assumed.expires = self.clock() + ASSUME_SECONDS
+
+    def reserve_replacement(self, old: Pod, node: str, seconds: float) -> bool:
+        """Room for the pod that follows `old`. False if another of its workload is being moved."""
+        with self._lock:
+            return self._reservations.add_replacement(old, node, seconds)
+
+    def unreserve(self, pods: Iterable[Pod]) -> None:
+        """Frees what is reserved for these pods, or for their replacements."""
+        with self._reading as state:
+            for pod in pods:
+                self._reservations.drop_replacement(pod)
+                if (assumed := state.assumed.get(pod.uid)) and assumed.state == "reserved":
+                    state.forget(pod.uid)
+
+    def replacements(self) -> list[Replacement]:
+        with self._lock:
+            return list(self._reservations.replacements.values())
+
+    @property
+    def reservations(self) -> Reservations:
+        """For the extender, inside `read`."""
+        return self._reservations
+
+    def _move_requested(self, pod: Pod, request: str) -> None:
+        """A request that is stale or garbled reserves nothing."""
+        if not pod.node or pod.spec.scheduler != self.scheduler:
+            return
+        reservations = self._reservations
+        if (move := reservations.replacements.get(pod.workload)) and move.request:
+            reservations.drop_replacement(pod)
+        match = _MOVE_REQUEST.fullmatch(request)
+        if match and (left := float(match[2]) - time.time()) > 0:
+            reservations.add_replacement(pod, match[1], min(left, _LONGEST_MOVE_SECONDS), request)
