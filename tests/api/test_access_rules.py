@@ -10,8 +10,8 @@ from starlette.responses import PlainTextResponse
 
 from kindred.api.auth import Guard, Rule
 from kindred.api.review import REMEMBER_SECONDS, REVIEWS_PER_SECOND, Reviewer
-from kindred.cli.access import ports_of
-from kindred.cli.settings import load
+from kindred.cli.flags import load
+from kindred.cli.settings import Access
 from kindred.kube.client import Client
 from kindred.model.errors import InputError
 from kindred.sandbox.processes import wait_for
@@ -20,7 +20,7 @@ TOKEN = "0123456789abcdef"
 
 
 def ports(**flags):
-    with ports_of(load(flags)) as found:
+    with load(Access, **flags).ports(None) as found:
         return found
 
 

@@ -9,9 +9,10 @@ import pytest
 import yaml
 
 from kindred import __version__
+from kindred.cli.flags import flags_of, load
 from kindred.cli.scheduler_config import configuration
 from kindred.cli.scheduler_config import render as printed
-from kindred.cli.settings import Settings, load
+from kindred.cli.settings import Settings
 from kindred.doctor.rights import needed
 from kindred.sandbox.programs import program
 from kindred.sources.kubernetes.watch import watched_kinds
@@ -73,7 +74,7 @@ def test_images_follow_the_cluster_and_the_package(version):
 
 def test_every_variable_is_a_setting():
     names = variables(render({"redis": {"bundled": True}})).keys() - {"POD_IP", "KINDRED_CONFIG"}
-    assert names <= {f"KINDRED_{name.upper()}" for name in Settings.model_fields}
+    assert names <= {f"KINDRED_{name.upper()}" for name in flags_of(Settings)}
 
 
 @pytest.mark.parametrize("config_maps", [False, True])
@@ -141,8 +142,12 @@ def test_settings_and_files_arrive_as_given(default, tmp_path):
     found = objects["ConfigMap/kindred"]
     assert base64.b64decode(found["binaryData"]["traffic.csv"]) == source.read_bytes()
     (tmp_path / "kindred.yaml").write_text(found["data"]["kindred.yaml"])
-    read = load({}, config=tmp_path / "kindred.yaml")
-    assert (read.max_share, read.budget, read.traffic) == (0.34, 5, tmp_path / "traffic.csv")
+    read = load(Settings, config=tmp_path / "kindred.yaml")
+    assert (read.placement.max_share, read.budget, read.traffic) == (
+        0.34,
+        5,
+        tmp_path / "traffic.csv",
+    )
     assert pod_of(objects)["metadata"] != pod_of(default)["metadata"], "a change rolls the pods"
 
 

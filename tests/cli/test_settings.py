@@ -1,10 +1,16 @@
 import re
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
 
-from kindred.cli.settings import Settings, parse
+from kindred.cli.flags import flags_of, load
+from kindred.cli.options import Placement
+from kindred.cli.settings import Settings
 from kindred.model.errors import InputError
+from kindred.placement.policy import Policy
+from tests.cli.support import parse
 
 
 @pytest.fixture
@@ -24,8 +30,13 @@ def test_a_flag_outranks_a_variable_which_outranks_the_file(config, monkeypatch)
     # Kubernetes sets this one for a Service called kindred.
     monkeypatch.setenv("KINDRED_PORT", "tcp://10.96.0.9:80")
     found = parse([*file, "--budget", "13"])
-    assert (found.budget, found.max_share, found.goal, found.config_maps) == (13, 0.3, "cost", True)
-    assert found.address == ("127.0.0.1", 8888)
+    assert (found.budget, found.placement.max_share, found.placement.goal, found.config_maps) == (
+        13,
+        0.3,
+        "cost",
+        True,
+    )
+    assert found.access.listen == ("127.0.0.1", 8888)
     assert not parse([*file, "--no-config-maps"]).config_maps
 
 
@@ -34,7 +45,11 @@ def test_a_flag_outranks_a_variable_which_outranks_the_file(config, monkeypatch)
 def test_a_file_as_people_save_it(config, tmp_path, key, encoding):
     text = f"---\r\n{key}: '1' # all\r\nlog-level: DEBUG\r\ngoal:\r\ntraffic: t.csv\r\n---\r\n"
     found = parse(config(text, encoding))
-    assert (found.max_share, found.log_level, found.goal) == (1, "debug", None)
+    assert (found.placement.max_share, found.log_level, found.placement.goal) == (
+        1,
+        "debug",
+        "traffic",
+    )
     assert found.traffic == tmp_path / "t.csv"
 
 
@@ -42,8 +57,8 @@ def test_a_file_as_people_save_it(config, tmp_path, key, encoding):
     ("text", "message"),
     [
         ("max-shar: 1", 'line 1: no setting is called "max-shar"; did you mean max-share?'),
-        ("max-share: 2", 'kindred.yaml: max-share: expected less than or equal to 1, not "2"'),
-        ("budget: .nan", "budget: expected a valid number"),
+        ("max-share: 2", 'kindred.yaml: max-share: expected a share above 0 and up to 1, not "2"'),
+        ("budget: .nan", "budget: expected seconds from 0 to 3,600"),
         ("listen: 8888", "listen: expected HOST:PORT"),
         ("goal: cost\ngoal: cost", "line 2: goal is set twice"),
         ("goal: [cost]", "goal takes a single value"),
@@ -78,4 +93,22 @@ def test_the_manual_lists_every_setting():
     docs = Path(__file__).parents[2] / "docs"
     page = (docs / "settings.md").read_text() + (docs / "prometheus.md").read_text()
     listed = set(re.findall(r"^\| `--([a-z-]+)", page, re.MULTILINE))
-    assert listed == {"config"} | {name.replace("_", "-") for name in Settings.model_fields}
+    assert listed == {name.replace("_", "-") for name in flags_of(Settings)}
+
+
+def test_the_flags_defaults_are_the_policys():
+    ours, usual = load(Placement).policy(), Policy()
+    for name in ("goal", "routing", "max_share", "ceiling", "distances"):
+        assert getattr(ours, name) == getattr(usual, name)
+
+
+def test_only_a_command_with_a_config_file_reads_every_variable(monkeypatch):
+    monkeypatch.setenv("KINDRED_GOAL", " Cost\n")
+    assert (load(Settings).placement.goal, load(Placement).goal) == ("cost", "traffic")
+
+
+def test_the_command_line_starts_without_the_heavy_libraries():
+    code = "import sys, kindred.cli.main; print(*sys.modules)"
+    loaded = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True).stdout
+    assert "typer" in loaded.split()
+    assert not {"fastapi", "httpx", "kubernetes", "numpy", "pydantic"} & set(loaded.split())

@@ -1,19 +1,18 @@
 import pytest
 
-from kindred.cli.rebalance import schedule_of
-from kindred.cli.settings import parse
 from kindred.model.errors import InputError
 from kindred.rebalance.live.controller import Schedule
+from tests.cli.support import parse
 
 
 def test_by_default_nothing_moves():
-    assert schedule_of(parse([])) == Schedule(mode="off")
+    assert parse([]).rebalancing.schedule() == Schedule(mode="off")
 
 
 def test_the_cooldown_follows_the_interval(tmp_path):
     # YAML would read a bare `on` as true.
     (config := tmp_path / "kindred.yaml").write_text("rebalance: on\nrebalance-interval: 5\n")
-    schedule = schedule_of(parse(["--config", str(config)]))
+    schedule = parse(["--config", str(config)]).rebalancing.schedule()
     assert (schedule.mode, schedule.limits.cooldown) == ("on", 50)
 
 

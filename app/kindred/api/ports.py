@@ -36,16 +36,16 @@ class Port(NamedTuple):
 
 
 def ports(
-    listen: Address,
-    status: Address | None = None,
     *,
-    cert: Path | None = None,
-    key: Path | None = None,
-    client_ca: Path | None = None,
-    insecure_verbs: bool = False,
-    debug_access: DebugAccess = "token",
-    debug_token: str = "",
-    review: Review | None = None,
+    listen: Address,
+    status_listen: Address | None,
+    tls_cert_file: Path | None,
+    tls_key_file: Path | None,
+    client_ca_file: Path | None,
+    insecure_verbs: bool,
+    debug_access: DebugAccess,
+    debug_token: str,
+    review: Review | None,
 ) -> list[Port]:
     """The extender's port, then the status port if there is one. Raises InputError."""
     if debug_token and (len(debug_token) < MIN_TOKEN_LENGTH or not is_token(debug_token)):
@@ -57,11 +57,11 @@ def ports(
         raise InputError("--debug-token has no effect with --debug-access anyone; drop one")
 
     context = None
-    if cert and key and client_ca:
+    if tls_cert_file and tls_key_file and client_ca_file:
         if insecure_verbs:
             raise InputError("--insecure-verbs has no effect with --client-ca-file; drop one")
-        context = tls.server_context(tls.Files(cert, key, client_ca))
-    elif cert or key or client_ca:
+        context = tls.server_context(tls.Files(tls_cert_file, tls_key_file, client_ca_file))
+    elif tls_cert_file or tls_key_file or client_ca_file:
         raise InputError(f"{_TLS_FLAGS} go together")
     elif not (_is_loopback(listen) or insecure_verbs):
         raise InputError(
@@ -81,11 +81,11 @@ def ports(
     if context:
         # Whoever has a client certificate can bind pods already.
         own = Rule("anyone")
-    elif status and _is_loopback(listen):
+    elif status_listen and _is_loopback(listen):
         # The credentials are for the status port, and this one is for `kubectl port-forward`.
         own = Rule("this machine")
     found = [Port(listen, own._replace(public=own.public | _VERBS), verbs=True, tls=context)]
-    return [*found, Port(status, rule(status))] if status else found
+    return [*found, Port(status_listen, rule(status_listen))] if status_listen else found
 
 
 def experiment_port(listen: Address, token: str | None) -> Port:

@@ -4,34 +4,28 @@ import json
 from collections import Counter
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, closing, contextmanager
-from typing import TYPE_CHECKING, Annotated, Any, Literal
+from typing import TYPE_CHECKING, Any
 
 import typer
 
+from kindred.cli.flags import command
+from kindred.cli.options import Output
+from kindred.cli.settings import Settings
+
 if TYPE_CHECKING:
-    from kindred.cli.settings import Settings
     from kindred.doctor.findings import Outcome
     from kindred.doctor.setup import Setup
 
-_HELP = (
-    "Check an installation, and say how to fix it. Nothing is changed.\n\n"
-    "Give it the flags, variables or --config file of `kindred serve`. It exits 1 if it finds a "
-    "problem, and -o json prints every finding as JSON."
-)
 _FINDINGS_SHOWN = 10
 _STYLES = {"ok": "green", "skipped": "dim", "warning": "yellow", "problem": "bold red"}
 
 
-def doctor(
-    context: typer.Context,
-    output: Annotated[Literal["table", "json"], typer.Option("--output", "-o")] = "table",
-) -> None:
-    """Check an installation, and say how to fix it."""
-    from kindred.cli.settings import parse
+@command
+def doctor(settings: Settings, output: Output) -> None:
+    """Check an installation, and say how to fix it. Nothing is changed.
 
-    if (settings := parse(context.args, name="doctor", text=_HELP)) is None:
-        return
-
+    Give it the flags, variables or --config file of `kindred serve`. It exits 1 on a problem.
+    """
     from kindred.doctor.checkup import check_up
 
     with _set_up(settings) as setup:
@@ -46,38 +40,30 @@ def doctor(
 
 
 @contextmanager
-def _set_up(settings: "Settings") -> Iterator["Setup"]:
+def _set_up(settings: Settings) -> Iterator["Setup"]:
     """Raises InputError."""
-    from kindred.cli.access import ports_of
-    from kindred.cli.options import find_strategy
-    from kindred.cli.serve import policy_of
     from kindred.doctor.setup import Setup
     from kindred.kube.client import Client
-    from kindred.kube.lease import lease_path
     from kindred.scheduler.replication.status import open_store
     from kindred.sources.files.traffic import read_traffic
 
+    access = settings.access
     with ExitStack() as stack:
         # Only so that what `serve` would refuse is refused here too.
-        policy_of(settings)
-        find_strategy(settings.strategy or "kindred")
-        stack.enter_context(ports_of(settings))
-        if settings.lease:
-            lease_path(settings.lease)
-
+        settings.placement.policy()
+        stack.enter_context(access.ports(settings.kubeconfig))
         if store := open_store(settings.redis_url, password=settings.redis_password):
             stack.callback(store.close)
         yield Setup(
             traffic=read_traffic(settings.traffic) if settings.traffic else None,
             collector=settings.sources.collector(interval=settings.poll_interval),
             client=stack.enter_context(closing(Client.connect(settings.kubeconfig))),
-            address=settings.status_address
-            or (None if settings.tls_cert_file else settings.address),
+            address=access.status_listen or (None if access.tls_cert_file else access.listen),
             scheduler=settings.scheduler_name,
             config_maps=settings.config_maps,
-            lease=settings.lease or "",
-            rebalance=settings.rebalance,
-            reviews_tokens=settings.debug_access == "kubernetes",
+            lease=settings.lease,
+            rebalance=settings.rebalancing.rebalance,
+            reviews_tokens=access.debug_access == "kubernetes",
             store=store,
         )
 

@@ -8,7 +8,8 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from kindred.cli import experiment_remote as remote
-from kindred.cli.experiment_output import INTERRUPTED, OutputFlag, SaveFlag, Watcher, deliver, ready
+from kindred.cli.experiment_output import INTERRUPTED, OutputFlag, SaveFlag, deliver, ready
+from kindred.cli.flags import Flag, address, command, integer
 from kindred.model.errors import InputError, KindredError
 
 if TYPE_CHECKING:
@@ -18,28 +19,27 @@ experiment = typer.Typer(help="Compare strategies in simulation.", no_args_is_he
 
 WorkersFlag = Annotated[
     int | None,
-    typer.Option(
-        min=1,
-        max=256,
-        metavar="N",
-        help="Local worker processes. 1 stays in this process.",
-        show_default="one for each core",
+    Flag(
+        "Local worker processes. 1 stays in this process.",
+        "N",
+        parse=integer(1, 256),
+        otherwise="one for each core",
     ),
 ]
-DaskFlag = Annotated[
-    str | None, typer.Option(metavar="ADDRESS", help="Use the cluster of this Dask scheduler.")
-]
+DaskFlag = Annotated[str | None, Flag("Use the cluster of this Dask scheduler.", "ADDRESS")]
 
 
 @experiment.command()
+@command
 def run(
     file: Annotated[Path, typer.Argument(help="The experiment, in YAML.", show_default=False)],
-    output: OutputFlag = "table",
-    save: SaveFlag = None,
-    workers: WorkersFlag = None,
-    dask: DaskFlag = None,
+    output: OutputFlag,
+    save: SaveFlag,
+    workers: WorkersFlag,
+    dask: DaskFlag,
 ) -> None:
     """Run an experiment here, and show its results."""
+    from kindred.cli.progress import Progress
     from kindred.report.experiment import as_csv
     from kindred.simulator import runner
     from kindred.simulator.tally import Tally
@@ -48,16 +48,16 @@ def run(
     ready(save)
     failure = None
     with (
-        Watcher(tally.lab.experiment.name).shown() as watcher,
+        Progress(name := tally.lab.experiment.name).shown() as progress,
         runner.open_pool(workers=workers, address=dask, lab=tally.lab) as pool,
     ):
         try:
             runner.run(
                 tally,
                 pool,
-                stop=watcher.interrupted.is_set,
-                on_topology=watcher.topology,
-                on_iteration=lambda _: watcher.advance(*tally.progress()),
+                stop=progress.interrupted.is_set,
+                on_topology=lambda topology: progress.announce(f"{name} on {topology}"),
+                on_iteration=lambda _: progress.advance(*tally.progress()),
             )
         except KindredError as error:
             failure = error
@@ -79,30 +79,26 @@ def schema() -> None:
 
 
 @experiment.command()
+@command
 def serve(
-    listen: Annotated[str, typer.Option(metavar="HOST:PORT")] = remote.DEFAULT_ADDRESS,
+    listen: Annotated[
+        tuple[str, int], Flag("Where to answer.", "HOST:PORT", remote.DEFAULT_ADDRESS, address)
+    ],
     database: Annotated[
-        Path, typer.Option(metavar="FILE", help="The SQLite file that keeps the experiments.")
-    ] = Path("experiments.db"),
-    token_file: remote.TokenFlag = None,
-    workers: WorkersFlag = None,
-    dask: DaskFlag = None,
+        Path, Flag("The SQLite file that keeps the experiments.", "FILE", "experiments.db")
+    ],
+    token_file: remote.TokenFlag,
+    workers: WorkersFlag,
+    dask: DaskFlag,
 ) -> None:
     """Keep and run experiments for others, with a page that shows them live."""
     from kindred.api.experiments import server
     from kindred.api.ports import experiment_port
     from kindred.cli.experiment_client import read_token
-    from kindred.cli.settings import _split
     from kindred.simulator.runner import open_pool
 
-    try:
-        host, port = _split(listen)
-    except ValueError:
-        raise InputError(
-            f"--listen: expected HOST:PORT, such as {remote.DEFAULT_ADDRESS}"
-        ) from None
     pool = partial(open_pool, workers=workers, address=dask)
-    server.serve(experiment_port((host, port), read_token(token_file)), database, pool)
+    server.serve(experiment_port(listen, read_token(token_file)), database, pool)
 
 
 def _prepared(file: Path) -> "Lab":
@@ -119,4 +115,4 @@ def _prepared(file: Path) -> "Lab":
 
 
 for _name, _command in remote.COMMANDS.items():
-    experiment.command(_name, rich_help_panel="On a server")(_command)
+    experiment.command(_name, rich_help_panel="On a server")(command(_command))

@@ -8,16 +8,10 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import typer
 
-from kindred.cli.experiment_output import (
-    INTERRUPTED,
-    Format,
-    OutputFlag,
-    SaveFlag,
-    Watcher,
-    deliver,
-    ready,
-)
+from kindred.cli.experiment_output import INTERRUPTED, Format, OutputFlag, SaveFlag, deliver, ready
+from kindred.cli.flags import Flag
 from kindred.cli.inputs import warn
+from kindred.cli.options import Output
 from kindred.formats.text_file import name_of, printable
 from kindred.model.errors import InputError, KindredError
 
@@ -37,8 +31,7 @@ ServersFlag = Annotated[
     ),
 ]
 TokenFlag = Annotated[
-    Path | None,
-    typer.Option(metavar="FILE", help="Holds the token, unless KINDRED_EXPERIMENT_TOKEN does."),
+    Path | None, Flag("Holds the token, unless KINDRED_EXPERIMENT_TOKEN does.", "FILE")
 ]
 Id = Annotated[str, typer.Argument(metavar="ID", show_default=False)]
 
@@ -46,7 +39,8 @@ Id = Annotated[str, typer.Argument(metavar="ID", show_default=False)]
 def submit(
     files: Annotated[list[Path], typer.Argument(metavar="FILE...", show_default=False)],
     servers: ServersFlag = None,
-    token_file: TokenFlag = None,
+    *,
+    token_file: TokenFlag,
 ) -> None:
     """Start each experiment on the least busy server, and print its id."""
     from kindred.simulator.files import read_experiment
@@ -67,9 +61,10 @@ def submit(
 def find(
     name: Annotated[str, typer.Option(metavar="TEXT", help="Only names that contain this.")] = "",
     state: Literal["new", "running", "completed", "interrupted", "failed"] | None = None,
-    output: Annotated[Literal["table", "json"], typer.Option("--output", "-o")] = "table",
+    *,
+    output: Output,
     servers: ServersFlag = None,
-    token_file: TokenFlag = None,
+    token_file: TokenFlag,
 ) -> None:
     """List the experiments of every server."""
     from kindred.report.experiment import print_listing
@@ -90,22 +85,25 @@ def find(
 def show(
     key: Id,
     wait: Annotated[bool, typer.Option(help="Follow a running experiment to its end.")] = True,
-    output: OutputFlag = "table",
-    save: SaveFlag = None,
+    *,
+    output: OutputFlag,
+    save: SaveFlag,
     servers: ServersFlag = None,
-    token_file: TokenFlag = None,
+    token_file: TokenFlag,
 ) -> None:
     """Show an experiment's results."""
+    from kindred.cli.progress import Progress
+
     server = _holder(key, servers, token_file)
     ready(save)
     record = server.call("GET", f"/{key}")
     if wait and record["state"] == "running":
-        with Watcher(record["name"]).shown(gently=False) as watcher:
+        with Progress(record["name"]).shown(gently=False) as progress:
             for name, data in server.events(key):
                 if name == "topology":
-                    watcher.topology(data["name"])
+                    progress.announce(f"{record['name']} on {data['name']}")
                 elif name == "progress":
-                    watcher.advance(data["done"], data["total"])
+                    progress.advance(data["done"], data["total"])
         record = server.call("GET", f"/{key}")
     _deliver(server, key, output, save)
     if record["state"] == "failed":
@@ -114,22 +112,22 @@ def show(
         raise typer.Exit(INTERRUPTED)
 
 
-def start(key: Id, servers: ServersFlag = None, token_file: TokenFlag = None) -> None:
+def start(key: Id, servers: ServersFlag = None, *, token_file: TokenFlag) -> None:
     """Run a new experiment, or go on with an interrupted or failed one."""
     print(printable(_holder(key, servers, token_file).call("POST", f"/{key}/run")["state"]))
 
 
-def interrupt(key: Id, servers: ServersFlag = None, token_file: TokenFlag = None) -> None:
+def interrupt(key: Id, servers: ServersFlag = None, *, token_file: TokenFlag) -> None:
     """Stop an experiment. Its finished iterations are kept."""
     print(printable(_holder(key, servers, token_file).call("POST", f"/{key}/interrupt")["state"]))
 
 
-def clone(key: Id, servers: ServersFlag = None, token_file: TokenFlag = None) -> None:
+def clone(key: Id, servers: ServersFlag = None, *, token_file: TokenFlag) -> None:
     """Copy an experiment without its results, and print the copy's id."""
     print(printable(_holder(key, servers, token_file).call("POST", f"/{key}/clone")["id"]))
 
 
-def update(key: Id, file: Path, servers: ServersFlag = None, token_file: TokenFlag = None) -> None:
+def update(key: Id, file: Path, servers: ServersFlag = None, *, token_file: TokenFlag) -> None:
     """Replace an experiment that has not run yet."""
     from kindred.simulator.files import read_experiment
 
@@ -137,7 +135,7 @@ def update(key: Id, file: Path, servers: ServersFlag = None, token_file: TokenFl
     _holder(key, servers, token_file).call("PUT", f"/{key}", body)
 
 
-def delete(key: Id, servers: ServersFlag = None, token_file: TokenFlag = None) -> None:
+def delete(key: Id, servers: ServersFlag = None, *, token_file: TokenFlag) -> None:
     """Delete an experiment and its results."""
     _holder(key, servers, token_file).text("DELETE", f"/{key}")
 

@@ -2,11 +2,12 @@
 
 import json
 import re
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any
 
 import typer
 
-from kindred.cli.serve import DEFAULT_LISTEN
+from kindred.cli.flags import Flag, command
+from kindred.cli.options import DEFAULT_LISTEN, Namespace, Output
 from kindred.model.errors import InputError, KindredError
 
 _NAME = re.compile(r"[a-z0-9][-a-z0-9.]{0,252}")
@@ -14,16 +15,20 @@ _ROWS = 15
 _NAMED_NODES = 4
 
 
+@command
 def explain(
     pod: Annotated[str, typer.Argument(metavar="POD", help="NAME or NAMESPACE/NAME.")],
-    namespace: Annotated[
-        str | None, typer.Option("--namespace", "-n", metavar="NAME", show_default="default")
-    ] = None,
+    namespace: Namespace,
     url: Annotated[
         str,
-        typer.Option("--url", metavar="URL", envvar="KINDRED_URL", help="Of `kindred serve`."),
-    ] = f"http://{DEFAULT_LISTEN}",
-    output: Annotated[Literal["table", "json"], typer.Option("--output", "-o")] = "table",
+        Flag(
+            "Of `kindred serve`. Also KINDRED_URL.",
+            "URL",
+            f"http://{DEFAULT_LISTEN}",
+            variable=True,
+        ),
+    ],
+    output: Output,
 ) -> None:
     """Show why a pod went, or would go, where."""
     found = _fetch(url, _key(pod, namespace))
@@ -50,7 +55,7 @@ def _fetch(url: str, key: str) -> dict[str, Any]:
     import httpx
 
     try:
-        base = httpx.URL(url.strip() if "://" in url else f"http://{url.strip()}")
+        base = httpx.URL(url if "://" in url else f"http://{url}")
     except httpx.InvalidURL:
         base = httpx.URL()
     if base.scheme not in ("http", "https") or not base.host or (base.port or 0) > 65535:

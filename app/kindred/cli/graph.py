@@ -1,24 +1,19 @@
 """`kindred graph`."""
 
-from typing import Annotated, Literal
-
-import typer
-
-from kindred.cli.inputs import ContextFlag, KubeconfigFlag, PathsArgument, read_inputs
-from kindred.cli.measuring import Sources, with_sources
-from kindred.cli.options import TrafficFlag
+from kindred.cli import options
+from kindred.cli.flags import command
+from kindred.cli.inputs import PathsArgument, read_inputs
+from kindred.cli.measuring import Sources
 
 
-@with_sources
+@command
 def graph(
     paths: PathsArgument = None,
-    kubeconfig: KubeconfigFlag = None,
-    context: ContextFlag = None,
-    traffic: TrafficFlag = None,
-    output: Annotated[
-        Literal["table", "json"], typer.Option("--output", "-o", help="The form of the result.")
-    ] = "table",
     *,
+    kubeconfig: options.Kubeconfig,
+    context: options.Context,
+    traffic: options.Traffic,
+    output: options.Output,
     sources: Sources,
 ) -> None:
     """Show who talks to whom, and how each edge is known."""

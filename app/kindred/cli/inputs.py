@@ -24,12 +24,6 @@ PathsArgument = Annotated[
         show_default=False,
     ),
 ]
-KubeconfigFlag = Annotated[
-    Path | None, typer.Option(metavar="FILE", help="Read this live cluster. Nothing is written.")
-]
-ContextFlag = Annotated[
-    str | None, typer.Option(metavar="NAME", help="The kubeconfig's context to read.")
-]
 
 _WARNINGS_SHOWN = 20
 

@@ -15,7 +15,7 @@ from kindred.cli.plan import plan
 from kindred.cli.rebalance import rebalance
 from kindred.cli.release import release
 from kindred.cli.scheduler_config import scheduler_config
-from kindred.cli.serve import OWN_FLAGS, serve
+from kindred.cli.serve import serve
 from kindred.model.errors import InputError, KindredError
 
 app = typer.Typer(
@@ -24,15 +24,8 @@ app = typer.Typer(
     add_completion=False,
     pretty_exceptions_enable=False,
 )
-app.command()(demo)
-app.command()(graph)
-app.command()(plan)
-app.command(context_settings=OWN_FLAGS)(serve)
-app.command()(explain)
-app.command()(rebalance)
-app.command(context_settings=OWN_FLAGS)(doctor)
-app.command()(release)
-app.command()(scheduler_config)
+for _command in (demo, graph, plan, serve, explain, rebalance, doctor, release, scheduler_config):
+    app.command()(_command)
 app.add_typer(experiment, name="experiment")
 
 

@@ -1,14 +1,13 @@
 """`kindred plan`."""
 
-import math
 import time
+from functools import partial
 from typing import TYPE_CHECKING, Annotated, Literal
 
-import typer
-
 from kindred.cli import options
-from kindred.cli.inputs import ContextFlag, KubeconfigFlag, PathsArgument, read_inputs, warn
-from kindred.cli.measuring import Sources, with_sources
+from kindred.cli.flags import Flag, command, integer, number, positive_seconds
+from kindred.cli.inputs import PathsArgument, read_inputs, warn
+from kindred.cli.measuring import Sources
 from kindred.model.errors import InputError
 
 if TYPE_CHECKING:
@@ -16,84 +15,63 @@ if TYPE_CHECKING:
     from kindred.placement.policy import Policy
 
 _BUDGET = 10.0
-_SEARCH = "Search"
-_NODES = "Nodes, when the input has none"
+_search = partial(Flag, panel="Search")
+_nodes = partial(Flag, panel="Nodes, when the input has none")
 
 
-@with_sources
+@command
 def plan(
     paths: PathsArgument = None,
-    kubeconfig: KubeconfigFlag = None,
-    context: ContextFlag = None,
-    traffic: options.TrafficFlag = None,
-    output: Annotated[
-        Literal["table", "json", "html"],
-        typer.Option("--output", "-o", help="The form of the result."),
-    ] = "table",
-    goal: options.GoalFlag = None,
-    routing: options.RoutingFlag = None,
-    max_share: options.MaxShareFlag = None,
-    ceiling: options.CeilingFlag = None,
-    move_cost: options.MoveCostFlag = None,
-    cloud: options.CloudFlag = None,
-    distances: options.DistancesFlag = None,
-    node_prices: options.NodePricesFlag = None,
-    strategy: options.StrategyFlag = None,
+    *,
+    kubeconfig: options.Kubeconfig,
+    context: options.Context,
+    traffic: options.Traffic,
+    output: Annotated[Literal["table", "json", "html"], options.output_flag],
+    placement: options.Placement,
+    move_cost: Annotated[
+        float,
+        options.placement_flag(
+            "The share of all traffic that moving every pod once must save.",
+            "SHARE",
+            "0.01",
+            number(float, "a number from 0 up", lambda n: n >= 0),
+        ),
+    ],
+    strategy: options.Strategy,
     budget: Annotated[
         float | None,
-        typer.Option(
-            metavar="SECONDS",
-            help="How long to search.",
-            show_default=f"{_BUDGET:g}",
-            rich_help_panel=_SEARCH,
-        ),
-    ] = None,
+        _search("How long to search.", "SECONDS", parse=positive_seconds, otherwise=f"{_BUDGET:g}"),
+    ],
     steps: Annotated[
         int | None,
-        typer.Option(
-            metavar="N",
-            min=1,
-            max=2**62,
-            help="Search for this many steps instead. With the same seed, the plan is the same.",
-            rich_help_panel=_SEARCH,
+        _search(
+            "Search for this many steps instead. With the same seed, the plan is the same.",
+            "N",
+            parse=integer(1, 2**62),
         ),
-    ] = None,
-    seed: Annotated[
-        int,
-        typer.Option(
-            metavar="N", min=0, max=2**32 - 1, help="The random seed.", rich_help_panel=_SEARCH
-        ),
-    ] = 0,
+    ],
+    seed: Annotated[int, _search("The random seed.", "N", "0", integer(0, 2**32 - 1))],
     nodes: Annotated[
         int | None,
-        typer.Option(
-            metavar="N",
-            min=1,
-            help="How many nodes.",
-            show_default="enough to be 70% full, at least 3",
-            rich_help_panel=_NODES,
+        _nodes(
+            "How many nodes.", "N", parse=integer(1), otherwise="enough to be 70% full, at least 3"
         ),
-    ] = None,
+    ],
     node_size: Annotated[
         str | None,
-        typer.Option(
-            metavar="CPUxMEMORY",
-            help="What each node offers to pods.",
-            show_default="4x16Gi, or more for a larger pod",
-            rich_help_panel=_NODES,
+        _nodes(
+            "What each node offers to pods.",
+            "CPUxMEMORY",
+            otherwise="4x16Gi, or more for a larger pod",
         ),
-    ] = None,
-    zones: Annotated[
-        int | None,
-        typer.Option(
-            metavar="N", min=1, help="How many zones.", show_default="1", rich_help_panel=_NODES
-        ),
-    ] = None,
-    *,
+    ],
+    zones: Annotated[int | None, _nodes("How many zones.", "N", parse=integer(1), otherwise="1")],
     sources: Sources,
 ) -> None:
     """Show what Kindred would do, and what that saves. Changes nothing."""
-    from kindred.cli.progress import SearchProgress, message_if_slow
+    from msgspec.structs import replace
+
+    from kindred.cli.progress import Progress, message_if_slow
     from kindred.planner import search
     from kindred.planner.task import Effort
     from kindred.report.document import as_json
@@ -103,22 +81,9 @@ def plan(
     from kindred.sources.cores import usable_cores
     from kindred.sources.files.what_if import with_daemons
 
-    if budget is not None and not 0 < budget < math.inf:
-        raise InputError(f"--budget: expected a number of seconds above 0, not {budget:g}")
     if budget and steps:
         warn(["--budget has no effect beside --steps"])
-    strategy = strategy or "kindred"
-    options.find_strategy(strategy)
-    policy = options.build_policy(
-        goal=goal,
-        routing=routing,
-        max_share=max_share,
-        ceiling=ceiling,
-        move_cost=move_cost,
-        cloud=cloud,
-        distances=distances,
-        node_prices=node_prices,
-    )
+    policy = replace(placement.policy(), move_cost=move_cost)
     reading = sources.reading(with_needs=True)
     snapshot, warnings = read_inputs(
         paths or [], kubeconfig=kubeconfig, context=context, traffic=traffic, reading=reading
@@ -130,7 +95,7 @@ def plan(
     if strategy == "kindred":
         with message_if_slow("Preparing the search. The first run has to compile it.", seconds=3):
             search.warm_up()
-    progress = SearchProgress()
+    progress = Progress("Starting", hint="Ctrl-C gives the best so far")
     effort = Effort(
         seed=seed,
         steps=steps,

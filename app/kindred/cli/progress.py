@@ -1,63 +1,72 @@
-"""A search's progress on standard error, and Ctrl-C to end it early."""
+"""Progress on standard error, and Ctrl-C to end the work early."""
 
 import signal
 import threading
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import Self
 
+from rich import progress
 from rich.console import Console
-from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn
+
+from kindred.formats.text_file import printable
 
 # Without a terminal, a line is logged this often.
 _LOG_SECONDS = 5.0
-_HINT = "Ctrl-C gives the best so far"
 
 
-class SearchProgress:
-    def __init__(self) -> None:
+class Progress:
+    def __init__(self, title: str, *, hint: str = "") -> None:
         self.interrupted = threading.Event()
-        self._console = Console(stderr=True, markup=False, highlight=False)
-        self._bar = Progress(
-            TextColumn("{task.description}"),
-            BarColumn(),
-            TaskProgressColumn(),
-            TextColumn(_HINT, style="dim"),
+        self._title, self._hint, self._logged_at = printable(title), hint, time.monotonic()
+        self._console = Console(stderr=True, markup=False, highlight=False, emoji=False)
+        self._bar = progress.Progress(
+            progress.TextColumn("{task.description}", markup=False),
+            progress.BarColumn(),
+            progress.TextColumn("{task.fields[words]}"),
+            progress.TextColumn(hint, style="dim"),
             console=self._console,
             transient=True,
             refresh_per_second=4,
             disable=not self._console.is_terminal,
         )
-        self._task = self._bar.add_task("Starting", total=1.0)
-        self._title = ""
-        self._logged_at = 0.0
+        self._task = self._bar.add_task(self._title, total=1.0, words="")
 
     @contextmanager
-    def shown(self) -> Iterator[None]:
-        """Inside, the first Ctrl-C sets `interrupted`, and the second ends the program."""
+    def shown(self, *, gently: bool = True) -> Iterator[Self]:
+        """If `gently`, the first Ctrl-C only sets `interrupted`; the second ends the program."""
+        usual = signal.getsignal(signal.SIGINT)
 
         def interrupt(*_: object) -> None:
             self.interrupted.set()
             signal.signal(signal.SIGINT, usual)
 
-        usual = signal.signal(signal.SIGINT, interrupt)
+        signal.signal(signal.SIGINT, interrupt if gently else usual)
         try:
             with self._bar:
-                yield
+                yield self
         finally:
             signal.signal(signal.SIGINT, usual)
 
     def announce(self, title: str) -> None:
-        if not self._title and not self._console.is_terminal:
-            self._console.print(f"{title} ({_HINT})")
-        self._title, self._logged_at = title, time.monotonic()
-        self._bar.update(self._task, description=title, completed=0.0)
+        self._title = printable(title)
+        self._bar.update(self._task, description=self._title)
+        if self._hint:
+            self._log(f"{self._title} ({self._hint})")
+            self._hint = ""
 
-    def advance(self, done: float) -> None:
-        self._bar.update(self._task, completed=done)
-        if not self._console.is_terminal and time.monotonic() > self._logged_at + _LOG_SECONDS:
-            self._logged_at = time.monotonic()
-            self._console.print(f"{self._title}: {done:.0%}")
+    def advance(self, done: float, iterations: int | None = None) -> None:
+        """`done` counts that many iterations, or else is a share."""
+        words = f"{done:,} of {iterations:,} iterations" if iterations else f"{done:.0%}"
+        self._bar.update(self._task, completed=done / (iterations or 1), words=words)
+        if time.monotonic() > self._logged_at + _LOG_SECONDS:
+            self._log(f"{self._title}: {words}")
+
+    def _log(self, line: str) -> None:
+        self._logged_at = time.monotonic()
+        if not self._console.is_terminal:
+            self._console.print(line, soft_wrap=True)
 
 
 @contextmanager

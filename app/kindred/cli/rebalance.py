@@ -1,96 +1,39 @@
-"""`kindred rebalance`, and the rebalancer's flags of `kindred serve`."""
+"""`kindred rebalance`."""
 
-import math
 import sys
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
-from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Literal
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from kindred.cli import options
-from kindred.cli.measuring import Sources, with_sources
-from kindred.model.errors import InputError, KindredError
+from kindred.cli.flags import Flag, command, integer
+from kindred.cli.measuring import Sources
+from kindred.model.errors import KindredError
 
 if TYPE_CHECKING:
-    from kindred.cli.settings import Settings
     from kindred.kube.client import Client
-    from kindred.rebalance.live.controller import Schedule
     from kindred.rebalance.live.round import Round
     from kindred.rebalance.migration import MigrationEvent
     from kindred.scheduler.cache.cache import SchedulerCache
 
-_COOLDOWN_INTERVALS = 10
 _REASONS_SHOWN = 6
-MAX_TIMEOUT = 3600.0
 
 
-def _flag(text: str, metavar: str | None = None, default: str | bool = True) -> object:
-    return typer.Option(
-        help=text, metavar=metavar, show_default=default, rich_help_panel="Rebalancing"
-    )
-
-
-ModeFlag = Annotated[Literal["off", "dry-run", "on"], _flag("Whether to move running pods.")]
-IntervalFlag = Annotated[float, _flag("Between rounds.", "SECONDS")]
-MinGainFlag = Annotated[
-    float, _flag("The least gain of a move, as a multiple of the traffic per pod.", "X")
-]
-PerHourFlag = Annotated[
-    int | None, _flag("The most moves in any hour.", "N", "a tenth of the pods, at least 20")
-]
-AtOnceFlag = Annotated[int, _flag("The most moves under way at a time.", "N")]
-CooldownFlag = Annotated[
-    float | None, _flag("How long a moved workload is left alone.", "SECONDS", "10 intervals")
-]
-TimeoutFlag = Annotated[float, _flag("How long a replacement may take to be Ready.", "SECONDS")]
-WindowFlag = Annotated[
-    str, _flag("When to move, such as 'Mon-Fri 22:00-06:00 Europe/Paris'.", "TIMES", "any time")
-]
-
-
-def schedule_of(settings: "Settings") -> "Schedule":
-    from kindred.rebalance.limits import Limits, parse_windows
-    from kindred.rebalance.live.controller import Schedule
-
-    interval, cooldown = settings.rebalance_interval, settings.rebalance_cooldown
-    limits = Limits(
-        min_gain=settings.rebalance_min_gain,
-        per_hour=settings.rebalance_per_hour,
-        at_once=settings.rebalance_at_once,
-        cooldown=_COOLDOWN_INTERVALS * interval if cooldown is None else cooldown,
-        timeout=settings.rebalance_timeout,
-        windows=parse_windows(settings.rebalance_window),
-    )
-    return Schedule(settings.rebalance, interval, limits)
-
-
-@with_sources
+@command
 def rebalance(
-    kubeconfig: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="Else $KUBECONFIG or ~/.kube/config.")
-    ] = None,
-    context: Annotated[
-        str | None, typer.Option(metavar="NAME", help="The kubeconfig's context.")
-    ] = None,
-    scheduler_name: Annotated[
-        str, typer.Option(metavar="NAME", help="Only this scheduler's pods move.")
-    ] = "kindred",
-    traffic: options.TrafficFlag = None,
+    *,
+    kubeconfig: options.Kubeconfig,
+    context: options.Context,
+    scheduler_name: options.SchedulerName,
+    traffic: options.Traffic,
     yes: Annotated[bool, typer.Option("--yes", "-y", help="Do not ask.")] = False,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Only show the moves.")] = False,
-    moves: Annotated[int, typer.Option(metavar="N", min=1, help="The most to make.")] = 10,
-    min_gain: MinGainFlag = 0.25,
-    timeout: TimeoutFlag = 300.0,
-    goal: options.GoalFlag = None,
-    routing: options.RoutingFlag = None,
-    max_share: options.MaxShareFlag = None,
-    ceiling: options.CeilingFlag = None,
-    cloud: options.CloudFlag = None,
-    distances: options.DistancesFlag = None,
-    node_prices: options.NodePricesFlag = None,
-    *,
+    moves: Annotated[int, Flag("The most to make.", "N", "10", integer(1))],
+    min_gain: options.MinGain,
+    timeout: options.MoveTimeout,
+    placement: options.Placement,
     sources: Sources,
 ) -> None:
     """Show the few moves with most gain, and ask before making them."""
@@ -107,19 +50,7 @@ def rebalance(
     from kindred.scheduler.replication.cooldowns import Cooldowns
     from kindred.sources.files.traffic import read_traffic
 
-    if not 0 < min_gain < math.inf:
-        raise InputError(f"--min-gain: expected a number above 0, not {min_gain:g}")
-    if not 0 < timeout <= MAX_TIMEOUT:
-        raise InputError(f"--timeout: expected up to {MAX_TIMEOUT:g} seconds, not {timeout:g}")
-    policy = options.build_policy(
-        goal=goal,
-        routing=routing,
-        max_share=max_share,
-        ceiling=ceiling,
-        cloud=cloud,
-        distances=distances,
-        node_prices=node_prices,
-    )
+    policy = placement.policy()
     limits = Limits(min_gain=min_gain, per_hour=moves, timeout=timeout)
     collector = sources.collector()
     cache = SchedulerCache(

@@ -2,28 +2,27 @@
 
 import re
 from contextlib import closing
-from pathlib import Path
 from typing import Annotated
 
 import typer
 
+from kindred.cli import options
+from kindred.cli.flags import command
 from kindred.model.errors import InputError, KindredError
 
 _NAMESPACE = re.compile(r"[a-z0-9][-a-z0-9]{0,62}")
 
 
+@command
 def release(
     group: Annotated[
         str | None, typer.Argument(metavar="[GROUP]", help="NAME or NAMESPACE/NAME.")
     ] = None,
     *,
     everything: Annotated[bool, typer.Option("--all", help="Release every group.")] = False,
-    namespace: Annotated[
-        str | None,
-        typer.Option("--namespace", "-n", metavar="NAME", help="Look only in this namespace."),
-    ] = None,
-    kubeconfig: Annotated[Path | None, typer.Option(metavar="FILE")] = None,
-    context: Annotated[str | None, typer.Option(metavar="NAME")] = None,
+    namespace: options.Namespace,
+    kubeconfig: options.Kubeconfig,
+    context: options.Context,
 ) -> None:
     """Release a group's gated pods, with no check for room. It works while Kindred is down.
 

@@ -1,12 +1,12 @@
 """`kindred scheduler-config`, the one source of the scheduler's configuration."""
 
-import re
 from typing import Annotated, Any
 from urllib.parse import urlsplit
 
 import typer
 
-from kindred.cli.serve import DEFAULT_LISTEN, SCHEDULER_NAME
+from kindred.cli.flags import command
+from kindred.cli.options import DEFAULT_LISTEN, SchedulerName
 from kindred.model.errors import InputError
 
 _TEMPLATE = """\
@@ -47,8 +47,6 @@ _TLS = """\
 
 def render(extender_url: str, *, bind: bool = False, name: str = "kindred") -> str:
     """The KubeSchedulerConfiguration as YAML."""
-    if not re.fullmatch(SCHEDULER_NAME, name):
-        raise InputError("--scheduler-name: expected lower-case letters, digits, '-' and '.'")
     url = _checked(extender_url)
     tls = _TLS if urlsplit(url).scheme == "https" else ""
     return _TEMPLATE.format(url=url, tls=tls, name=name, bind="" if bind else "# ")
@@ -77,6 +75,7 @@ def _checked(url: str) -> str:
     return url.rstrip("/")
 
 
+@command
 def scheduler_config(
     extender_url: Annotated[
         str, typer.Option(metavar="URL", help="Where kube-scheduler reaches `kindred serve`.")
@@ -84,9 +83,8 @@ def scheduler_config(
     bind: Annotated[
         bool, typer.Option("--bind", help="Have Kindred bind pods, in place of the scheduler.")
     ] = False,
-    scheduler_name: Annotated[
-        str, typer.Option(metavar="NAME", help="As given to `kindred serve`.")
-    ] = "kindred",
+    *,
+    scheduler_name: SchedulerName,
 ) -> None:
     """Print the configuration of a kube-scheduler that has Kindred as its extender."""
     print(render(extender_url, bind=bind, name=scheduler_name), end="")

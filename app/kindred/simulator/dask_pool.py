@@ -21,9 +21,8 @@ from distributed import Client, KilledWorker, LocalCluster, Reschedule, get_work
 from kindred import __version__
 from kindred.model.errors import InputError, KindredError
 from kindred.simulator.lab import Lab, prepare
-from kindred.simulator.runner import Stop, Unit
 from kindred.simulator.schema import Experiment
-from kindred.simulator.trial import Iteration, StoppedError, run_iteration
+from kindred.simulator.trial import Iteration, Stop, StoppedError, Unit, run_iteration
 
 # Long enough to hide the cost of a task, and short enough that an interruption loses little.
 _TASK_SECONDS = 0.4

@@ -9,11 +9,7 @@ from typing import Protocol
 from kindred.model.errors import InputError
 from kindred.simulator.lab import Lab
 from kindred.simulator.tally import Tally
-from kindred.simulator.trial import Iteration, StoppedError, run_iteration
-
-# A topology's index and an iteration's number.
-Unit = tuple[int, int]
-Stop = Callable[[], bool]
+from kindred.simulator.trial import Iteration, Stop, StoppedError, Unit, run_iteration
 
 # A run that is estimated at less than this is over before workers would have started.
 _WORTH_WORKERS = 100_000

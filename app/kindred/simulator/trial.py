@@ -30,6 +30,10 @@ _CURVE_POINTS = 64
 _PROBED_ARRIVALS = 100
 _DIGITS = 6
 
+# A topology's index and an iteration's number.
+Unit = tuple[int, int]
+Stop = Callable[[], bool]
+
 
 class Trial(Struct, frozen=True):
     values: dict[str, float]
@@ -51,7 +55,7 @@ class StoppedError(Exception):
     """The run was interrupted, so this iteration is given up."""
 
 
-def run_iteration(lab: Lab, topology: int, number: int, stop: Callable[[], bool]) -> Iteration:
+def run_iteration(lab: Lab, topology: int, number: int, stop: Stop) -> Iteration:
     """It depends on its arguments alone, and so is the same in any process."""
     cluster = lab.layouts[topology].build()
     if daemons := lab.source.daemons:
@@ -77,7 +81,7 @@ def run_iteration(lab: Lab, topology: int, number: int, stop: Callable[[], bool]
 
 class _Run:
     def __init__(
-        self, lab: Lab, contender: Contender, cluster: Snapshot, seed: str, stop: Callable[[], bool]
+        self, lab: Lab, contender: Contender, cluster: Snapshot, seed: str, stop: Stop
     ) -> None:
         self._lab, self._contender, self._seed, self._stop = lab, contender, seed, stop
         self._world = World(Ledger(cluster, lab.policy(contender)))

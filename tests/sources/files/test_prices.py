@@ -1,6 +1,7 @@
 import pytest
 
-from kindred.cli.options import build_policy
+from kindred.cli.flags import load
+from kindred.cli.options import Placement
 from kindred.model.errors import InputError
 from kindred.model.node import REGION_LABEL
 from kindred.sources.files.prices import INSTANCE_TYPE_LABEL, unmatched_names
@@ -12,7 +13,7 @@ def policy(tmp_path):
     def policy(**files):
         for name, text in files.items():
             (tmp_path / name).write_text(text)
-        return build_policy(**{name: tmp_path / name for name in files})
+        return load(Placement, **{name: tmp_path / name for name in files}).policy()
 
     return policy
 
