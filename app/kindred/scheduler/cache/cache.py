@@ -3,12 +3,12 @@
 The next pod is filtered before the last is bound, so a decision must count at once. The cache
 assumes the pod on its node until the watch confirms or corrects that:
 
-              reserve               assume         start_binding        finish_binding
-    pending ──────────> reserved ──────────> assumed ──────────> binding ──────────> bound
-       │                   │                  ^ │                   │                  │
-       └───────────────────│───── assume ─────┘ │                   │                  │
-       ^                   v                    v                   v                  v
-       └─────────────── forget or expire; or the watch shows it bound, or gone ────────┘
+                 reserve             assume        start_binding       finish_binding
+    pending ────────────> reserved ──────────> assumed ────────> binding ────────> bound
+       └───────────────────── assume ────────────^
+
+`forget` and `expire` take a pod from any of the four back to pending. The watch ends them too, when
+it shows the pod bound or gone.
 
 Every method is atomic. The lock is never held during I/O or a search: slow work takes a snapshot.
 """
