@@ -2,7 +2,7 @@
 
 import asyncio
 import functools
-from collections.abc import Awaitable, Callable, Coroutine
+from collections.abc import Awaitable, Callable, Collection, Coroutine
 from contextlib import suppress
 from typing import Any, ParamSpec, Self, TypeVar
 
@@ -23,6 +23,7 @@ from kindred_cache._steps import (
     drive_async,
 )
 from kindred_cache._store import Versioned
+from kindred_cache._surroundings import WRAPPERS
 from kindred_cache._watch import Change, Listener
 
 P = ParamSpec("P")
@@ -73,10 +74,15 @@ class AsyncCache(Client):
         return AsyncWatch(self, prefix)
 
     def memoize(
-        self, *, ttl: float | None, key: Callable[..., str] | None = None, wait: float = 30.0
+        self,
+        *,
+        ttl: float | None,
+        key: Callable[..., str] | None = None,
+        wait: float = 30.0,
+        ignore: Collection[str] = (),
     ) -> Callable[[Callable[P, Awaitable[R]]], Callable[P, Coroutine[Any, Any, R]]]:
         """Share an async function's results, as `Cache.memoize` does."""
-        describe = self._memoizing(ttl, key, wait)
+        describe = self._memoizing(ttl, key, wait, ignore)
 
         def decorate(function: Callable[P, Awaitable[R]]) -> Callable[P, Coroutine[Any, Any, R]]:
             memoized = describe(function)
@@ -93,6 +99,7 @@ class AsyncCache(Client):
                 result: R = await drive_async(steps, self._perform)
                 return result
 
+            WRAPPERS[wrapper] = function
             return wrapper
 
         return decorate

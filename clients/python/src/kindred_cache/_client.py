@@ -2,7 +2,7 @@
 
 import os
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from typing import Any, ClassVar
 
 from kindred_cache._calls import Calls
@@ -54,13 +54,13 @@ class Client:
 
     @staticmethod
     def _memoizing(
-        ttl: float | None, key: Callable[..., str] | None, wait: float
+        ttl: float | None, key: Callable[..., str] | None, wait: float, ignore: Collection[str]
     ) -> Callable[[Callable[..., Any]], Memoized]:
         milliseconds(ttl)
         check_seconds("wait", wait, zero=True)
         if key is not None and not callable(key):
             raise InputError("key=: must be a function from the call's arguments to a key")
-        return lambda function: Memoized(Calls(function, key), ttl, wait)
+        return lambda function: Memoized(Calls(function, key, ignore), ttl, wait)
 
 
 def _after_fork() -> None:

@@ -6,7 +6,7 @@ import inspect
 import os
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from contextlib import suppress
 from typing import Any, ParamSpec, Self, TypeVar
 
@@ -17,6 +17,7 @@ from kindred_cache._errors import CacheError, InputError
 from kindred_cache._server import FAILURES, pack
 from kindred_cache._steps import Compute, Eval, Join, Ping, Receive, Sleep, Subscribe, Work, drive
 from kindred_cache._store import Versioned
+from kindred_cache._surroundings import WRAPPERS
 from kindred_cache._watch import Change, Listener
 
 P = ParamSpec("P")
@@ -63,14 +64,19 @@ class Cache(Client):
         return Watch(self, prefix)
 
     def memoize(
-        self, *, ttl: float | None, key: Callable[..., str] | None = None, wait: float = 30.0
+        self,
+        *,
+        ttl: float | None,
+        key: Callable[..., str] | None = None,
+        wait: float = 30.0,
+        ignore: Collection[str] = (),
     ) -> Callable[[Callable[P, R]], Callable[P, R]]:
         """Share a function's results. Callers that miss together compute once.
 
         `key` names a call's entry from its arguments. A caller that has waited `wait` seconds for
         another, or that cannot use Redis, calls the function itself.
         """
-        describe = self._memoizing(ttl, key, wait)
+        describe = self._memoizing(ttl, key, wait, ignore)
 
         def decorate(function: Callable[P, R]) -> Callable[P, R]:
             memoized = describe(function)
@@ -84,6 +90,7 @@ class Cache(Client):
                 result: R = drive(steps, self._perform)
                 return result
 
+            WRAPPERS[wrapper] = function
             return wrapper
 
         return decorate

@@ -1,0 +1,185 @@
+"""What a function can see besides its arguments: its code, captured variables and globals."""
+
+import _thread
+import asyncio
+import datetime
+import enum
+import functools
+import inspect
+import logging
+import os
+import sysconfig
+import threading
+import weakref
+from collections.abc import Callable, Collection
+from contextvars import ContextVar
+from decimal import Decimal
+from pathlib import PurePath
+from types import BuiltinFunctionType, CellType, FunctionType, MethodType, ModuleType
+from types import MemberDescriptorType as Slot
+from typing import Any
+from uuid import UUID
+
+from kindred_cache import _bytecode
+from kindred_cache._classes import label, module_name
+
+# Each memoized wrapper, and the function that it stands for.
+WRAPPERS: "weakref.WeakKeyDictionary[Any, Any]" = weakref.WeakKeyDictionary()
+
+_UNSET = ("<unset>",)
+_LRU_CACHE = type(functools.cache(abs))
+FUNCTIONS = (FunctionType, BuiltinFunctionType, _LRU_CACHE)
+_SCALARS = (str, bytes, int, float, type(None), enum.Enum, Decimal, UUID, PurePath)
+_TIMES = (datetime.date, datetime.time, datetime.timedelta, datetime.tzinfo)
+_HOLD_NO_DATA = (
+    *(logging.Logger, _thread.LockType, type(threading.RLock()), threading.Semaphore),
+    *(asyncio.Lock, asyncio.Semaphore),
+)
+_LIBRARIES = ("<frozen ", *(sysconfig.get_path(n) + os.sep for n in ("stdlib", "purelib")))
+
+Getter = Callable[[], Any]
+
+
+class Surroundings:
+    """One look around a function. It stands while `unchanged()`.
+
+    What was captured tells one closure from another, so all of it counts, and must be data. Of the
+    globals, constants and context variables count. The rest is the outside world, like a database.
+    """
+
+    def __init__(self, function: Any, ignore: Collection[str]) -> None:
+        self.functions: list[str] = []
+        self.code: list[object] = []
+        self.constants: list[tuple[str, object]] = []
+        # These can change in place, so each call reads them anew.
+        self.captured: list[tuple[str, object]] = []
+        self.context: list[tuple[str, Getter]] = []
+        self._ignore = ignore
+        self._package = str(function.__module__).partition(".")[0]
+        self._probes: list[tuple[Getter, object]] = []
+        self._visited: dict[tuple[object, bool], int] = {}
+        self._value("function", function, own=True)
+
+    def unchanged(self) -> bool:
+        for get, value in self._probes:  # noqa: SIM110 (a generator would double the cost)
+            if get() is not value:
+                return False
+        return True
+
+    def _probe(self, get: Getter) -> Any:
+        self._probes.append((get, value := get()))
+        return value
+
+    def _value(self, name: str, value: Any, *, own: bool) -> None:
+        """`own` values were captured by the memoized function, or by a function that it holds."""
+        if isinstance(value, FunctionType):
+            self._function(WRAPPERS.get(value, value), own=own)
+        elif isinstance(value, _LRU_CACHE):
+            self._value(name, value.__wrapped__, own=own)
+        elif isinstance(value, MethodType):
+            self._value(name, value.__func__, own=own)
+            self._value(name, value.__self__, own=own)
+        elif isinstance(value, functools.partial):
+            self.code.append([*value.keywords])
+            for part in (value.func, *value.args, *value.keywords.values()):
+                self._value(name, part, own=own)
+        elif isinstance(value, BuiltinFunctionType):
+            self.code.append((value.__module__, value.__qualname__))
+            if not isinstance(value.__self__, ModuleType | None):
+                self._value(name, value.__self__, own=own)
+        elif isinstance(value, ContextVar):
+            self.context.append((name, functools.partial(_current, value)))
+        elif isinstance(value, ModuleType):
+            self.code.append(module_name(value.__name__))
+        elif not own:
+            if _constant(value):
+                self.constants.append((name, value))
+        elif isinstance(value, type):
+            self.code.append(label(value))
+        elif not isinstance(value, _HOLD_NO_DATA):
+            self.captured.append((name, value))
+
+    def _function(self, function: Any, *, own: bool) -> None:
+        if not isinstance(function, FunctionType):
+            return self._value(function.__name__, function, own=own)
+        if (function, own) in self._visited:
+            return self.code.append(self._visited[function, own])
+        self._visited[function, own] = len(self._visited)
+        code, scope = function.__code__, function.__globals__
+        module = module_name(str(scope.get("__name__")))
+        foreign = module.partition(".")[0] != self._package
+        library = foreign and code.co_filename.startswith(_LIBRARIES)
+        reading = _bytecode.read(code)
+        self.code.append((module, code.co_qualname, reading.digest))
+        if own:
+            self.functions.append(f"{module}.{code.co_qualname}")
+            script = scope.get("__file__") if module == "__main__" else None
+            self.code.append((_bytecode.source_digest(function), script))
+        elif library:
+            # A library's decorator may hide a function of the program.
+            return self._value(module, vars(function).get("__wrapped__"), own=False)
+
+        # The memoized function's own defaults are among its arguments.
+        if len(self._visited) > 1:
+            parameters = inspect.signature(function, follow_wrapped=False).parameters
+            for name, parameter in parameters.items():
+                if parameter.default is not parameter.empty and name not in self._ignore:
+                    # A default of the function inside a decorator is often a marker, as Depends().
+                    data = own and not _is_marker(parameter.default)
+                    self._value(name, parameter.default, own=data)
+        cells = dict(zip(code.co_freevars, function.__closure__ or (), strict=True))
+        for name, cell in cells.items():
+            if name in reading.counted or name in self._ignore:
+                continue
+            value = self._probe(functools.partial(_content, cell))
+            if not (type(value) is list and name in reading.appended):
+                self._value(name, value, own=own)
+            for path in reading.captured:
+                if path[0] == name:
+                    self._attributes(value, path)
+        for path in () if library else reading.globals:
+            if path[0] in scope and path[0] not in self._ignore:
+                value = self._probe(functools.partial(scope.get, path[0]))
+                self._value(path[0], value, own=False)
+                self._attributes(value, path)
+        return None
+
+    def _attributes(self, value: Any, path: tuple[str, ...]) -> None:
+        """Follow `settings.region`, as far as that runs no code."""
+        for name in path[1:]:
+            if isinstance(value, _HOLD_NO_DATA) or name in self._ignore:
+                return None
+            found = inspect.getattr_static(value, name, _UNSET)
+            if isinstance(found, FunctionType):
+                return self._value(name, found, own=False)
+            if found is _UNSET and not isinstance(value, threading.local):
+                return None
+            if hasattr(type(found), "__get__") and not isinstance(found, Slot):
+                return None
+            value = self._probe(functools.partial(getattr, value, name, _UNSET))
+            self._value(name, value, own=False)
+        return None
+
+
+def _is_marker(default: object) -> bool:
+    return type(default) is object or type(default).__module__.startswith("fastapi.")
+
+
+def _constant(value: object) -> bool:
+    if isinstance(value, tuple | frozenset):
+        return all(map(_constant, value))
+    return isinstance(value, _SCALARS + _TIMES)
+
+
+def _content(cell: CellType) -> object:
+    try:
+        return cell.cell_contents
+    except ValueError:
+        return _UNSET
+
+
+def _current(variable: ContextVar[Any]) -> object:
+    try:
+        return variable.get()
+    except LookupError:
+        return _UNSET

@@ -1,0 +1,253 @@
+"""Functions that look alike never get each other's results."""
+
+import contextvars
+import functools
+import os
+import subprocess
+import sys
+import threading
+import types
+
+import pytest
+
+from kindred_cache import Cache, InputError
+
+TENANT = contextvars.ContextVar("tenant")
+REGION = "eu"
+SETTINGS = types.SimpleNamespace(region="eu")
+LOCAL = threading.local()
+
+
+@pytest.fixture
+def memoize(server):
+    with Cache(server.url, namespace="shop", timeout=20) as cache:
+        yield functools.partial(cache.memoize, ttl=100)
+
+
+def by_value(tenant):
+    def orders(page):
+        return f"{tenant}/{page}"
+
+    return orders
+
+
+def by_default(tenant):
+    def orders(page, *, tenant=tenant):
+        return f"{tenant}/{page}"
+
+    return orders
+
+
+def by_dict(tenant):
+    account = {"name": tenant}
+
+    def orders(page):
+        return f"{account['name']}/{page}"
+
+    return orders
+
+
+def by_function(tenant, make=by_value):
+    inner = make(tenant)
+
+    def orders(page):
+        return inner(page)
+
+    return orders
+
+
+def by_inner_default(tenant):
+    return by_function(tenant, by_default)
+
+
+def by_partial(tenant):
+    return by_function(tenant, lambda name: functools.partial("{}/{}".format, name))
+
+
+def by_class(tenant):
+    class Account:
+        @property
+        def name(self):
+            return tenant
+
+    def orders(page):
+        return f"{Account().name}/{page}"
+
+    return orders
+
+
+def by_reassigned(tenant):
+    def orders(page):
+        nonlocal tenant
+        tenant = tenant.lower()
+        return f"{tenant}/{page}"
+
+    return orders
+
+
+def by_code(tenant):
+    scope = {"__name__": "main"}
+    exec(f"def orders(page): return f'{tenant}/{{page}}'", scope)
+    return scope["orders"]
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        *(by_value, by_default, by_dict, by_function, by_inner_default, by_partial),
+        *(by_class, by_reassigned, by_code),
+    ],
+)
+def test_a_closure_for_each_tenant_gives_its_own_result(connect, make):
+    cache = connect()
+    for tenant in ("acme", "globex", "acme"):
+        assert cache.memoize(ttl=100)(make(tenant))(1) == f"{tenant}/1"
+
+
+def test_closures_over_equal_data_share(memoize):
+    calls, count, lock = [], 0, threading.Lock()
+
+    def make(tenant):
+        def orders():
+            nonlocal count
+            with lock:
+                calls.append(tenant["name"])
+                count += 1
+
+        return memoize()(orders)
+
+    for name in "abab":
+        make({"name": name})()
+    assert (calls, count) == (["a", "b"], 2)
+
+
+def test_captured_variables_are_read_at_each_call(memoize):
+    tenant, log = "a", ["first"]
+
+    @memoize()
+    def orders():
+        return [tenant, log[-1]]
+
+    assert orders() == ["a", "first"]
+    tenant = "b"
+    assert orders() == ["b", "first"]
+    log.append("second")
+    assert orders() == ["b", "second"]
+
+
+def test_a_captured_object_is_refused_until_ignored(memoize):
+    database = threading.Event()
+
+    def orders():
+        return database.is_set()
+
+    with pytest.raises(InputError, match=r"captured variable 'database'.*ignore=\['database'\]"):
+        memoize()(orders)()
+    assert memoize(ignore=["database"])(orders)() is False
+    database.set()
+    assert memoize(ignore=["database"])(orders)() is False
+
+
+def times(factor):
+    def decorate(function):
+        @functools.wraps(function)
+        def wrapper(*args, **kwargs):
+            return factor * function(*args, **kwargs)
+
+        return wrapper
+
+    return decorate
+
+
+def price(nights):
+    return 100 * nights
+
+
+def test_a_decorated_copy_gives_its_own_result(memoize):
+    copies = [price, times(2)(price), times(3)(price), times(2)(times(2)(price))]
+    copies += [functools.cache(times(5)(price)), times(6)(memoize()(price))]
+    assert [memoize()(copy)(1) for copy in copies] == [100, 200, 300, 400, 500, 600]
+
+
+def test_a_decorator_sees_how_arguments_are_passed(memoize):
+    @memoize()
+    @functools.wraps(price)
+    def wrapper(*args, **kwargs):
+        return [*kwargs]
+
+    assert [wrapper(1), wrapper(nights=1), wrapper(1, tax=2)] == [[], ["nights"], ["tax"]]
+
+
+def test_an_object_that_poses_as_a_function_is_refused(memoize):
+    class Scaled:
+        def __call__(self, nights): ...
+
+    with pytest.raises(InputError, match="key="):
+        memoize()(functools.update_wrapper(Scaled(), price))(1)
+
+
+def test_a_function_may_call_itself(memoize, server):
+    @memoize()
+    def fibonacci(n):
+        return n if n < 2 else fibonacci(n - 1) + fibonacci(n - 2)
+
+    assert fibonacci(20) == 6765
+    assert len(server.admin.keys("kc1:shop:v:*")) == 21
+
+
+def whereabouts():
+    return [TENANT.get(None), REGION, SETTINGS.region, getattr(LOCAL, "ready", 0) and LOCAL.user]
+
+
+def test_constants_and_context_variables_count_even_in_a_helper(memoize, monkeypatch):
+    @memoize()
+    def where():
+        return whereabouts()
+
+    def scenario():
+        LOCAL.ready = True
+        for change in (
+            lambda: setattr(LOCAL, "user", "a"),
+            lambda: setattr(LOCAL, "user", "b"),
+            lambda: TENANT.set("acme"),
+            lambda: TENANT.set({"name": "globex"}),
+            lambda: TENANT.get().update(name="initech"),
+            lambda: monkeypatch.setitem(globals(), "REGION", "us"),
+            lambda: monkeypatch.setattr(SETTINGS, "region", "us"),
+        ):
+            change()
+            assert where() == whereabouts()
+
+    contextvars.copy_context().run(scenario)
+
+
+SCRIPT = """
+import sys, kindred_cache
+cache = kindred_cache.Cache(sys.argv[1], namespace="shop", timeout=20)
+TABLE, SUFFIX = {"a": "%s"}, sys.argv[2]
+
+@cache.memoize(ttl=100)
+def lookup(names):
+    print("computed", end=" ")
+    return TABLE[min(names & {"a", "b", "c"})] + SUFFIX
+
+print(lookup({"a", "x", "y", "z"}))
+"""
+
+
+@pytest.mark.parametrize("start", [["main.py"], ["-c", "import main"]], ids=["script", "module"])
+def test_two_programs_share_only_the_same_function(server, tmp_path, start):
+    def run(service, suffix, seed):
+        (tmp_path / service).mkdir(exist_ok=True)
+        (tmp_path / service / "main.py").write_text(SCRIPT % service)
+        return subprocess.check_output(
+            [sys.executable, *start, server.url, suffix],
+            cwd=tmp_path / service,
+            env={**os.environ, "PYTHONHASHSEED": seed},
+            text=True,
+        ).strip()
+
+    assert run("users", "!", "1") == "computed users!"
+    assert run("rooms", "!", "1") == "computed rooms!"
+    assert run("users", "?", "1") == "computed users?"
+    assert run("users", "!", "2") == "users!"
