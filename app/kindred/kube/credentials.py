@@ -79,7 +79,8 @@ class Credentials:
             endpoint, headers = _endpoint(configuration), _headers(configuration, impersonation)
         except Exception as error:
             source = "service account" if self._in_cluster else f"kubeconfig {self._paths}"
-            raise InputError(f"{source}: {_cause(error)}") from None
+            cause = _cause(error).removeprefix(self._paths).lstrip(",: ")
+            raise InputError(f"{source}: {cause}") from None
         self._configuration, self._impersonation = configuration, impersonation
         self.endpoint, self._headers, self._expiry = endpoint, headers, expiry
         self._check_at = time.monotonic() + _CHECK_SECONDS

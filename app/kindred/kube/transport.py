@@ -1,7 +1,8 @@
 """One HTTP/1.1 connection, parsed by httptools.
 
-httpx is too slow here. Against kube-apiserver it takes three times the CPU for a list, and six
-times for a small request (0.8 ms against 0.12). Every pod may cost two: a bind and an Event.
+httpx is too slow here, where every pod may cost a bind and an Event. Against kube-apiserver it
+takes nine times the CPU for a bind among 24 at once (1.9 ms against 0.21), six times for a lone
+small request, and three times for a list of pods.
 """
 
 import http.client

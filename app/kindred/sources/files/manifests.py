@@ -31,7 +31,7 @@ _KUSTOMIZE_HINT = "render it first: kubectl kustomize FOLDER | kindred plan -"
 Line = Callable[[], int]
 
 
-class Place(NamedTuple):
+class Location(NamedTuple):
     file: str
     line: Line
 
@@ -41,14 +41,14 @@ class Place(NamedTuple):
 
 class Loaded(NamedTuple):
     # Where each workload is defined, by `namespace/name`.
-    places: dict[str, Place]
+    places: dict[str, Location]
     warnings: list[str]
 
 
 def load_manifests(paths: Iterable[Path], cluster: Cluster) -> Loaded:
     """Adds every object to `cluster`. Of two with one name, the later counts."""
     loaded = Loaded({}, [])
-    seen: dict[tuple[str, str], Place] = {}
+    seen: dict[tuple[str, str], Location] = {}
     autoscaling = Autoscaling()
     # A dump is millions of containers without a cycle, which the collector would scan in vain.
     collecting = gc.isenabled()
@@ -96,7 +96,7 @@ def _files(path: Path) -> Iterator[Path]:
                 yield Path(folder, name)
 
 
-def _load(item: dict[str, Any], place: Place, cluster: Cluster) -> bool:
+def _load(item: dict[str, Any], place: Location, cluster: Cluster) -> bool:
     if item["kind"] == "Secret":
         return False
     if "{{" in _key(item):
@@ -130,7 +130,7 @@ def _is_misspelt(kind: str) -> bool:
 
 
 def _record(
-    item: dict[str, Any], place: Place, loaded: Loaded, seen: dict[tuple[str, str], Place]
+    item: dict[str, Any], place: Location, loaded: Loaded, seen: dict[tuple[str, str], Location]
 ) -> None:
     kind, key = item["kind"], _key(item)
     if kind not in _WORKLOADS or key.endswith("/"):
@@ -151,19 +151,19 @@ def _key(item: dict[str, Any]) -> str:
     return f"{metadata.get('namespace') or 'default'}/{metadata.get('name') or ''}"
 
 
-def _objects(path: Path) -> Iterator[tuple[dict[str, Any], Place]]:
+def _objects(path: Path) -> Iterator[tuple[dict[str, Any], Location]]:
     name, text = name_of(path), read_text(path, max_mib=MAX_MIB)
     values = _json_values(text, name) if _JSON_START.match(text) else None
     if values is None:
         for value, line, lines, _ in yaml_stream.documents(text, name=name):
             for item in _items(value):
-                place = Place(name, partial(int, lines.get(id(item), line)))
+                place = Location(name, partial(int, lines.get(id(item), line)))
                 yield from _checked(item, place)
         return
     for start, end, value in values:
         lines_of = cache(partial(_json_lines, text, start, end))
         for index, item in enumerate(_items(value)):
-            yield from _checked(item, Place(name, partial(_nth, lines_of, index)))
+            yield from _checked(item, Location(name, partial(_nth, lines_of, index)))
 
 
 def _items(value: Any) -> Iterator[Any]:
@@ -186,7 +186,7 @@ def _items(value: Any) -> Iterator[Any]:
             yield value
 
 
-def _checked(item: Any, place: Place) -> Iterator[tuple[dict[str, Any], Place]]:
+def _checked(item: Any, place: Location) -> Iterator[tuple[dict[str, Any], Location]]:
     """Passes over what is no Kubernetes object at all, such as a chart's values."""
     if not isinstance(item, dict):
         return

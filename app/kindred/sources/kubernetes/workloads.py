@@ -10,7 +10,7 @@ from kindred.model.pod import PodSpec
 from kindred.model.selectors import Labels, Selector
 from kindred.model.workload import Workload
 from kindred.sources.kubernetes.decode.admission import Admission
-from kindred.sources.kubernetes.decode.config import Wiring
+from kindred.sources.kubernetes.decode.config import ConfigRefs
 from kindred.sources.kubernetes.decode.declarations import NONE, Declared
 from kindred.sources.kubernetes.decode.owners import Owner, Template
 from kindred.sources.kubernetes.decode.pods import (
@@ -47,7 +47,7 @@ class Facts(Struct, frozen=True):
 
     labels: tuple[Labels, ...]
     declared: Declared
-    wirings: tuple[Wiring, ...]
+    config_refs: tuple[ConfigRefs, ...]
 
 
 def presumed_owner(record: PodRecord) -> Ref:
@@ -213,18 +213,20 @@ class Group:
 
     def _facts(self, sources: list[Owner], shapes: list[Shape]) -> Facts:
         if sources and (template := sources[0].template):
-            return Facts((_lasting(template.labels),), sources[0].declared, (template.wiring,))
+            return Facts((_lasting(template.labels),), sources[0].declared, (template.refs,))
         if len(sources) == 2 and (template := sources[1].template):
             # A Rollout may borrow its template from a Deployment.
             declared = sources[0].declared.over(sources[1].declared)
-            return Facts((_lasting(template.labels),), declared, (template.wiring,))
+            return Facts((_lasting(template.labels),), declared, (template.refs,))
         declared = sources[0].declared if sources else NONE
         # Sorted, so that the order in which pods arrive decides nothing.
         for each in sorted({shape.declared for shape in shapes}, key=repr):
             declared = declared.over(each)
         labels = {_lasting(shape.spec.labels) for shape in shapes}
-        wirings = {shape.wiring for shape in shapes}
-        return Facts(tuple(sorted(labels, key=hash)), declared, tuple(sorted(wirings, key=hash)))
+        config_refs = {shape.refs for shape in shapes}
+        return Facts(
+            tuple(sorted(labels, key=hash)), declared, tuple(sorted(config_refs, key=hash))
+        )
 
     def _next_spec(self, rollout: _Rollout, shapes: list[Shape], admission: Admission) -> PodSpec:
         """A real pod shows what admission adds to the template, so it is believed first."""

@@ -30,7 +30,7 @@ class Import(Struct, frozen=True):
     overridden: frozenset[str] = frozenset()
 
 
-class Wiring(Struct, frozen=True, cache_hash=True):
+class ConfigRefs(Struct, frozen=True, cache_hash=True):
     mentions: tuple[Mention, ...] = ()
     imports: tuple[Import, ...] = ()
 
@@ -43,7 +43,7 @@ class Entry(Struct, frozen=True):
 
 
 ConfigMap: TypeAlias = Mapping[str, Entry]
-UNWIRED = Wiring()
+NO_REFS = ConfigRefs()
 
 
 class _Reference(Wire):
@@ -106,7 +106,7 @@ _VARIABLE = re.compile(r"\$(?:\(([\w.-]++)\)|\{(\w++)\}|([A-Za-z_]\w*+))")
 _ROOT_CA = "kube-root-ca.crt"
 
 
-def wiring(pod_json: bytes | Raw, namespace: str) -> Wiring:
+def parse_config_refs(pod_json: bytes | Raw, namespace: str) -> ConfigRefs:
     """For a pod or a pod template."""
     spec = _DECODER.decode(pod_json).spec
     found: list[Mention | Import] = []
@@ -117,9 +117,9 @@ def wiring(pod_json: bytes | Raw, namespace: str) -> Wiring:
             if (files := source.config_map) and files.name != _ROOT_CA:
                 found += [Import(files.name, item.key) for item in files.items or [_Reference()]]
     if not found:
-        return UNWIRED
+        return NO_REFS
     unique = dict.fromkeys(found)
-    return Wiring(
+    return ConfigRefs(
         tuple(each for each in unique if isinstance(each, Mention)),
         tuple(each for each in unique if isinstance(each, Import)),
     )

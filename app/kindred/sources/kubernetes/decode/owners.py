@@ -9,7 +9,7 @@ from kindred.model.errors import InputError
 from kindred.model.pod import NODE_NAME_FIELD
 from kindred.model.selectors import Labels
 from kindred.sources.kubernetes.decode import wire
-from kindred.sources.kubernetes.decode.config import Wiring, wiring
+from kindred.sources.kubernetes.decode.config import ConfigRefs, parse_config_refs
 from kindred.sources.kubernetes.decode.declarations import Declared, declared
 from kindred.sources.kubernetes.decode.pods import (
     REVISION_LABELS,
@@ -27,7 +27,7 @@ _JOB_ENDED = ("Complete", "Failed", "SuccessCriteriaMet", "FailureTarget")
 class Template(Struct, frozen=True):
     labels: Labels
     spec: wire.PodSpec
-    wiring: Wiring
+    refs: ConfigRefs
     claims: tuple[str, ...]
     # Equal for a Deployment and the ReplicaSet made from it.
     fingerprint: int
@@ -157,7 +157,7 @@ def _template(raw: Raw, namespace: str) -> tuple[Template, Declared]:
     return Template(
         frozendict(meta.labels),
         spec,
-        wiring(raw, namespace),
+        parse_config_refs(raw, namespace),
         claims_of(spec, namespace),
         hash((labels, frozendict(meta.annotations), whole_spec)),
     ), declared(meta.labels, meta.annotations)

@@ -12,7 +12,7 @@ from msgspec import Raw, Struct, json, msgpack
 from kindred.model.group import Membership
 from kindred.model.pod import PodSpec
 from kindred.sources.kubernetes.decode import wire
-from kindred.sources.kubernetes.decode.config import Wiring, wiring
+from kindred.sources.kubernetes.decode.config import ConfigRefs, parse_config_refs
 from kindred.sources.kubernetes.decode.declarations import PREFIXES, Declared, declared
 from kindred.sources.kubernetes.decode.membership import membership
 from kindred.sources.kubernetes.decode.requests import Resize
@@ -58,7 +58,7 @@ class Shape(Struct, frozen=True, eq=False, weakref=True):
     owner: Ref | None
     revision: str
     declared: Declared
-    wiring: Wiring
+    refs: ConfigRefs
     # For a pod in a manifest, which has not been through admission.
     unadmitted: wire.PodSpec | None
     group: Membership | None
@@ -163,7 +163,11 @@ def _shape(pod: wire.Pod, raw: bytes | Raw, owner: Ref | None, infeasible: bool)
     admitted = bool(meta.uid)
     common = _encode((meta.namespace, meta.labels, annotations, owner, spec, resize, admitted))
     # The env of a template's pods is the same, so it is read only from the first.
-    own = None if owner and owner.uid and owner.kind in _TEMPLATED else wiring(raw, meta.namespace)
+    own = (
+        None
+        if owner and owner.uid and owner.kind in _TEMPLATED
+        else parse_config_refs(raw, meta.namespace)
+    )
     shape = _shapes.get((common, own))
     if shape is None:
         shape = _shapes[common, own] = Shape(
@@ -171,7 +175,7 @@ def _shape(pod: wire.Pod, raw: bytes | Raw, owner: Ref | None, infeasible: bool)
             owner,
             revision_of(meta.labels) if owner else "",
             declared(meta.labels, annotations),
-            own or wiring(raw, meta.namespace),
+            own or parse_config_refs(raw, meta.namespace),
             None if admitted else spec,
             membership(meta.labels, annotations),
         )

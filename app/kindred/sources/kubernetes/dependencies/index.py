@@ -14,7 +14,7 @@ from kindred.sources.kubernetes.dependencies.names import Names, dns_key
 from kindred.sources.kubernetes.workloads import Facts
 
 
-class _Space:
+class _Namespace:
     """One namespace, with the edges that start in it."""
 
     def __init__(self) -> None:
@@ -25,7 +25,7 @@ class _Space:
         self.graph = Graph()
         # What its last build looked for. Anything else can come and go without a new one.
         self.wanted_names: set[str] = set()
-        self.wanted_spaces: set[str] = set()
+        self.wanted_namespaces: set[str] = set()
         self.wanted_hosts: set[int] = set()
         self.wanted_labels: set[tuple[str, str]] = set()
         self.wanted_config_maps: set[str] = set()
@@ -43,7 +43,7 @@ class Dependencies:
         """The two mappings are live. Report their changes to the methods below."""
         self._records, self._config_maps = records, config_maps
         self._infer, self._on_outdated = infer, on_outdated
-        self._spaces: defaultdict[str, _Space] = defaultdict(_Space)
+        self._namespaces: defaultdict[str, _Namespace] = defaultdict(_Namespace)
         self._hosts = Hosts(records)
         self._graph = Graph()
         self._services: dict[str, Service] | None = None
@@ -54,7 +54,7 @@ class Dependencies:
 
     def set_facts(self, key: str, facts: Facts | None) -> None:
         namespace = _namespace(key)
-        known = self._spaces[namespace].facts
+        known = self._namespaces[namespace].facts
         if (old := known.get(key)) == facts:
             return
         if facts:
@@ -66,7 +66,7 @@ class Dependencies:
             self._outdate(namespace)
 
     def service_changed(self, key: str) -> None:
-        records = self._spaces[_namespace(key)].records
+        records = self._namespaces[_namespace(key)].records
         if key in self._records:
             records[key] = self._records[key]
         else:
@@ -74,7 +74,7 @@ class Dependencies:
         self._outdate(_namespace(key))
 
     def config_map_changed(self, key: str) -> None:
-        if (space := self._spaces.get(_namespace(key))) and key in space.wanted_config_maps:
+        if (ns := self._namespaces.get(_namespace(key))) and key in ns.wanted_config_maps:
             self._outdate(_namespace(key))
 
     @property
@@ -88,7 +88,7 @@ class Dependencies:
         if self._outdated:
             self._refresh()
         if self._services is None:
-            parts = (space.services.items() for space in self._in_order().values())
+            parts = (ns.services.items() for ns in self._in_order().values())
             self._services = dict(chain.from_iterable(parts))
         return self._services
 
@@ -107,49 +107,49 @@ class Dependencies:
     def _matters(self, key: str, facts: Facts) -> bool:
         if facts.declared.dependencies or facts.declared.mistakes:
             return True
-        if self._infer and any(each.mentions or each.imports for each in facts.wirings):
+        if self._infer and any(each.mentions or each.imports for each in facts.config_refs):
             return True
         namespace = _namespace(key)
         labels = [pair for each in facts.labels for pair in each.items()]
         names = {key, *(f"{namespace}/{value}" for name, value in labels if name in APP_LABELS)}
-        return not self._spaces[namespace].wanted_labels.isdisjoint(labels) or any(
-            not space.wanted_names.isdisjoint(names) for space in self._spaces.values()
+        return not self._namespaces[namespace].wanted_labels.isdisjoint(labels) or any(
+            not ns.wanted_names.isdisjoint(names) for ns in self._namespaces.values()
         )
 
     def _refresh(self) -> None:
         stale, hosts = self._stale, set[int]()
         for namespace in stale:
-            space = self._spaces[namespace]
-            labels = {key: facts.labels for key, facts in space.facts.items()}
-            services = select(space.records, labels)
-            hosts |= self._hosts.replace(space.services, services)
-            if services != space.services:
+            ns = self._namespaces[namespace]
+            labels = {key: facts.labels for key, facts in ns.facts.items()}
+            services = select(ns.records, labels)
+            hosts |= self._hosts.replace(ns.services, services)
+            if services != ns.services:
                 self._services = None
-            space.services, space.names = services, Names(labels, services)
-            if not (space.facts or space.records):
-                del self._spaces[namespace]
-        spaces = self._in_order()
-        self._names = Names.joined({name: s.names for name, s in spaces.items()})
-        for name, space in spaces.items():
-            if name in stale or space.wanted_spaces & stale or space.wanted_hosts & hosts:
-                self._build(name, space)
+            ns.services, ns.names = services, Names(labels, services)
+            if not (ns.facts or ns.records):
+                del self._namespaces[namespace]
+        namespaces = self._in_order()
+        self._names = Names.joined({name: s.names for name, s in namespaces.items()})
+        for name, ns in namespaces.items():
+            if name in stale or ns.wanted_namespaces & stale or ns.wanted_hosts & hosts:
+                self._build(name, ns)
         graph = Graph(
-            tuple(chain.from_iterable(space.graph.edges for space in spaces.values())),
-            tuple(chain.from_iterable(space.graph.notices for space in spaces.values())),
+            tuple(chain.from_iterable(ns.graph.edges for ns in namespaces.values())),
+            tuple(chain.from_iterable(ns.graph.notices for ns in namespaces.values())),
         )
         if graph != self._graph:
             self._graph = graph
         self._stale, self._outdated = set(), False
 
-    def _in_order(self) -> dict[str, _Space]:
+    def _in_order(self) -> dict[str, _Namespace]:
         """That of the keys in them."""
-        return {name: self._spaces[name] for name in sorted(self._spaces, key="{}/".format)}
+        return {name: self._namespaces[name] for name in sorted(self._namespaces, key="{}/".format)}
 
-    def _build(self, namespace: str, space: _Space) -> None:
+    def _build(self, namespace: str, ns: _Namespace) -> None:
         names = self._names
         edges: dict[tuple[str, str], Edge] = {}
         notices = []
-        for source, facts in sorted(space.facts.items()):
+        for source, facts in sorted(ns.facts.items()):
             notices += [Notice(source, *mistake) for mistake in facts.declared.mistakes]
             for dependency in facts.declared.dependencies:
                 found = names.resolve(dependency.name, namespace)
@@ -164,21 +164,21 @@ class Dependencies:
                         edges[source, target] = Edge(
                             source, target, weight, routing=routing, evidence=dependency.evidence
                         )
-        _note_wanted(namespace, space)
-        for edge in self._inferred(namespace, space) if self._infer else ():
+        _note_wanted(namespace, ns)
+        for edge in self._inferred(namespace, ns) if self._infer else ():
             edges.setdefault((edge.source, edge.target), edge)
         # An edge that is the same stays the same object, which lets readers skip it.
-        old = {edge: edge for edge in space.graph.edges}
+        old = {edge: edge for edge in ns.graph.edges}
         # A declared weight of 0 has done its job: it kept an inferred edge out.
         kept = (edges[pair] for pair in sorted(edges) if edges[pair].weight)
-        space.graph = Graph(tuple(old.get(edge, edge) for edge in kept), tuple(notices))
+        ns.graph = Graph(tuple(old.get(edge, edge) for edge in kept), tuple(notices))
 
-    def _inferred(self, namespace: str, space: _Space) -> Iterator[Edge]:
+    def _inferred(self, namespace: str, ns: _Namespace) -> Iterator[Edge]:
         def service_at(address: Address) -> Service | None:
-            key = self._hosts.find(address, namespace, space.wanted_hosts)
-            return self._spaces[_namespace(key)].services[key] if key else None
+            key = self._hosts.find(address, namespace, ns.wanted_hosts)
+            return self._namespaces[_namespace(key)].services[key] if key else None
 
-        found = calls(space.facts, service_at, self._config_maps)
+        found = calls(ns.facts, service_at, self._config_maps)
         for source, service, evidence in sorted(
             found, key=lambda call: (not call[2].startswith("env"), call[2], call[1].key)
         ):
@@ -187,17 +187,17 @@ class Dependencies:
                 yield Edge(source, target, weight, "inferred", service.routing, None, evidence)
 
 
-def _note_wanted(namespace: str, space: _Space) -> None:
-    space.wanted_names, space.wanted_hosts, space.wanted_config_maps = set(), set(), set()
-    for facts in space.facts.values():
+def _note_wanted(namespace: str, ns: _Namespace) -> None:
+    ns.wanted_names, ns.wanted_hosts, ns.wanted_config_maps = set(), set(), set()
+    for facts in ns.facts.values():
         for each in facts.declared.dependencies:
-            space.wanted_names.add(each.name if "/" in each.name else f"{namespace}/{each.name}")
-            space.wanted_names.add(dns_key(each.name))
-        for wiring in facts.wirings:
-            space.wanted_config_maps |= {f"{namespace}/{use.config_map}" for use in wiring.imports}
-    space.wanted_spaces = set(map(_namespace, space.wanted_names))
-    space.wanted_names |= {f"{namespace}/{one.stateful_set}" for one in space.records.values()}
-    space.wanted_labels = {pair for one in space.records.values() for pair in one.selector.items()}
+            ns.wanted_names.add(each.name if "/" in each.name else f"{namespace}/{each.name}")
+            ns.wanted_names.add(dns_key(each.name))
+        for refs in facts.config_refs:
+            ns.wanted_config_maps |= {f"{namespace}/{use.config_map}" for use in refs.imports}
+    ns.wanted_namespaces = set(map(_namespace, ns.wanted_names))
+    ns.wanted_names |= {f"{namespace}/{one.stateful_set}" for one in ns.records.values()}
+    ns.wanted_labels = {pair for one in ns.records.values() for pair in one.selector.items()}
 
 
 def _namespace(key: str) -> str:

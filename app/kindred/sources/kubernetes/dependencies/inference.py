@@ -63,9 +63,9 @@ def calls(
     found = []
     wholesale = defaultdict(list)
     for source, each in facts.items():
-        for wiring in each.wirings:
-            found += called(source, iter(wiring.mentions))
-            for use in wiring.imports:
+        for refs in each.config_refs:
+            found += called(source, iter(refs.mentions))
+            for use in refs.imports:
                 key = f"{source.partition('/')[0]}/{use.config_map}"
                 if key not in config_maps:
                     continue
