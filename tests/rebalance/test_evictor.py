@@ -8,14 +8,17 @@ from kindred.model.node import HOSTNAME_LABEL, Taint
 from kindred.model.pod import PeerRule
 from kindred.model.selectors import equal_to
 from kindred.placement.quotas import Ceiling, capped
-from kindred.rebalance.client import Refused
+from kindred.rebalance.checks import choose_pods
+from kindred.rebalance.client import Refused, slot_id
 from kindred.rebalance.eviction_filter import Budget
 from kindred.rebalance.limits import PER_NODE, Limits, parse_windows
+from kindred.rebalance.moves import Move
 from tests import builders as b
 from tests.rebalance.support import MONDAY, Slow, apart, cluster, guards_for, steps_for
 
 WEB = "shop/web0"
 OF_WEB = equal_to({"app": "web0"})
+AVOIDS_WEB = PeerRule("anti-affinity", HOSTNAME_LABEL, OF_WEB, ("shop",))
 
 
 def results(news):
@@ -189,9 +192,10 @@ def test_a_refused_eviction_is_skipped_and_the_rest_go_on():
     assert (client.slots, client.journal.paused_for()) == ({}, 0)
 
 
-@pytest.mark.parametrize("change", ["cordon", "room", "pin"])
+@pytest.mark.parametrize("change", ["cordon", "room", "port", "anti-affinity", "pin"])
 def test_it_checks_again_once_the_slot_is_held(change):
-    client = Slow(apart())
+    port = {"host_ports": ("TCP/80",)}
+    client = Slow(with_web(apart(), spec=port))
     ledger, hold = client.ledger, client.hold
 
     def hold_and_change(pod, node, seconds):
@@ -200,12 +204,24 @@ def test_it_checks_again_once_the_slot_is_held(change):
             ledger.put_node(b.node(node, taints=(Taint("node.kubernetes.io/unschedulable"),)))
         elif change == "room":
             ledger.put_pod(*b.pods(b.workload(f"hog-{node}", cpu=3850), node))
+        elif change in ("port", "anti-affinity"):
+            spec = port if change == "port" else {"peer_rules": (AVOIDS_WEB,)}
+            ledger.put_pod(*b.pods(b.workload(f"new-{node}", spec=spec), node))
         else:
             ledger.put_workload(replace(ledger.workloads[WEB], pinned=True))
 
     client.hold = hold_and_change
     assert set(results(client.run(steps_for(apart())))) == {"skipped"}
     assert (client.evicted, client.slots) == ([], {})
+
+
+def test_checking_a_move_changes_nothing_and_its_own_slot_is_not_in_its_way():
+    snapshot = with_web(apart(), spec={"peer_rules": (AVOIDS_WEB,), "host_ports": ("TCP/80",)})
+    ledger, batch = Slow(snapshot).ledger, (Move(WEB, "n1", "n3"),)
+    mover = ledger.pods["uid-web0-0"]
+    ledger.put_pod(replace(mover, uid=slot_id(mover), node="n3", terminating=True))
+    ledger.put_pod = ledger.remove_pod = None
+    assert choose_pods(ledger, guards_for(snapshot), batch, MONDAY) == [mover]
 
 
 def test_it_does_not_chase_a_partner_that_has_left():

@@ -114,7 +114,7 @@ def test_a_standby_keeps_nothing_of_workloads_that_are_gone(rig):
     assert sum(sizes) == 0
 
 
-def test_host_ports_that_are_no_longer_used_leave_no_columns(rig):
+def test_host_ports_that_are_no_longer_used_leave_nothing_behind(rig):
     def serving(port):
         made = pod(f"game-{port}", "n1", cpu="1m", memory="1Mi")
         made["spec"]["containers"][0]["ports"] = [{"containerPort": 1, "hostPort": port}]
@@ -125,7 +125,7 @@ def test_host_ports_that_are_no_longer_used_leave_no_columns(rig):
         rig.delete(serving(port))
     rig.cache.expire()
     table = rig.ledger.table
-    assert table.requested.shape[1] == len(table.columns) == 4
+    assert (table.requested.shape[1], len(table.ports.rows)) == (3, 1)
     room = table.has_room(rig.state.index.pods["game-40"].spec)
     assert [room[table.rows[name]] for name in ("n1", "n2")] == [False, True]
 

@@ -60,7 +60,7 @@ class PodSpec(Struct, frozen=True, cache_hash=True, weakref=True):
     node_preferences: tuple[NodePreference, ...] = ()
     tolerations: tuple[Toleration, ...] = ()
     peer_rules: tuple[PeerRule, ...] = ()
-    # Such as "TCP/8080".
+    # Such as "TCP/8080", or "TCP/8080@10.0.0.1" if only on that address.
     host_ports: tuple[str, ...] = ()
     # For each bound volume that only some nodes can reach, its terms; any one must match.
     volume_terms: tuple[tuple[Selector, ...], ...] = ()

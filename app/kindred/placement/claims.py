@@ -10,8 +10,7 @@ from kindred.model.graph import Notice
 from kindred.model.pod import Pod
 from kindred.model.snapshot import Snapshot
 from kindred.model.workload import is_current
-from kindred.placement import rules
-from kindred.placement.fit import feasible
+from kindred.placement.fit import feasible, refusal
 from kindred.placement.ledger import Ledger
 from kindred.placement.objective import step_costs
 from kindred.placement.quotas import ceilings
@@ -26,12 +25,10 @@ def behind_gates(ledger: Ledger, key: str) -> int:
 
 def assume_nominated(ledger: Ledger) -> None:
     """Puts each pod that has preempted on its nominated node, where its victims may still be."""
-    table = ledger.table
     for pod in [pod for pod in ledger.pods.values() if pod.nominated_node and not pod.node]:
-        row = table.rows.get(pod.nominated_node)
-        node = None if row is None else table.nodes[row]
-        if node and not pod.terminating and not rules.refusal(pod.spec, node):
-            ledger.put_pod(replace(pod, node=node.name, immovable="nominated"))
+        refused = refusal(ledger, pod.spec, pod.nominated_node)
+        if not (pod.terminating or (refused and refused.rule == "node")):
+            ledger.put_pod(replace(pod, node=pod.nominated_node, immovable="nominated"))
 
 
 def forbid_preempting(ledger: Ledger, keys: list[str]) -> None:

@@ -1,40 +1,59 @@
-"""All the hard rules together: where one more pod can start, and why not elsewhere."""
+"""The one answer to "may this pod go on that node?", by all the hard rules.
+
+Asking never changes the ledger. `without` has the UIDs of pods that are to count as gone.
+"""
 
 from collections import Counter
-from collections.abc import Collection
+from collections.abc import Collection, Iterable, Sequence
+from typing import Literal, NamedTuple
 
 from kindred.model.pod import Pod, PodSpec
 from kindred.placement import peers, rules
-from kindred.placement.excerpt import trial_ledger
 from kindred.placement.ledger import Ledger
-from kindred.placement.node_table import Flags
+from kindred.placement.node_table import PORT_PREFIX, Flags
 
 
-def feasible(ledger: Ledger, spec: PodSpec) -> Flags:
+class Refusal(NamedTuple):
+    # Other pods coming or going can lift any but "node".
+    rule: Literal["node", "resources", "ports", "peers"]
+    reason: str
+
+
+def feasible(ledger: Ledger, spec: PodSpec, without: Collection[str] = ()) -> Flags:
     """The rows of the ledger's table that kube-scheduler would offer this pod."""
-    rows = ledger.table.allowed(spec) & ledger.table.has_room(spec)
+    table, gone = ledger.table, _placed(ledger, without) if without else ()
+    rows = table.has_room(spec)
+    for row in {table.rows[pod.node] for pod in gone} if gone else ():
+        rows[row] = not any(table.shortages(row, spec, gone))
+    rows &= table.allowed(spec)
     if spec.peer_rules or ledger.peers.owners:
-        for _, allowed in peers.required(ledger, spec):
+        for _, allowed in peers.required(ledger, spec, gone):
             rows &= allowed
     return rows
 
 
-def refusals(ledger: Ledger, spec: PodSpec) -> dict[str, str]:
+def refusal(
+    ledger: Ledger,
+    spec: PodSpec,
+    node: str,
+    without: Collection[str] = (),
+    *,
+    beside: Sequence[PodSpec] = (),
+) -> Refusal | None:
+    """The first reason against one node. The pods `beside` come too, and take room and ports."""
+    gone = _placed(ledger, without)
+    return _refusal(ledger, spec, node, peers.required(ledger, spec, gone), gone, beside)
+
+
+def refusals(ledger: Ledger, spec: PodSpec, without: Collection[str] = ()) -> dict[str, str]:
     """For each node that cannot take the pod, the first reason."""
-    table = ledger.table
-    checks = []
-    for resource, amount in rules.demands(spec).items():
-        column = table.column(resource)
-        room = table.requested[:, column] + amount <= table.capacity[:, column]
-        port = resource.startswith(rules.PORT_PREFIX)
-        checks.append((f"{resource} is taken" if port else f"not enough {resource}", room))
-    checks.extend(peers.required(ledger, spec))
-    reasons = {
-        node.name: rules.refusal(spec, node) or next((why for why, ok in checks if not ok[row]), "")
-        for row, node in enumerate(table.nodes)
-        if node
+    table, gone = ledger.table, _placed(ledger, without)
+    required, clashing = list(peers.required(ledger, spec, gone)), table.ports.clashing(spec)
+    return {
+        node.name: found.reason
+        for node in table.nodes
+        if node and (found := _refusal(ledger, spec, node.name, required, gone, (), clashing))
     }
-    return {name: reason for name, reason in reasons.items() if reason}
 
 
 def why_unplaced(ledger: Ledger, spec: PodSpec) -> str:
@@ -43,10 +62,26 @@ def why_unplaced(ledger: Ledger, spec: PodSpec) -> str:
     return "; ".join(f"{n} node{'s' * (n > 1)}: {why}" for why, n in reasons) or "no node has room"
 
 
-def refusal(ledger: Ledger, spec: PodSpec, node: str, *, without: Collection[Pod] = ()) -> str:
-    """Why one node cannot take the pod once these others are gone, or the empty string."""
-    trial = trial_ledger(ledger, [Pod("", "", "", spec), *without])
-    for pod in without:
-        trial.remove_pod(pod.uid)
-    known = node in trial.table.rows and trial.table.nodes[trial.table.rows[node]]
-    return refusals(trial, spec).get(node, "") if known else "it is gone"
+def _refusal(
+    ledger: Ledger,
+    spec: PodSpec,
+    name: str,
+    required: Iterable[tuple[str, Flags]],
+    gone: Sequence[Pod],
+    beside: Sequence[PodSpec],
+    clashing: dict[PodSpec, str] | None = None,
+) -> Refusal | None:
+    table = ledger.table
+    if (row := table.rows.get(name)) is None or (node := table.nodes[row]) is None:
+        return Refusal("node", "it is gone")
+    if why := rules.refusal(spec, node):
+        return Refusal("node", why)
+    for short, _ in table.shortages(row, spec, gone, beside, clashing):
+        if short.startswith(PORT_PREFIX):
+            return Refusal("ports", f"{short} is taken")
+        return Refusal("resources", f"not enough {short}")
+    return next((Refusal("peers", why) for why, allowed in required if not allowed[row]), None)
+
+
+def _placed(ledger: Ledger, uids: Collection[str]) -> list[Pod]:
+    return [pod for uid in set(uids) if (pod := ledger.pods.get(uid)) and pod.node]

@@ -84,7 +84,13 @@ class Ledger:
         return other
 
     def put_node(self, node: Node) -> None:
-        self.table.put(node)
+        table, known = self.table, len(self.table.columns)
+        table.put(node)
+        # A pod may have been bound before any node offered its resource.
+        for name, column in list(table.columns.items())[known:]:
+            for pod in self.pods.values():
+                if pod.node:
+                    table.requested[table.rows[pod.node], column] += pod.spec.requests.get(name, 0)
 
     def remove_node(self, name: str) -> None:
         self.table.remove(name)
@@ -276,6 +282,8 @@ class Ledger:
         row = table.row(pod.node)
         for column, amount in table.needs(pod.spec):
             table.requested[row, column] += change * amount
+        if pod.spec.host_ports:
+            table.ports.count(pod.spec, row, change)
         if self.is_tenant(key):
             table.tenants[row] += change
         if (kind := self.class_of(key)) >= 0:

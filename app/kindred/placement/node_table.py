@@ -1,26 +1,27 @@
 """Nodes as rows of arrays, so that a pod is scored against all of them at once."""
 
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from copy import copy
-from itertools import compress
+from itertools import chain
 from typing import Any, Self, TypeAlias, TypeVar, cast
 
 import numpy as np
 from numpy.typing import NDArray
 
 from kindred.model.node import Node
-from kindred.model.pod import PodSpec
+from kindred.model.pod import Pod, PodSpec
 from kindred.model.resources import CLASSES, CPU, MEMORY, PODS
 from kindred.placement import rules
+from kindred.placement.ports import HostPorts
 
 Floats: TypeAlias = NDArray[np.float64]
 Ints: TypeAlias = NDArray[np.int64]
 Flags: TypeAlias = NDArray[np.bool_]
 _T = TypeVar("_T")
 
+PORT_PREFIX = "host port "
 _UNLIMITED_PODS = 1_000_000
 _MAX_DERIVED = 4096
-_FEW_PORTS = 16
 _MATRICES = ("capacity", "requested", "utilization", "utilization_per_unit", "classed")
 
 
@@ -32,6 +33,8 @@ class NodeTable:
         self.names: list[str] = []
         # None for a node that is gone or has not been seen yet, and for spare rows.
         self.nodes: list[Node | None] = []
+        self.ports = HostPorts()
+        # Only what some node offers has a column, so no pod can make the table grow.
         self.columns = {CPU: 0, MEMORY: 1, PODS: 2}
         self.capacity: Floats = np.zeros((0, 3))
         self.requested: Floats = np.zeros((0, 3))
@@ -43,8 +46,8 @@ class NodeTable:
         self.classed: Floats = np.zeros((0, len(CLASSES)))
         self._spare: list[int] = []
         self._derived: dict[Hashable, Any] = {}
-        # Replicas come in runs, and each is checked and then counted.
-        self._last: tuple[PodSpec | None, list[tuple[int, float]]] = None, []
+        # Replicas come in runs: the last spec, its needs, and whether all of them have a column.
+        self._last: tuple[PodSpec | None, list[tuple[int, float]], bool] = None, [], True
 
     def __len__(self) -> int:
         return len(self.nodes)
@@ -52,7 +55,7 @@ class NodeTable:
     def copy(self) -> Self:
         """The two share what is derived from their nodes, until a node of either changes."""
         other = copy(self)
-        for name in (*_MATRICES, "tenants", "rows", "names", "nodes", "columns", "_spare"):
+        for name in (*_MATRICES, "tenants", "rows", "names", "nodes", "columns", "ports", "_spare"):
             setattr(other, name, getattr(self, name).copy())
         return other
 
@@ -62,13 +65,13 @@ class NodeTable:
     def put(self, node: Node) -> None:
         row = self.row(node.name)
         self.nodes[row] = node
-        for name in node.allocatable:
-            self.column(name)
-        defaults = {PODS: _UNLIMITED_PODS}
-        self.capacity[row] = [
-            node.allocatable.get(name, defaults.get(name, name.startswith(rules.PORT_PREFIX)))
-            for name in self.columns
-        ]
+        if new := [name for name in node.allocatable if name not in self.columns]:
+            self.columns |= {name: k for k, name in enumerate(new, len(self.columns))}
+            self.capacity = np.pad(self.capacity, ((0, 0), (0, len(new))))
+            self.requested = np.pad(self.requested, ((0, 0), (0, len(new))))
+            self._last = None, [], True
+        offered = {PODS: _UNLIMITED_PODS, **node.allocatable}
+        self.capacity[row] = [offered.get(name, 0) for name in self.columns]
         self.reset_utilization_per_unit(row)
         self._derived = {}
 
@@ -100,27 +103,6 @@ class NodeTable:
             self.names[self.rows[name]] = name
         return self.rows[name]
 
-    def column(self, resource: str) -> int:
-        if resource not in self.columns:
-            self.columns[resource] = len(self.columns)
-            offered = float(resource.startswith(rules.PORT_PREFIX))
-            self.capacity = np.pad(self.capacity, ((0, 0), (0, 1)), constant_values=offered)
-            self.requested = np.pad(self.requested, ((0, 0), (0, 1)))
-        return self.columns[resource]
-
-    def drop_idle_ports(self) -> None:
-        """Else a column would stay for each host port that was ever used. Columns shift."""
-        ports = [k for name, k in self.columns.items() if name.startswith(rules.PORT_PREFIX)]
-        if len(ports) <= _FEW_PORTS:
-            return
-        keep = np.ones(len(self.columns), np.bool_)
-        keep[ports] = np.count_nonzero(self.requested, axis=0)[ports] > 0
-        if len(keep) - keep.sum() > _FEW_PORTS:
-            self.columns = {name: k for k, name in enumerate(compress(self.columns, keep))}
-            self.capacity = self.capacity.compress(keep, axis=1)
-            self.requested = self.requested.compress(keep, axis=1)
-            self._last = None, []
-
     def derived(self, key: Hashable, compute: Callable[[], _T]) -> _T:
         """Remembers a value until any node changes."""
         known: _T | None = self._derived.get(key)
@@ -151,26 +133,67 @@ class NodeTable:
         return self.each(key, lambda node: rules.preference_penalty(spec, node), np.float64)
 
     def has_room(self, spec: PodSpec) -> Flags:
+        """Resources and host ports."""
         (column, amount), *others = self.needs(spec)
         requested, capacity = self.requested, self.capacity
         room: Flags = requested[:, column] + amount <= capacity[:, column]
         for column, amount in others:
             room &= requested[:, column] + amount <= capacity[:, column]
+        if spec.host_ports or not self._last[2]:
+            room[self.blocked(spec)] = False
         return room
+
+    def blocked(self, spec: PodSpec) -> list[int]:
+        """The rows that lack what no column shows: a port, or a resource that no node offers."""
+        self.needs(spec)
+        if not self._last[2]:
+            return list(range(len(self)))
+        return sorted({row for one in self.ports.clashing(spec) for row in self.ports.rows[one]})
 
     def fits(self, row: int, spec: PodSpec, count: int = 1) -> bool:
         """Whether one row has room for that many more."""
-        return all(
-            self.requested.item(row, column) + count * amount <= self.capacity.item(row, column)
-            for column, amount in self.needs(spec)
-        )
+        for column, amount in self.needs(spec):
+            if self.requested.item(row, column) + count * amount > self.capacity.item(row, column):
+                return False
+        if spec.host_ports:
+            held = sum(self.ports.rows[other][row] for other in self.ports.clashing(spec))
+            return self._last[2] and held + count <= 1
+        return self._last[2]
+
+    def shortages(
+        self,
+        row: int,
+        spec: PodSpec,
+        without: Sequence[Pod] = (),
+        beside: Sequence[PodSpec] = (),
+        clashing: dict[PodSpec, str] | None = None,
+    ) -> Iterator[tuple[str, float]]:
+        """What one row lacks for the pod, and how much. `clashing` spares a search of the ports."""
+        gone = [pod.spec for pod in without if pod.node == self.names[row]]
+        others = [(1, one) for one in beside] + [(-1, one) for one in gone]
+        for name, amount in chain(spec.requests.items(), [(PODS, 1)]):
+            over = float(amount)
+            if (column := self.columns.get(name)) is not None:
+                over += self.requested.item(row, column) - self.capacity.item(row, column)
+                over += sum(n * (name == PODS or one.requests.get(name, 0)) for n, one in others)
+            if amount and over > 0:
+                yield name, over
+        if spec.host_ports:
+            coming = HostPorts()
+            for one in beside:
+                coming.count(one, row, 1)
+            placed = self.ports.clashing(spec) if clashing is None else clashing
+            taken = [p for one, p in placed.items() if self.ports.rows[one][row] > gone.count(one)]
+            for port in sorted({*taken, *(coming.clashing(spec).values() if beside else ())}):
+                yield PORT_PREFIX + port, 1.0
 
     def needs(self, spec: PodSpec) -> list[tuple[int, float]]:
-        """The pod's demands, by column."""
-        last, needs = self._last
+        """The pod's demands that have a column."""
+        last, needs, _ = self._last
         if spec is not last:
-            needs = [(self.column(name), float(n)) for name, n in rules.demands(spec).items()]
-            self._last = spec, needs
+            demands, columns = rules.demands(spec), self.columns
+            needs = [(columns[name], float(n)) for name, n in demands.items() if name in columns]
+            self._last = spec, needs, len(needs) == len(demands)
         return needs
 
     def domains(self, topology_key: str) -> Ints:

@@ -1,12 +1,12 @@
 """Pod affinity, anti-affinity and spread constraints, counted by topology domain."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
 from msgspec.structs import replace
 
-from kindred.model.pod import PeerRule, PodSpec
+from kindred.model.pod import PeerRule, Pod, PodSpec
 from kindred.placement import rules, terms
 from kindred.placement.ledger import Ledger
 from kindred.placement.node_table import Flags, Floats, Ints
@@ -63,12 +63,19 @@ def rules_about(ledger: Ledger, spec: PodSpec) -> list[PeerRule]:
     return list(dict.fromkeys([*rules_of(spec), *theirs]))
 
 
-def required(ledger: Ledger, spec: PodSpec) -> Iterator[tuple[str, Flags]]:
+def required(
+    ledger: Ledger, spec: PodSpec, without: Sequence[Pod] = ()
+) -> Iterator[tuple[str, Flags]]:
     """Each required rule's name, with the rows on which it lets this pod start now."""
     for rule in rules_about(ledger, spec):
         if rule.weight:
             continue
         domain_of, owners, matching, _ = tally(ledger, rule, spec)
+        for pod in without:
+            domain = domain_of[ledger.table.rows[pod.node]]
+            if domain and (rule.kind == "anti-affinity" or not pod.terminating):
+                owners[domain] -= rule in pod.spec.peer_rules
+                matching[domain] -= ledger.peers.selects(rule, pod.spec)
         selected = ledger.peers.selects(rule, spec)
         if rule.kind == "anti-affinity":
             allowed = (rule in spec.peer_rules) * matching + selected * owners == 0

@@ -10,13 +10,11 @@ from kindred.model.selectors import Selector, matches
 
 # The scheduler weighs such a taint at 3 and its other preferences at 2.
 _SOFT_TAINT = 1.5
-PORT_PREFIX = "host port "
 
 
 def demands(spec: PodSpec) -> dict[str, int]:
-    """What a pod takes from its node. A host port is a resource of which each node has one."""
-    ports = {PORT_PREFIX + port: 1 for port in spec.host_ports}
-    return {**{name: n for name, n in spec.requests.items() if n}, **ports, PODS: 1}
+    """The resources that a pod takes from its node."""
+    return {**{name: n for name, n in spec.requests.items() if n}, PODS: 1}
 
 
 def spread_cap(replicas: int, max_share: float) -> int:

@@ -96,6 +96,8 @@ def _traits(board: Board) -> Iterator[Sequence[Hashable]]:
                 n and (rules.selects(spec, n), not rules.blocking_taint(spec, n))
                 for n in table.nodes
             ]
+    for spec in {d.spec for d in board.demands.values() if d.spec.host_ports}:
+        yield np.isin(np.arange(len(table)), table.blocked(spec)).tolist()
     yield _fixed_replicas(board)
     yield from _peer_traits(board)
 

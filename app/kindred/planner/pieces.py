@@ -6,7 +6,6 @@ from heapq import heappop, heappush
 import numpy as np
 
 from kindred.model.plan import Placement
-from kindred.placement import rules
 from kindred.placement.fit import feasible
 from kindred.placement.node_table import Ints
 from kindred.placement.objective import step_costs
@@ -29,11 +28,10 @@ def trim(board: Board) -> None:
     table = board.ledger.table
     for key, demand in board.demands.items():
         if demand.replicas > _FEW:
-            needs = rules.demands(demand.spec)
-            columns = np.array([table.column(name) for name in needs])
-            free = (table.capacity - table.requested)[np.ix_(table.allowed(demand.spec), columns)]
-            each = np.maximum(free, 0) // np.array(list(needs.values()), np.float64)
-            room = max(int(each.min(axis=1).sum()), _FEW)
+            spec, free = demand.spec, np.maximum(table.capacity - table.requested, 0)
+            each = np.min([free[:, column] // amount for column, amount in table.needs(spec)], 0)
+            each[table.blocked(spec)] = each[~table.allowed(spec)] = 0
+            room = max(int((each > 0 if spec.host_ports else each).sum()), _FEW)
             board.demands[key] = demand._replace(replicas=min(demand.replicas, room))
 
 

@@ -11,6 +11,7 @@ from kindred.model.pod import PeerRule, PodSpec
 from kindred.placement import peers, rules
 from kindred.placement.node_table import Ints
 from kindred.placement.peer_index import CURRENT, PeerIndex
+from kindred.placement.ports import exclusive_sets
 from kindred.placement.weights import PREFERENCE, unplaced_costs, weights_of
 from kindred.planner.kernel import state as k
 from kindred.planner.task import Board
@@ -126,11 +127,17 @@ class Problem:
     def _room(self) -> tuple[k.Array, k.Array]:
         table = self._ledger.table
         demands = [rules.demands(spec) for spec in self._specs]
-        names = list(dict.fromkeys([*list(table.columns)[:3], *(r for d in demands for r in d)]))
-        columns = np.array([table.column(name) for name in names])
+        names = [n for n, k in table.columns.items() if k < 3 or any(n in d for d in demands)]
+        free = (table.capacity - table.requested)[self._rows][:, [table.columns[n] for n in names]]
         needs = np.array([[demand.get(name, 0) for name in names] for demand in demands], float)
-        free = (table.capacity - table.requested)[np.ix_(self._rows, columns)]
-        return np.ascontiguousarray(np.maximum(free, 0)), needs
+        # Pods whose host ports clash share a made-up resource, of which each node has one.
+        replicas = [self._board.demands[key].replicas for key in self._keys]
+        sets = [s for s in exclusive_sets(self._specs) if sum(replicas[w] for w in s) > 1]
+        needs = np.pad(needs, ((0, 0), (0, len(sets))))
+        for column, members in enumerate(sets, len(names)):
+            needs[list(members), column] = 1
+        free = np.hstack((np.maximum(free, 0), np.ones((len(free), len(sets)))))
+        return np.ascontiguousarray(free), needs
 
     def _nodes(self, free: k.Array, movable: int) -> k.Array:
         table, rows = self._ledger.table, self._rows
@@ -168,13 +175,13 @@ class Problem:
         classes: dict[object, int] = {}
         costs: list[k.Array] = []
         for w, spec in enumerate(self._specs):
-            preference_class = classes.setdefault(rules.node_demands(spec), len(classes))
-            if preference_class == len(costs):
-                cost = np.where(
-                    table.allowed(spec), PREFERENCE * table.preference_penalty(spec), np.inf
-                )
+            blocked = table.blocked(spec)
+            number = classes.setdefault((rules.node_demands(spec), *blocked), len(classes))
+            if number == len(costs):
+                cost = PREFERENCE * table.preference_penalty(spec)
+                cost[blocked] = cost[~table.allowed(spec)] = np.inf
                 costs.append(cost[self._rows])
-            self._workloads["preference_class"][w] = preference_class
+            self._workloads["preference_class"][w] = number
         return np.array(costs)
 
     def _edges(self) -> k.Array:

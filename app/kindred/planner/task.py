@@ -11,6 +11,7 @@ from kindred.model.pod import Pod, PodSpec
 from kindred.model.snapshot import Snapshot
 from kindred.model.workload import is_current
 from kindred.placement.claims import assume_nominated, behind_gates, forbid_preempting
+from kindred.placement.fit import feasible
 from kindred.placement.ledger import Ledger
 from kindred.placement.objective import evaluate
 from kindred.placement.policy import Policy
@@ -122,10 +123,10 @@ class Board:
         slots = {name: count for name, count in slots.items() if count > 0}
         if sum(slots.values()) != demand.replicas or sum(planned.values()) != self.ledger.size(key):
             return
-        allowed = table.allowed(demand.spec)
+        rows = feasible(self.ledger, demand.spec)
         for name, count in slots.items():
             row = table.rows.get(name)
-            if row is None or not allowed[row] or not table.fits(row, demand.spec, count):
+            if row is None or not rows[row] or not table.fits(row, demand.spec, count):
                 return
         for name, count in slots.items():
             self.place(key, name, count)

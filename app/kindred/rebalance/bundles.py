@@ -5,8 +5,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from kindred.model.pod import Pod
-from kindred.placement import rules
-from kindred.placement.fit import feasible
+from kindred.placement.fit import refusal
 from kindred.placement.objective import PARTS
 from kindred.rebalance.draft import Draft, Tried
 
@@ -90,7 +89,7 @@ class Bundler:
         draft, rows, start = self._draft, self._table.rows, len(self._draft.log)
         with draft.lifted(pod):
             before = draft.costs(pod)[:, rows[pod.node]]
-            fits = self._make_room(pod, node, 0) and feasible(draft.ledger, pod.spec)[rows[node]]
+            fits = self._make_room(pod, node, 0) and not refusal(draft.ledger, pod.spec, node)
             gain = before - draft.costs(pod)[:, rows[node]]
             others = draft.undo(start)
         keys = [pod.workload, *(other.pod.workload for other in others)]
@@ -102,13 +101,14 @@ class Bundler:
         return True
 
     def _make_room(self, pod: Pod, node: str, depth: int) -> bool:
+        row = self._table.rows[node]
         for _ in range(_LONGEST):
-            if not (short := self._shortfall(pod, node)):
+            if not (short := dict(self._table.shortages(row, pod.spec))):
                 return True
             found = []
             for other in self._draft.spare_on(node):
-                frees = rules.demands(other.spec)
-                share = sum(min(frees.get(name, 0) / amount, 1) for name, amount in short.items())
+                left = dict(self._table.shortages(row, pod.spec, [other]))
+                share = sum((amount - left.get(name, 0)) / amount for name, amount in short.items())
                 if share and other.workload != pod.workload:
                     found.append((share / len(short), other, self._exit(other, pod.workload)))
             # The fewest and most useful moves that free enough.
@@ -148,15 +148,6 @@ class Bundler:
 
     def _slots(self, key: str) -> list[str]:
         return [node for node, count in self._draft.by_workload[key].items() if count > 0]
-
-    def _shortfall(self, pod: Pod, node: str) -> dict[str, float]:
-        table, short = self._table, {}
-        row = table.rows[node]
-        for name, amount in rules.demands(pod.spec).items():
-            column = table.column(name)
-            if (over := table.requested[row, column] + amount - table.capacity[row, column]) > 0:
-                short[name] = float(over)
-        return short
 
 
 def gain_per_move(bundle: Sequence[Tried]) -> float:

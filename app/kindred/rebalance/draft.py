@@ -9,10 +9,10 @@ from msgspec.structs import replace
 
 from kindred.model.plan import Placement
 from kindred.model.pod import Pod
+from kindred.placement.fit import feasible
 from kindred.placement.ledger import Ledger
 from kindred.placement.node_table import Flags, Floats
 from kindred.placement.objective import PARTS, step_costs
-from kindred.rebalance.checks import peers_allow
 
 _SPREAD = PARTS.index("spread")
 
@@ -86,10 +86,12 @@ class Draft:
         return Options(gains, gains[_SPREAD] >= 0)
 
     def open_to(self, pod: Pod) -> Flags:
-        """Where the replacement can start while the pod itself is still there."""
-        table = self.ledger.table
-        rows = table.allowed(pod.spec) & table.has_room(pod.spec) & peers_allow(self.ledger, pod)
-        rows[table.rows[pod.node]] = False
+        """Where the replacement can start, both while the pod still counts and once it does not."""
+        ledger = self.ledger
+        rows = feasible(ledger, pod.spec)
+        if pod.spec.peer_rules:
+            rows &= feasible(ledger, pod.spec, [pod.uid])
+        rows[ledger.table.rows[pod.node]] = False
         return rows
 
     def apply(self, tried: Tried) -> None:

@@ -108,5 +108,5 @@ def _requested(ledger: Ledger, node: str, resource: str) -> float:
     table = ledger.table
     if node not in table.rows:
         return 0.0
-    cell = table.rows[node], table.column(resource)
+    cell = table.rows[node], table.columns[resource]
     return round(float(table.requested[cell] / max(table.capacity[cell], 1)), 3)

@@ -16,6 +16,7 @@ from kindred.placement import rules
 from kindred.placement.fit import feasible
 from kindred.placement.ledger import Ledger
 from kindred.placement.node_table import Flags, Floats
+from kindred.placement.ports import exclusive_sets
 from kindred.planner.reference.common import (
     allocated,
     breaches,
@@ -98,10 +99,12 @@ class _Packing:
             spec = board.demands[key].spec
             rows &= feasible(ledger, spec) & (breaches(ledger, key, count) == 0)
             needed.update({name: count * n for name, n in rules.demands(spec).items()})
-        for name, amount in needed.items():
-            column = table.column(name)
-            rows &= table.requested[:, column] + amount <= table.capacity[:, column]
-        if not rows.any():
+        if rows.any():
+            columns = [table.columns[name] for name in needed]
+            free = table.capacity[:, columns] - table.requested[:, columns]
+            rows &= (free >= list(needed.values())).all(axis=1)
+        specs = [board.demands[key].spec for key in pods]
+        if not rows.any() or any(len(members) > 1 for members in exclusive_sets(specs)):
             return pods
         row = _best_row(ledger, cell, _size(board, cell), rows)
         left = []

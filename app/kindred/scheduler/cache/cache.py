@@ -177,7 +177,6 @@ class SchedulerCache:
             for uid in overdue:
                 state.forget(uid)
             state.index.expire()
-            state.ledger.table.drop_idle_ports()
             return sum(map(bool, overdue.values()))
 
     def reserve_group(self, pods: Sequence[Pod], nodes: Mapping[str, str]) -> bool:

@@ -71,6 +71,12 @@ def test_qos():
     assert pod(containers=[container(limits=both), container("b")]).spec.qos == "Burstable"
 
 
+def test_a_host_port_keeps_its_address_unless_that_is_every_address():
+    ports = [{"hostPort": 80, "hostIP": ip} for ip in ("", "0.0.0.0", "10.0.0.1", "::")]
+    spec = pod(containers=[container(ports=ports)]).spec
+    assert spec.host_ports == ("TCP/80", "TCP/80@10.0.0.1", "TCP/80@::")
+
+
 def test_node_rules():
     term = {"matchFields": [{"key": "metadata.name", "operator": "In", "values": ["n"]}]}
     spec = pod(

@@ -133,7 +133,7 @@ def _spread(spread: wire.Spread, namespace: str, labels: Mapping[str, str]) -> P
 
 def _host_ports(spec: wire.PodSpec) -> tuple[str, ...]:
     ports = {
-        f"{port.protocol or 'TCP'}/{number}"
+        f"{port.protocol or 'TCP'}/{number}@{port.host_ip}".removesuffix("@0.0.0.0").rstrip("@")
         for container in (*spec.containers, *(c for c in spec.init_containers if c.is_sidecar))
         for port in container.ports
         if (number := port.host_port or (port.container_port if spec.host_network else 0))

@@ -126,6 +126,7 @@ class Requirements(Wire):
 class Port(Wire):
     container_port: Int32 = 0
     host_port: Int32 = 0
+    host_ip: str = field(default="", name="hostIP")
     protocol: str = ""
 
 
