@@ -5,6 +5,8 @@ import json
 import socket
 import sqlite3
 import ssl
+import subprocess
+import sys
 from contextlib import closing, suppress
 
 import psutil
@@ -106,6 +108,12 @@ def test_the_example_shop_simulates_the_same(tmp_path):
     sent = read_experiment(file, warn=lambda _: None).topologies[0].dump
     assert simulated(sent) == simulated(Objects(objects=items))
     assert sent.calls
+
+
+def test_what_other_parts_decode_is_not_allowed_with_it():
+    code = "import kindred.doctor.scheduling, kindred.simulator.redaction as r; print(*r._FIELDS)"
+    allowed = subprocess.check_output([sys.executable, "-c", code], text=True).split()
+    assert ("conditions" in allowed, "message" in allowed) == (True, False)
 
 
 def test_the_server_neither_stores_nor_serves_what_another_client_sends(environment, tmp_path):

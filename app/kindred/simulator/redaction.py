@@ -14,6 +14,7 @@ from kindred.model.errors import InputError
 from kindred.model.graph import Graph
 from kindred.simulator.objects import snapshot_of
 from kindred.simulator.schema import Call, Experiment, Family, Objects, Topology
+from kindred.sources.kubernetes import decode
 from kindred.sources.kubernetes.decode.declarations import PREFIXES
 from kindred.sources.kubernetes.decode.kinds import decode_document
 from kindred.sources.kubernetes.decode.wire import Wire
@@ -23,8 +24,9 @@ _Section = TypeVar("_Section", Topology, Family)
 
 def _decoded_fields(base: type[Wire]) -> Iterator[FieldInfo]:
     for struct in base.__subclasses__():
-        yield from fields(struct)
-        yield from _decoded_fields(struct)
+        if struct.__module__.startswith(decode.__name__):
+            yield from fields(struct)
+            yield from _decoded_fields(struct)
 
 
 _DECODED = list(_decoded_fields(Wire))
