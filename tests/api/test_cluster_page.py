@@ -12,7 +12,7 @@ import uvicorn
 from fastapi import FastAPI
 from msgspec.structs import replace
 
-from kindred.api.page import Frames, page_routes
+from kindred.api.page import PageCache, page_routes
 from kindred.model.graph import Notice
 from kindred.model.snapshot import Snapshot
 from kindred.rebalance.moves import Move
@@ -35,7 +35,7 @@ def site(monkeypatch):
     # Or a stall while a frame is made would keep that frame for 19 times as long.
     monkeypatch.setattr("kindred.api.page._REST", 0)
     site, app = SimpleNamespace(), FastAPI()
-    app.include_router(page_routes(Frames(lambda: site.data)), prefix="/proxy")
+    app.include_router(page_routes(PageCache(lambda: site.data)), prefix="/proxy")
     server = uvicorn.Server(uvicorn.Config(app, log_config=None, ws="none", lifespan="off"))
     with socket.create_server(("127.0.0.1", 0)) as listener:
         site.url = f"http://127.0.0.1:{listener.getsockname()[1]}/proxy/"
@@ -185,7 +185,7 @@ def test_any_number_of_readers_cost_a_twentieth_of_the_time_and_none_of_the_loop
         return PageData(snapshot=Snapshot())
 
     async def readers():
-        frames = Frames(look, clock=lambda: now[0])
+        frames = PageCache(look, clock=lambda: now[0])
         impatient, *others = (asyncio.ensure_future(frames.latest()) for _ in range(100))
         await asyncio.sleep(0)
         impatient.cancel()

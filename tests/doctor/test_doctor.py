@@ -12,7 +12,7 @@ import yaml
 
 from kindred.cli.main import main
 from kindred.cli.scheduler_config import configuration
-from kindred.doctor.checkup import check_up
+from kindred.doctor.checks import run_checks
 from kindred.doctor.setup import Setup
 from kindred.kube.client import Client
 from kindred.sandbox import objects
@@ -178,7 +178,7 @@ def test_a_lease_that_is_missing_or_has_run_out(cluster, doctor):
 def test_pending_pods_are_told_apart_by_cause(cluster, nowhere):
     def found(later):
         with closing(Client.connect(cluster.kubeconfig)) as client:
-            outcome = check_up(Setup(client), clock=lambda: time.time() + later)["pending"]
+            outcome = run_checks(Setup(client), clock=lambda: time.time() + later)["pending"]
         return [f"{one.level}: {one.message}" for one in outcome.findings]
 
     pods = [objects.pod("big", cpu="99"), objects.pod("typo", scheduler="kindred-scheduler")]

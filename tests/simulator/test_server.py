@@ -258,3 +258,17 @@ def test_the_api_keeps_to_its_description(server, tmp_path):
         "--exclude-checks=positive_data_acceptance",
     )
     assert "Tested: 15" in report
+
+
+def test_several_servers_may_be_given_in_one_variable(server, guarded, command, monkeypatch):
+    monkeypatch.setenv("KINDRED_EXPERIMENT_SERVER", f"{server.url} {guarded.url}")
+    monkeypatch.setenv("KINDRED_EXPERIMENT_TOKEN", TOKEN)
+    for one in (server, guarded):
+        create(one, "name: by variable")
+
+    def homes(*flags):
+        listed = json.loads(command("list", "--name=by variable", "-o", "json", *flags).stdout)
+        return [one["server"] for one in listed["experiments"]]
+
+    assert homes() == [server.url, guarded.url]
+    assert homes("--server", guarded.url) == [guarded.url]

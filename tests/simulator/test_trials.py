@@ -122,7 +122,7 @@ workload:
             ]
             assert abs(zones.count("r1-z1") - zones.count("r1-z2")) <= 1
         if index >= 4:
-            world.dismiss(arrivals[index - 4])
+            world.remove(arrivals[index - 4])
     fresh = Ledger(world.snapshot(), world.ledger.policy)
     assert refused > 0
     assert (fresh.table.requested == table.requested).all()

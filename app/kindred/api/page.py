@@ -16,7 +16,7 @@ from kindred.report.page import render_cluster_page
 
 _log = logging.getLogger(__name__)
 
-# A frame is kept for this many times as long as it took to make, and for a second at least.
+# The data is kept for this many times as long as it took to make, and for a second at least.
 _REST = 19
 _SHORTEST_REST = 1.0
 _HEADERS = {
@@ -27,7 +27,7 @@ _HEADERS = {
 }
 
 
-class Frame(NamedTuple):
+class CachedPage(NamedTuple):
     # Empty if it could not be made.
     body: bytes
     tag: str
@@ -35,23 +35,23 @@ class Frame(NamedTuple):
     due: float
 
 
-class Frames:
+class PageCache:
     """Makes one at a time, on a thread, and only when asked. All who ask share it."""
 
     def __init__(
         self, look: Callable[[], PageData], *, clock: Callable[[], float] = time.monotonic
     ) -> None:
         self._look, self.clock = look, clock
-        self._making: asyncio.Future[Frame] | None = None
+        self._making: asyncio.Future[CachedPage] | None = None
 
-    async def latest(self) -> Frame:
+    async def latest(self) -> CachedPage:
         making = self._making
         if making is None or (making.done() and self.clock() >= making.result().due):
             making = self._making = asyncio.get_running_loop().run_in_executor(None, self._make)
         # A reader who hangs up must not cancel it for the others.
         return await asyncio.shield(making)
 
-    def _make(self) -> Frame:
+    def _make(self) -> CachedPage:
         started = self.clock()
         try:
             body = msgspec.json.encode(overview(self._look()))
@@ -60,10 +60,12 @@ class Frames:
             body = b""
         tag = f'"{hashlib.sha256(body).hexdigest()[:32]}"'
         ended = self.clock()
-        return Frame(body, tag, started, ended + max(_REST * (ended - started), _SHORTEST_REST))
+        return CachedPage(
+            body, tag, started, ended + max(_REST * (ended - started), _SHORTEST_REST)
+        )
 
 
-def page_routes(frames: Frames) -> APIRouter:
+def page_routes(cache: PageCache) -> APIRouter:
     router = APIRouter(include_in_schema=False)
     text, policy = render_cluster_page()
 
@@ -73,13 +75,13 @@ def page_routes(frames: Frames) -> APIRouter:
 
     @router.get("/debug/page")
     async def data(if_none_match: Annotated[str, Header()] = "") -> Response:
-        frame = await frames.latest()
-        if not frame.body:
+        cached = await cache.latest()
+        if not cached.body:
             raise HTTPException(500, "the page's data could not be made; the log says why")
-        headers = {**_HEADERS, "ETag": frame.tag, "Age": str(int(frames.clock() - frame.taken_at))}
+        headers = {**_HEADERS, "ETag": cached.tag, "Age": str(int(cache.clock() - cached.taken_at))}
         # A proxy that compresses marks the tag as weak.
-        if if_none_match.removeprefix("W/") == frame.tag:
+        if if_none_match.removeprefix("W/") == cached.tag:
             return Response(status_code=304, headers=headers)
-        return Response(frame.body, media_type="application/json", headers=headers)
+        return Response(cached.body, media_type="application/json", headers=headers)
 
     return router

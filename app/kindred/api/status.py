@@ -1,5 +1,6 @@
 """Health, metrics and the debug routes. None of them changes anything."""
 
+from collections.abc import Callable
 from functools import partial
 from typing import Annotated
 
@@ -9,7 +10,7 @@ from fastapi.responses import PlainTextResponse
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 
 from kindred import __version__
-from kindred.api.page import Frames, page_routes
+from kindred.api.page import PageCache, page_routes
 from kindred.api.page_data import page_data
 from kindred.scheduler.cache.snapshots import SnapshotBuffer
 from kindred.scheduler.debug.state import Json
@@ -38,7 +39,7 @@ def status_app(service: Service) -> FastAPI:
         return Response(generate_latest(service.metrics.registry), media_type=CONTENT_TYPE_LATEST)
 
     app.include_router(_debug_routes(service))
-    app.include_router(page_routes(Frames(partial(page_data, service, SnapshotBuffer()))))
+    app.include_router(page_routes(PageCache(partial(page_data, service, SnapshotBuffer()))))
     return app
 
 
@@ -46,29 +47,18 @@ def _debug_routes(service: Service) -> APIRouter:
     """Plain functions, so that they run on threads and leave the event loop to the verbs."""
     router = APIRouter(prefix="/debug")
 
-    @router.get("/nodes")
-    def nodes() -> Response:
-        return _json(service.debug.nodes())
+    def add(name: str, read: Callable[[], Json]) -> None:
+        router.add_api_route(f"/{name}", lambda: _json(read()), name=name)
 
-    @router.get("/graph")
-    def graph() -> Response:
-        return _json(service.debug.graph())
-
-    @router.get("/plan")
-    def plan() -> Response:
-        return _json(service.debug.plan())
-
-    @router.get("/rebalance")
-    def rebalance() -> Response:
-        return _json(service.rebalancing.status())
+    add("nodes", service.debug.nodes)
+    add("graph", service.debug.graph)
+    add("plan", service.debug.plan)
+    add("rebalance", service.rebalancing.status)
+    add("cache", service.replication.report)
 
     @router.get("/decisions")
     def decisions(limit: Annotated[int, Query(ge=1, le=10_000)] = 100) -> Response:
         return _json(service.explainer.decisions(limit))
-
-    @router.get("/cache")
-    def cache() -> Response:
-        return _json(service.replication.report())
 
     @router.get("/explain/{namespace}/{pod}", responses={404: {"description": "No such pod"}})
     def explain(namespace: str, pod: str) -> Response:

@@ -62,23 +62,23 @@ class Verbs:
         await send({"type": "http.response.body", "body": reply})
 
     async def _filter(self, body: bytes) -> tuple[str, bytes]:
-        offer, started = wire.Offer(body), time.perf_counter()
-        outcome, decision = await self._extender.choose(offer.args, filtering=True)
+        request, started = wire.NodesRequest(body), time.perf_counter()
+        outcome, decision = await self._extender.choose(request.args, filtering=True)
         if outcome == ROOM_HELD:
-            return outcome, offer.refused("room is held for a group that is starting")
+            return outcome, request.refused("room is held for a group that is starting")
         if decision and time.perf_counter() - started < MAX_WAIT_SECONDS / 2:
             await self._binder.catch_up()
         if outcome == "awaiting_slot":
-            return outcome, offer.refused("its slot is being vacated")
-        return outcome, offer.filtered(decision.node if decision else None)
+            return outcome, request.refused("its slot is being vacated")
+        return outcome, request.filtered(decision.node if decision else None)
 
     async def _prioritize(self, body: bytes) -> tuple[str, bytes]:
-        offer = wire.Offer(body)
-        outcome, decision = await self._extender.choose(offer.args, filtering=False)
-        return outcome, offer.prioritized(decision.scores() if decision else {})
+        request = wire.NodesRequest(body)
+        outcome, decision = await self._extender.choose(request.args, filtering=False)
+        return outcome, request.prioritized(decision.scores() if decision else {})
 
     async def _preempt(self, body: bytes) -> tuple[str, bytes]:
-        asked = wire.Preemption(body)
+        asked = wire.PreemptionRequest(body)
         outcome, kept = self._preemptor.choose(asked.args)
         return outcome, asked.reply(kept)
 

@@ -113,7 +113,7 @@ _PREEMPTION = msgspec.json.Decoder(_PreemptionArgs)
 _encode = msgspec.json.Encoder().encode
 
 
-class Offer:
+class NodesRequest:
     """A filter or prioritize request, which is answered in the node form that it came in."""
 
     def __init__(self, body: bytes) -> None:
@@ -145,7 +145,7 @@ class Offer:
         return _encode([_HostPriority(name, scores.get(name, 0)) for name in self._names])
 
 
-class Preemption:
+class PreemptionRequest:
     """A preempt request. In either form it is answered with UIDs, in the order they came in."""
 
     def __init__(self, body: bytes) -> None:

@@ -8,7 +8,6 @@ from typing import TYPE_CHECKING, Any
 
 import typer
 
-from kindred.cli.flags import command
 from kindred.cli.options import Output
 from kindred.cli.settings import Settings
 
@@ -20,16 +19,15 @@ _FINDINGS_SHOWN = 10
 _STYLES = {"ok": "green", "skipped": "dim", "warning": "yellow", "problem": "bold red"}
 
 
-@command
 def doctor(settings: Settings, output: Output) -> None:
     """Check an installation, and say how to fix it. Nothing is changed.
 
     Give it the flags, variables or --config file of `kindred serve`. It exits 1 on a problem.
     """
-    from kindred.doctor.checkup import check_up
+    from kindred.doctor.checks import run_checks
 
     with _set_up(settings) as setup:
-        outcomes = check_up(setup)
+        outcomes = run_checks(setup)
     healthy = all(outcome.status != "problem" for outcome in outcomes.values())
     if output == "json":
         print(json.dumps({"version": 1, "ok": healthy, **_plain(outcomes)}, indent=2))

@@ -6,7 +6,7 @@ from typing import Annotated, Any
 
 import typer
 
-from kindred.cli.flags import Flag, command
+from kindred.cli.flags import Flag
 from kindred.cli.options import DEFAULT_LISTEN, Namespace, Output
 from kindred.model.errors import InputError, KindredError
 
@@ -15,7 +15,6 @@ _ROWS = 15
 _NAMED_NODES = 4
 
 
-@command
 def explain(
     pod: Annotated[str, typer.Argument(metavar="POD", help="NAME or NAMESPACE/NAME.")],
     namespace: Namespace,

@@ -37,8 +37,8 @@ class Flag(NamedTuple):
     otherwise: str | None = None
     panel: str | None = None
     short: str | None = None
-    # Every command that has it also reads KINDRED_<NAME>.
-    variable: bool = False
+    # Every command that has it also reads KINDRED_<NAME>, or the variable that this names.
+    variable: bool | str = False
 
 
 def number(kind: type[float], expected: str, valid: Callable[[float], bool]) -> Parser:
@@ -81,7 +81,7 @@ def command(function: Callable[..., None]) -> Callable[..., None]:
 
     @functools.wraps(function)
     def run(**values: Any) -> None:
-        given = {name: text for name in flags if (text := values.pop(name)) is not None}
+        given = {name: text for name in flags if (text := values.pop(name)) not in (None, [])}
         function(**values, **_resolve(ours, given))
 
     parameters = [one for one in original.parameters.values() if one.name not in ours]
@@ -122,11 +122,13 @@ def _resolve(
             continue
         kind, flag = _declared(hint)
         key, variable = name.replace("_", "-"), f"KINDRED_{name.upper()}"
+        variable = flag.variable if isinstance(flag.variable, str) else variable
         where, text = f"--{key}", given.get(name, flag.default)
         if name not in given and variable in variables and (file or flag.variable):
             where, text = variable, variables[variable]
         elif name not in given and file and name in file.values:
             where, text = f"{file.name}: {key}", file.values[name]
+        text = " ".join(text) if isinstance(text, list) else text
         try:
             values[name] = None if text is None else _parse(kind, flag, str(text).strip())
         except ValueError as error:
@@ -175,7 +177,7 @@ def _option(name: str, kind: Any, flag: Flag) -> Parameter:
         show_default=flag.default or flag.otherwise or False,
         rich_help_panel=flag.panel,
     )
-    hint = Annotated[bool | None, option] if kind is bool else Annotated[str | None, option]
+    hint = Annotated[(kind if kind in (bool, list[str]) else str) | None, option]  # type: ignore[valid-type]
     return Parameter(name, Parameter.KEYWORD_ONLY, default=None, annotation=hint)
 
 

@@ -1,12 +1,10 @@
 """`kindred graph`."""
 
 from kindred.cli import options
-from kindred.cli.flags import command
 from kindred.cli.inputs import PathsArgument, read_inputs
 from kindred.cli.measuring import Sources
 
 
-@command
 def graph(
     paths: PathsArgument = None,
     *,

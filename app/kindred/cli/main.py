@@ -10,6 +10,7 @@ from kindred.cli.demo import demo
 from kindred.cli.doctor import doctor
 from kindred.cli.experiment import experiment
 from kindred.cli.explain import explain
+from kindred.cli.flags import command
 from kindred.cli.graph import graph
 from kindred.cli.plan import plan
 from kindred.cli.rebalance import rebalance
@@ -24,8 +25,8 @@ app = typer.Typer(
     add_completion=False,
     pretty_exceptions_enable=False,
 )
-for _command in (demo, graph, plan, serve, explain, rebalance, doctor, release, scheduler_config):
-    app.command()(_command)
+for _function in (demo, graph, plan, serve, explain, rebalance, doctor, release, scheduler_config):
+    app.command()(command(_function))
 app.add_typer(experiment, name="experiment")
 
 

@@ -5,7 +5,7 @@ from functools import partial
 from typing import TYPE_CHECKING, Annotated, Literal
 
 from kindred.cli import options
-from kindred.cli.flags import Flag, command, integer, number, positive_seconds
+from kindred.cli.flags import Flag, integer, number, positive_seconds
 from kindred.cli.inputs import PathsArgument, read_inputs, warn
 from kindred.cli.measuring import Sources
 from kindred.model.errors import InputError
@@ -19,7 +19,6 @@ _search = partial(Flag, panel="Search")
 _nodes = partial(Flag, panel="Nodes, when the input has none")
 
 
-@command
 def plan(
     paths: PathsArgument = None,
     *,

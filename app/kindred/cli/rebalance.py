@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from kindred.cli import options
-from kindred.cli.flags import Flag, command, integer
+from kindred.cli.flags import Flag, integer
 from kindred.cli.measuring import Sources
 from kindred.model.errors import KindredError
 
@@ -21,7 +21,6 @@ if TYPE_CHECKING:
 _REASONS_SHOWN = 6
 
 
-@command
 def rebalance(
     *,
     kubeconfig: options.Kubeconfig,

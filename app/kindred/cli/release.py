@@ -7,13 +7,11 @@ from typing import Annotated
 import typer
 
 from kindred.cli import options
-from kindred.cli.flags import command
 from kindred.model.errors import InputError, KindredError
 
 _NAMESPACE = re.compile(r"[a-z0-9][-a-z0-9]{0,62}")
 
 
-@command
 def release(
     group: Annotated[
         str | None, typer.Argument(metavar="[GROUP]", help="NAME or NAMESPACE/NAME.")

@@ -5,7 +5,6 @@ from urllib.parse import urlsplit
 
 import typer
 
-from kindred.cli.flags import command
 from kindred.cli.options import DEFAULT_LISTEN, SchedulerName
 from kindred.model.errors import InputError
 
@@ -75,7 +74,6 @@ def _checked(url: str) -> str:
     return url.rstrip("/")
 
 
-@command
 def scheduler_config(
     extender_url: Annotated[
         str, typer.Option(metavar="URL", help="Where kube-scheduler reaches `kindred serve`.")

@@ -1,10 +1,8 @@
 """`kindred serve`."""
 
-from kindred.cli.flags import command
 from kindred.cli.settings import Settings
 
 
-@command
 def serve(settings: Settings) -> None:
     """Run the scheduler extender.
 

@@ -10,7 +10,7 @@ from prometheus_client.parser import text_string_to_metric_families
 from kindred.doctor.findings import Finding, Outcome, listed
 from kindred.doctor.setup import Setup
 from kindred.kube.client import ApiError, Client
-from kindred.kube.lease import lease_path
+from kindred.kube.lease import Lease, LeaseSpec, lease_path
 from kindred.kube.watch import pages
 from kindred.model.snapshot import Snapshot
 from kindred.placement.claims import left_out
@@ -46,16 +46,6 @@ class _Status(Wire):
 class _Pod(Wire):
     metadata: _Metadata
     status: _Status = field(default_factory=_Status)
-
-
-class _Holding(Wire):
-    holder_identity: str = ""
-    lease_duration_seconds: int = 0
-    renew_time: datetime | None = None
-
-
-class _Lease(Wire):
-    spec: _Holding = field(default_factory=_Holding)
 
 
 def check_service(setup: Setup) -> Outcome:
@@ -105,11 +95,11 @@ def check_lease(setup: Setup, now: float) -> Outcome:
     if not setup.lease:
         return Outcome("no --lease is set", skipped=True)
     try:
-        lease = json.decode(setup.client.request("GET", lease_path(setup.lease)), type=_Lease).spec
+        lease = json.decode(setup.client.request("GET", lease_path(setup.lease)), type=Lease).spec
     except ApiError as error:
         if error.status != 404:
             raise
-        lease = _Holding()
+        lease = LeaseSpec()
     silence = now - lease.renew_time.timestamp() if lease.renew_time else float("inf")
     if lease.holder_identity and silence < lease.lease_duration_seconds + _SKEW_SECONDS:
         return Outcome(f"{lease.holder_identity} holds {setup.lease}")

@@ -35,7 +35,7 @@ class Term(NamedTuple):
     holder: str = ""
 
 
-class _Spec(Struct, rename="camel"):
+class LeaseSpec(Struct, rename="camel"):
     holder_identity: str = ""
     lease_duration_seconds: int = 0
     lease_transitions: int = 0
@@ -47,9 +47,9 @@ class _Metadata(Struct):
     uid: str
 
 
-class _Lease(Struct):
+class Lease(Struct):
     metadata: _Metadata
-    spec: _Spec = msgspec.field(default_factory=_Spec)
+    spec: LeaseSpec = msgspec.field(default_factory=LeaseSpec)
 
 
 def lease_path(lease: str) -> str:
@@ -114,7 +114,7 @@ class Leadership:
             bound_at = self._bound_at()
             try:
                 reply = self._client.request("GET", self._path, timeout=_TIMEOUT_SECONDS)
-                self._note(msgspec.json.decode(reply, type=_Lease), bound_at)
+                self._note(msgspec.json.decode(reply, type=Lease), bound_at)
             except (ApiError, msgspec.MsgspecError) as error:
                 if isinstance(error, ApiError) and error.status == 404:
                     self._held, self.holder = (Term(), 0.0), ""
@@ -133,7 +133,7 @@ class Leadership:
             self._led = leading
         return self._pause
 
-    def _note(self, lease: _Lease, bound_at: float) -> None:
+    def _note(self, lease: Lease, bound_at: float) -> None:
         spec = lease.spec
         self.holder = holder = spec.holder_identity
         if self._hostname:

@@ -59,7 +59,7 @@ class CallPaths:
         return sum(paths[entry] for entry in self._entries)
 
 
-def strike(
+def inject(
     world: World, failure: Failure, random: Random, placer_for: Callable[[World], Placer]
 ) -> dict[str, float]:
     """The failure's measures. It happens to a copy, so the world stays as it is."""
@@ -68,15 +68,15 @@ def strike(
         cases = [set(names) for names in domains]
     else:
         cases = [{name for names in random.sample(domains, failure.count) for name in names}]
-    drill = _Drill(world, failure, placer_for)
-    results = [drill.run(gone) for gone in cases]
+    outage = _Outage(world, failure, placer_for)
+    results = [outage.run(gone) for gone in cases]
     return {
         f"{failure.title}.{key}": (max if one.better == "lower" else min)(r[key] for r in results)
         for key, one in of_failure(failure).items()
     }
 
 
-class _Drill:
+class _Outage:
     def __init__(
         self, world: World, failure: Failure, placer_for: Callable[[World], Placer]
     ) -> None:

@@ -50,15 +50,15 @@ def work(experiment: Experiment, source: Source, layouts: Sequence[Layout]) -> f
                 cause = f"has {count:,} {what}, more than the limit of {most:,}"
                 raise InputError(f"topologies: {layout.name} {cause}")
         held = min(pods, room) + standing + nodes
-        drills = sum(
+        outages = sum(
             layout.domains[f.domain] if f.pick == "worst" else 1 for f in experiment.failures
         )
-        placed = pods + (drills + 1) * held
+        placed = pods + (outages + 1) * held
         for contender in contenders:
             total += placed * (1 + nodes / _NODES_PER_UNIT)
             if placers.plans_ahead(contender.use):
                 # Every plan starts from a snapshot of the whole cluster.
-                total += (batches + drills) * (held + _UNITS_PER_PLAN)
+                total += (batches + outages) * (held + _UNITS_PER_PLAN)
                 total += placed * contender.steps_per_pod / _STEPS_PER_UNIT
     if (total := total * experiment.iterations) > MAX_WORK:
         raise InputError(

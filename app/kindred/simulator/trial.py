@@ -95,7 +95,7 @@ class _Run:
         specs = [w.spec for one in islice(ahead, _PROBED_ARRIVALS) for w in one.workloads]
         del ahead
         self._probe = measures.largest(self._world.ledger, specs)
-        ending = self._play(stream, followed)
+        ending = self._replay(stream, followed)
         offered = self._placed + self._refused
         found = measures.measure(self._world, self._probe) | {
             "pods_placed": self._placed,
@@ -106,7 +106,7 @@ class _Run:
         for failure in self._lab.experiment.failures:
             # By the kind of domain, so that a loss and a partition hit the same one.
             random = Random(f"{self._seed}/{failure.domain}")
-            found |= failures.strike(self._world, failure, random, self._placer)
+            found |= failures.inject(self._world, failure, random, self._placer)
         # A resource that only other topologies have is not in use here.
         values = {key: round(float(found.get(key, 0)), _DIGITS) for key in self._lab.measures}
         return Trial(values, ending, self._curve)
@@ -116,7 +116,7 @@ class _Run:
             raise StoppedError
         return placer_for(self._contender, world, Random(f"{self._seed}/strategy"), self._stop)
 
-    def _play(self, stream: Iterator[Arrival], followed: bool) -> Ending:
+    def _replay(self, stream: Iterator[Arrival], followed: bool) -> Ending:
         world, rule = self._world, self._lab.experiment.stop
         placer = self._placer(world)
         leaving: list[tuple[float, int, Arrival]] = []
@@ -125,7 +125,7 @@ class _Run:
             if self._stop():
                 raise StoppedError
             while leaving and leaving[0][0] <= now:
-                world.dismiss(heapq.heappop(leaving)[2])
+                world.remove(heapq.heappop(leaving)[2])
             pods, before = [], arrived
             for arrival in batch:
                 arrived += 1

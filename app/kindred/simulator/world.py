@@ -59,7 +59,7 @@ class World:
         self.ledger.add_edges(arrival.edges)
         return pods
 
-    def dismiss(self, arrival: Arrival) -> None:
+    def remove(self, arrival: Arrival) -> None:
         ledger = self.ledger
         for owner in arrival.workloads:
             for pod in list(ledger.members.get(owner.key, {}).values()):

@@ -184,23 +184,23 @@ async def _events(runs: Runs, key: str) -> AsyncIterator[bytes]:
 
     # It may be deleted meanwhile.
     with suppress(NotFoundError):
-        record, feed = await run_in_threadpool(runs.look, key)
+        record, log = await run_in_threadpool(runs.look, key)
         if record.state == "new":
             yield state_event(record)
         while record.state == "new":
             if runs.closing.is_set():
                 return
             yield await pause()
-            record, feed = await run_in_threadpool(runs.look, key)
-        if not feed:
+            record, log = await run_in_threadpool(runs.look, key)
+        if not log:
             yield progress_event(record.done, record.total)
             yield event("results", await run_in_threadpool(lambda: runs.tally(key).results()))
             yield state_event(record)
             return
         seen = 0
         while True:
-            ended = feed.ended
-            for number, message in feed.since(seen):
+            ended = log.ended
+            for number, message in log.since(seen):
                 seen = number
                 yield message
             if ended:

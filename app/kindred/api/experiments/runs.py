@@ -43,7 +43,7 @@ def progress_event(done: int, total: int) -> bytes:
     return event("progress", {"done": done, "total": total})
 
 
-class Feed:
+class EventLog:
     """A run's events. A newer one replaces the last of its kind, so a slow reader costs nothing."""
 
     def __init__(self) -> None:
@@ -96,7 +96,7 @@ class Runs:
             self.store.set_state(key, "running")
             record = self.store.get(key)
             run = self._running[key] = _Run(self.store, key)
-            run.feed.publish("start", state_event(record))
+            run.events.publish("start", state_event(record))
             threading.Thread(target=self._work, args=[key, run], daemon=True).start()
             return record
 
@@ -108,11 +108,11 @@ class Runs:
         run.finished.wait(_STOP_SECONDS)
         return self.store.get(key)
 
-    def look(self, key: str) -> tuple[Record, Feed | None]:
-        """The record, and the feed if it is running."""
+    def look(self, key: str) -> tuple[Record, EventLog | None]:
+        """The record, and its events if it is running."""
         with self._lock:
             run = self._running.get(key)
-            return self.store.get(key), run.feed if run else None
+            return self.store.get(key), run.events if run else None
 
     def tally(self, key: str) -> Tally:
         return _stored_tally(self.store, key)
@@ -134,7 +134,7 @@ class Runs:
         state: State = "failed"
         cause = ""
         try:
-            state = "completed" if run.play(self._pool) else "interrupted"
+            state = "completed" if run.execute(self._pool) else "interrupted"
         except KindredError as error:
             cause = str(error)
         except Exception as error:
@@ -143,25 +143,25 @@ class Runs:
         with self._lock:
             try:
                 self.store.set_state(key, state, cause)
-                run.feed.publish("end", state_event(self.store.get(key)))
+                run.events.publish("end", state_event(self.store.get(key)))
             finally:
                 del self._running[key]
-                run.feed.ended = True
+                run.events.ended = True
                 run.finished.set()
 
 
 class _Run:
     def __init__(self, store: Store, key: str) -> None:
         self._store, self._key = store, key
-        self.feed, self.stop, self.finished = Feed(), threading.Event(), threading.Event()
+        self.events, self.stop, self.finished = EventLog(), threading.Event(), threading.Event()
         self._progress_due = self._results_due = 0.0
 
-    def play(self, pool: runner.Pool) -> bool:
+    def execute(self, pool: runner.Pool) -> bool:
         """Whether every iteration has finished."""
         tally = _stored_tally(self._store, self._key)
 
         def on_topology(name: str) -> None:
-            self.feed.publish(f"topology {name}", event("topology", {"name": name}))
+            self.events.publish(f"topology {name}", event("topology", {"name": name}))
 
         def on_iteration(iteration: Iteration) -> None:
             self._store.add(self._key, iteration, *tally.progress())
@@ -182,11 +182,11 @@ class _Run:
 
     def _report(self, tally: Tally, now: float) -> None:
         if now >= self._progress_due:
-            self.feed.publish("progress", progress_event(*tally.progress()))
+            self.events.publish("progress", progress_event(*tally.progress()))
             self._progress_due = now + _PROGRESS_SECONDS
         if now >= self._results_due:
             started = time.thread_time()
-            self.feed.publish("results", event("results", tally.results()))
+            self.events.publish("results", event("results", tally.results()))
             pause = max(_RESULTS_SECONDS, (time.thread_time() - started) / _RESULTS_SHARE)
             self._results_due = time.monotonic() + pause
 

@@ -3,20 +3,23 @@
 import json
 import os
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import httpx
+import msgspec
 
-from kindred.formats.text_file import name_of, printable, quoted, read_text
+from kindred.formats.text_file import name_of, printable, read_text
 from kindred.model.errors import InputError, KindredError
+
+if TYPE_CHECKING:
+    from kindred.simulator.results import Results
 
 TOKEN_VARIABLE = "KINDRED_EXPERIMENT_TOKEN"
 
 _TOKEN = re.compile(r"[!-~]{16,1024}")
-_ID = re.compile(r"[0-9a-f]{1,64}")
 _TIMEOUT = httpx.Timeout(120, connect=5)
 
 
@@ -53,6 +56,15 @@ class Server:
             return json.loads(self.text(method, path, body, **query))
         except ValueError:
             raise KindredError(f"{self.url}: not an experiment server") from None
+
+    def results(self, key: str) -> "Results":
+        from kindred.simulator.results import Results
+
+        try:
+            return msgspec.convert(self.call("GET", f"/{key}/results"), Results)
+        except msgspec.ValidationError:
+            cause = "its results have a format that is unknown here"
+            raise KindredError(f"{self.url}: {cause}") from None
 
     def events(self, key: str) -> Iterator[tuple[str, Any]]:
         with self._open("GET", f"/{key}/events", None, {}) as reply:
@@ -94,18 +106,3 @@ class Server:
             cause += f"; give --token-file or {TOKEN_VARIABLE}"
         kind = InputError if reply.status_code in (404, 413, 422) else KindredError
         return kind(f"{self.url}: {cause}")
-
-
-def holder(servers: Sequence[Server], key: str) -> Server:
-    """The server that has the experiment."""
-    if not _ID.fullmatch(key):
-        raise InputError(f"{quoted(key)} is not an id; `kindred experiment list` shows them")
-    errors = []
-    for server in servers:
-        try:
-            server.call("GET", f"/{key}")
-            return server
-        except KindredError as error:
-            errors.append(error)
-    kind = InputError if all(isinstance(error, InputError) for error in errors) else KindredError
-    raise kind("\n  ".join(map(str, errors)))

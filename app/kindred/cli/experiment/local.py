@@ -1,21 +1,18 @@
-"""`kindred experiment`: run, schema and serve."""
+"""The commands of `kindred experiment` that need no server: run, schema and serve."""
 
 import json
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
-from kindred.cli import experiment_remote as remote
-from kindred.cli.experiment_output import INTERRUPTED, OutputFlag, SaveFlag, deliver, ready
-from kindred.cli.flags import Flag, address, command, integer
+from kindred.cli.experiment.output import INTERRUPTED, ResultsOutput
+from kindred.cli.experiment.remote import DEFAULT_ADDRESS, TokenFlag
+from kindred.cli.flags import Flag, address, integer
+from kindred.cli.inputs import warn
+from kindred.formats.text_file import name_of
 from kindred.model.errors import InputError, KindredError
-
-if TYPE_CHECKING:
-    from kindred.simulator.lab import Lab
-
-experiment = typer.Typer(help="Compare strategies in simulation.", no_args_is_help=True)
 
 WorkersFlag = Annotated[
     int | None,
@@ -29,12 +26,9 @@ WorkersFlag = Annotated[
 DaskFlag = Annotated[str | None, Flag("Use the cluster of this Dask scheduler.", "ADDRESS")]
 
 
-@experiment.command()
-@command
 def run(
     file: Annotated[Path, typer.Argument(help="The experiment, in YAML.", show_default=False)],
-    output: OutputFlag,
-    save: SaveFlag,
+    output: ResultsOutput,
     workers: WorkersFlag,
     dask: DaskFlag,
 ) -> None:
@@ -42,13 +36,19 @@ def run(
     from kindred.cli.progress import Progress
     from kindred.report.experiment import as_csv
     from kindred.simulator import runner
+    from kindred.simulator.files import read_experiment
+    from kindred.simulator.lab import prepare
     from kindred.simulator.tally import Tally
 
-    tally = Tally(_prepared(file))
-    ready(save)
+    experiment = read_experiment(file, warn=warn)
+    try:
+        tally = Tally(prepare(experiment))
+    except InputError as error:
+        raise InputError(f"{name_of(file)}: {error}") from None
+    output.check()
     failure = None
     with (
-        Progress(name := tally.lab.experiment.name).shown() as progress,
+        Progress(experiment.name).shown() as progress,
         runner.open_pool(workers=workers, address=dask, lab=tally.lab) as pool,
     ):
         try:
@@ -56,21 +56,20 @@ def run(
                 tally,
                 pool,
                 stop=progress.interrupted.is_set,
-                on_topology=lambda topology: progress.announce(f"{name} on {topology}"),
+                on_topology=lambda topology: progress.announce(f"{experiment.name} on {topology}"),
                 on_iteration=lambda _: progress.advance(*tally.progress()),
             )
         except KindredError as error:
             failure = error
     results = tally.results()
     if results.topologies or not failure:
-        deliver(results, lambda: as_csv(tally.rows()), output=output, save=save)
+        output.write(results, lambda: as_csv(tally.rows()))
     if failure:
         raise failure
     if not results.complete:
         raise typer.Exit(INTERRUPTED)
 
 
-@experiment.command()
 def schema() -> None:
     """Print the JSON Schema of an experiment file."""
     from kindred.simulator.schema import Experiment
@@ -78,41 +77,22 @@ def schema() -> None:
     print(json.dumps(Experiment.model_json_schema(), indent=2))
 
 
-@experiment.command()
-@command
 def serve(
     listen: Annotated[
-        tuple[str, int], Flag("Where to answer.", "HOST:PORT", remote.DEFAULT_ADDRESS, address)
+        tuple[str, int], Flag("Where to answer.", "HOST:PORT", DEFAULT_ADDRESS, address)
     ],
     database: Annotated[
         Path, Flag("The SQLite file that keeps the experiments.", "FILE", "experiments.db")
     ],
-    token_file: remote.TokenFlag,
+    token_file: TokenFlag,
     workers: WorkersFlag,
     dask: DaskFlag,
 ) -> None:
     """Keep and run experiments for others, with a page that shows them live."""
     from kindred.api.experiments import server
     from kindred.api.ports import experiment_port
-    from kindred.cli.experiment_client import read_token
+    from kindred.cli.experiment.client import read_token
     from kindred.simulator.runner import open_pool
 
     pool = partial(open_pool, workers=workers, address=dask)
     server.serve(experiment_port(listen, read_token(token_file)), database, pool)
-
-
-def _prepared(file: Path) -> "Lab":
-    from kindred.cli.inputs import warn
-    from kindred.formats.text_file import name_of
-    from kindred.simulator.files import read_experiment
-    from kindred.simulator.lab import prepare
-
-    found = read_experiment(file, warn=warn)
-    try:
-        return prepare(found)
-    except InputError as error:
-        raise InputError(f"{name_of(file)}: {error}") from None
-
-
-for _name, _command in remote.COMMANDS.items():
-    experiment.command(_name, rich_help_panel="On a server")(command(_command))

@@ -23,7 +23,7 @@ _API_FIXES = {
 _API_FIX = "See that the API server is up, and that --kubeconfig names the right one."
 
 
-def check_up(setup: Setup, *, clock: Callable[[], float] = time.time) -> dict[str, Outcome]:
+def run_checks(setup: Setup, *, clock: Callable[[], float] = time.time) -> dict[str, Outcome]:
     """Each check's outcome, by name."""
     cluster = Cluster()
     unread: list[str] = []
