@@ -44,7 +44,7 @@ class Pace:
 
     @property
     def stopped(self) -> bool:
-        return bool(self._effort.stop and self._effort.stop())
+        return self._effort.stopped()
 
     def measure(self, state: State, temperature: float) -> None:
         """Sets `steps` from the speed of a trial run, unless they are known."""

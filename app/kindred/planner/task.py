@@ -52,6 +52,9 @@ class Effort(Struct, frozen=True, kw_only=True):
     # Told the share of the work that is done.
     progress: Callable[[float], None] | None = None
 
+    def stopped(self) -> bool:
+        return self.stop is not None and self.stop()
+
 
 Strategy: TypeAlias = Callable[[Task, Effort], Plan]
 

@@ -1,11 +1,11 @@
 """Where the default scheduler would put the pods that do not run yet."""
 
-from functools import partial
 from random import Random
 
-from kindred.model.pod import Pod
-from kindred.placement.fit import feasible
-from kindred.planner.reference.common import by_priority
+from kindred.model.pod import Pod, PodSpec
+from kindred.placement.ledger import Ledger
+from kindred.placement.node_table import Flags
+from kindred.planner.reference.common import by_priority, place_each
 from kindred.planner.task import Board, Effort, Task
 from kindred.simulator.default_scheduler import DefaultScheduler
 from kindred.simulator.world import World
@@ -15,20 +15,12 @@ def by_default_scheduler(task: Task, seed: int) -> Board:
     board = Board(task)
     world = World(board.ledger)
     scheduler = DefaultScheduler(world, Random(seed))
-    by_priority(board, Effort(seed=seed), partial(_place, board, world, scheduler))
+    effort = Effort(seed=seed)
+
+    def choose(ledger: Ledger, key: str, spec: PodSpec, rows: Flags) -> int:
+        row = scheduler.choose(Pod("", "", key, spec), rows)
+        world.assume(spec, ledger.table.names[row], 1)
+        return row
+
+    by_priority(board, effort, lambda keys: place_each(board, effort, choose, keys, spread=False))
     return board
-
-
-def _place(board: Board, world: World, scheduler: DefaultScheduler, keys: list[str]) -> list[str]:
-    left: list[str] = []
-    refused: set[str] = set()
-    for key in keys:
-        spec = board.demands[key].spec
-        if key in refused or not (rows := feasible(board.ledger, spec)).any():
-            refused.add(key)
-            left.append(key)
-        else:
-            node = board.ledger.table.names[scheduler.choose(Pod("", "", key, spec), rows)]
-            board.place(key, node)
-            world.assume(spec, node, 1)
-    return left

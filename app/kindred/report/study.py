@@ -46,7 +46,6 @@ def study(
     reading: Reading | None = None,
 ) -> Study:
     """`announce` is told the name of each search as it starts."""
-    stopped = effort.stop or (lambda: False)
     task = Task(snapshot=snapshot, policy=policy, move_running=True)
     before = by_default_scheduler(replace(task, move_running=False), effort.seed)
     running = {key: held for key, held in before.before.items() if before.ledger.is_tenant(key)}
@@ -57,17 +56,17 @@ def study(
 
     announce("Searching")
     plan = STRATEGIES[strategy](task, effort)
-    interrupted = stopped()
+    interrupted = effort.stopped()
     after = Board(task)
     after.follow(plan)
 
     def side_search(title: str, other: Policy) -> Plan | None:
-        if stopped():
+        if effort.stopped():
             return None
         announce(title)
         short = replace(effort, steps=max(int(plan.steps * _SIDE_SHARE), 1))
         found = STRATEGIES[strategy](replace(task, policy=other, previous=plan), short)
-        return None if stopped() else found
+        return None if effort.stopped() else found
 
     local_policy, loose_policy = replace(policy, routing="local"), replace(policy, max_share=1.0)
     local = loose = None

@@ -20,10 +20,6 @@ from kindred.planner.task import Board, Effort, Task
 Step = Callable[[Ledger, str, PodSpec, Flags], int]
 
 
-def stopped(effort: Effort) -> bool:
-    return effort.stop is not None and effort.stop()
-
-
 def breaches(ledger: Ledger, key: str, more: int = 1) -> Ints:
     """For each row, whether so many more replicas break the spread rule: by node, plus by zone."""
     counts = ledger.counts.get(key, {})
@@ -98,26 +94,29 @@ def by_priority(board: Board, effort: Effort, place: Callable[[list[str]], list[
 
     left: list[str] = []
     for _, keys in groupby(sorted(board.demands, key=rank), rank):
-        wave = [key for key in keys for _ in range(board.demands[key].replicas)]
-        shuffle(wave)
-        left += wave
-        while left and not stopped(effort):
+        batch = [key for key in keys for _ in range(board.demands[key].replicas)]
+        shuffle(batch)
+        left += batch
+        while left and not effort.stopped():
             before, left = len(left), place(left)
             if len(left) == before:
                 break
 
 
-def place_each(board: Board, effort: Effort, step: Step, keys: list[str]) -> list[str]:
+def place_each(
+    board: Board, effort: Effort, step: Step, keys: list[str], *, spread: bool = True
+) -> list[str]:
     """Places one replica for each of the keys, in order, and returns those left over."""
     ledger = board.ledger
     left: list[str] = []
     refused: set[str] = set()
     for key in keys:
         spec = board.demands[key].spec
-        if key in refused or stopped(effort) or not (rows := open_rows(ledger, key, spec)).any():
+        if key in refused or effort.stopped() or not (rows := feasible(ledger, spec)).any():
             refused.add(key)
             left.append(key)
         else:
+            rows = keep_spread(ledger, key, rows) if spread else rows
             board.place(key, ledger.table.names[step(ledger, key, spec, rows)])
     return left
 
@@ -127,9 +126,3 @@ def finish(task: Task, board: Board) -> Plan:
     fresh = Board(task)
     fresh.follow(Plan(fewest_moves(fresh, board.ledger.placement())))
     return fresh.plan()
-
-
-def pod_by_pod(step: Step, task: Task, effort: Effort) -> Board:
-    board = Board(task)
-    by_priority(board, effort, lambda keys: place_each(board, effort, step, keys))
-    return board

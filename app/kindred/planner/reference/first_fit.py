@@ -1,19 +1,14 @@
 """From the present placement, joins the ends of each edge, heaviest first."""
 
+from collections import Counter
+
 import numpy as np
 
 from kindred.model.plan import Plan
 from kindred.model.pod import Pod
 from kindred.placement.fit import feasible
 from kindred.placement.ledger import Ledger
-from kindred.planner.reference.common import (
-    breaches,
-    by_priority,
-    least,
-    open_rows,
-    place_each,
-    stopped,
-)
+from kindred.planner.reference.common import breaches, by_priority, least, open_rows, place_each
 from kindred.planner.reference.steps import spread
 from kindred.planner.task import Board, Effort, Task
 
@@ -26,17 +21,17 @@ def first_fit(task: Task, effort: Effort) -> Plan:
     free = {
         key: {uid for uid, pod in ledger.members.get(key, {}).items() if pod.node} - fixed
         for key in board.demands
-        if not _held_by_peers(board, key)
+        if not _required_by_other_pods(board, key)
     }
     for edge in sorted(ledger.edges, key=lambda edge: -edge.weight):
-        if stopped(effort):
+        if effort.stopped():
             break
         ends = (edge.source, edge.target), (edge.target, edge.source)
         for key, partner in ends:
-            for pod in _beside(ledger, key, partner, free.get(key, set()), needed=False):
-                _join(ledger, pod, partner)
+            for pod in _select(ledger, key, partner, free.get(key, set()), needed=False):
+                _move_to_partner(ledger, pod, partner)
         for key, partner in ends:
-            joined = _beside(ledger, key, partner, free.get(key, set()), needed=True)
+            joined = _select(ledger, key, partner, free.get(key, set()), needed=True)
             free.get(key, set()).difference_update(pod.uid for pod in joined)
     return board.plan()
 
@@ -44,14 +39,14 @@ def first_fit(task: Task, effort: Effort) -> Plan:
 def _start(board: Board, effort: Effort) -> None:
     """Running pods stay where the rules let them, and the others are spread."""
     ledger = board.ledger
-    homes = {key: dict(demand.running) for key, demand in board.demands.items()}
+    running = {key: dict(demand.running) for key, demand in board.demands.items()}
 
     def stay(key: str) -> bool:
-        if homes[key] and not stopped(effort):
+        if running[key] and not effort.stopped():
             rows = open_rows(ledger, key, board.demands[key].spec)
-            for node, count in homes[key].items():
+            for node, count in running[key].items():
                 if count and node in ledger.table.rows and rows[ledger.table.rows[node]]:
-                    homes[key][node] -= 1
+                    running[key][node] -= 1
                     board.place(key, node)
                     return True
         return False
@@ -63,40 +58,36 @@ def _start(board: Board, effort: Effort) -> None:
     )
 
 
-def _held_by_peers(board: Board, key: str) -> bool:
+def _required_by_other_pods(board: Board, key: str) -> bool:
     """Whether taking a replica away could break another pod's affinity or spread constraint."""
     rules = board.ledger.peers.selecting(board.demands[key].spec)
     return any(not rule.weight and rule.kind != "anti-affinity" for rule in rules)
 
 
-def _beside(ledger: Ledger, key: str, partner: str, uids: set[str], *, needed: bool) -> list[Pod]:
+def _select(ledger: Ledger, key: str, partner: str, uids: set[str], *, needed: bool) -> list[Pod]:
     """Those of the pods that the partner's replicas on their node need, or those they do not."""
-    theirs, size, their_size = (
-        ledger.counts.get(partner, {}),
-        ledger.size(key),
-        ledger.size(partner),
-    )
-    seen: dict[int, int] = {}
+    theirs = ledger.counts.get(partner, {})
+    size, their_size = ledger.size(key), ledger.size(partner)
+    seen: Counter[int] = Counter()
     found = []
     # Pods that cannot move come first, so that they meet the need.
     for pod in sorted(ledger.members.get(key, {}).values(), key=lambda pod: pod.uid in uids):
         if pod.node:
             row = ledger.table.rows[pod.node]
-            wanted = seen.get(row, 0) * their_size < theirs.get(row, 0) * size
-            seen[row] = seen.get(row, 0) + 1
+            wanted = seen[row] * their_size < theirs.get(row, 0) * size
+            seen[row] += 1
             if pod.uid in uids and wanted == needed:
                 found.append(pod)
     return found
 
 
-def _join(ledger: Ledger, pod: Pod, partner: str) -> None:
+def _move_to_partner(ledger: Ledger, pod: Pod, partner: str) -> None:
     """Moves the pod to the node where its workload is furthest short of the partner's share."""
     key = pod.workload
     short = np.zeros(len(ledger.table))
     for row, count in ledger.counts.get(partner, {}).items():
-        short[row] = count / ledger.size(partner) - ledger.counts[key].get(row, 0) / ledger.size(
-            key
-        )
+        ours = ledger.counts[key].get(row, 0)
+        short[row] = count / ledger.size(partner) - ours / ledger.size(key)
     ledger.place(pod, "")
     rows = feasible(ledger, pod.spec) & (breaches(ledger, key) == 0) & (short > 0)
     ledger.place(pod, ledger.table.names[least(rows, -short)] if rows.any() else pod.node)

@@ -9,7 +9,7 @@ from kindred.model.plan import Plan
 from kindred.model.pod import PodSpec
 from kindred.placement.ledger import Ledger
 from kindred.placement.node_table import Floats
-from kindred.planner.reference.common import by_priority, finish, load_with, open_rows, stopped
+from kindred.planner.reference.common import by_priority, finish, load_with, open_rows
 from kindred.planner.task import Board, Effort, Task
 
 # Pods of one batch cannot see each other and never share a node, so a batch leaves half the
@@ -31,7 +31,7 @@ def _in_batches(board: Board, effort: Effort, keys: list[str]) -> list[str]:
     queue = deque(keys)
     left: list[str] = []
     refused: set[str] = set()
-    while queue and not stopped(effort):
+    while queue and not effort.stopped():
         batch: list[str] = []
         costs: dict[str, Floats] = {}
         while queue and len(batch) < size:
@@ -58,9 +58,9 @@ def _costs(ledger: Ledger, key: str, spec: PodSpec) -> Floats:
     zone_of, _ = ledger.table.zones
     distance, total = np.zeros(len(zone_of)), 0.0
     for edge in ledger.edges_of.get(key, ()):
-        if homes := list(ledger.counts.get(edge.target if edge.source == key else edge.source, ())):
-            hops = 2.0 - np.isin(zone_of, zone_of[homes])
-            hops[homes] = 0
+        if rows := list(ledger.counts.get(edge.target if edge.source == key else edge.source, ())):
+            hops = 2.0 - np.isin(zone_of, zone_of[rows])
+            hops[rows] = 0
             distance += edge.weight * hops
             total += edge.weight
     cost = load_with(ledger, key, spec).max(axis=1) + distance / (total or 1)

@@ -6,7 +6,6 @@ from collections.abc import Iterator, Mapping
 from functools import cache
 
 from kindred.model.plan import Plan
-from kindred.planner.reference.common import stopped
 from kindred.planner.reference.packing import Group, affinities, node_share, pack_first
 from kindred.planner.task import Board, Effort, Task
 
@@ -20,7 +19,7 @@ def kmeans(task: Task, effort: Effort) -> Plan:
 
 def _divisions(board: Board, effort: Effort) -> Iterator[list[Group]]:
     """k starts at the fewest nodes that could hold the graph, and grows while packing fails."""
-    graph, chance = affinities(board), random.Random(effort.seed)
+    graph, rng = affinities(board), random.Random(effort.seed)
     if not graph:
         yield []
         return
@@ -35,20 +34,20 @@ def _divisions(board: Board, effort: Effort) -> Iterator[list[Group]]:
     k = max(math.ceil(node_share(board, groups[0])), 1)
     while True:
         while len(groups) < min(k, len(graph)):
-            if stopped(effort):
+            if effort.stopped():
                 return
             loosest = min(groups, key=inner_affinity)
             groups.remove(loosest)
-            groups += bisect(graph, loosest, chance)
+            groups += bisect(graph, loosest, rng)
         yield list(groups)
         if k >= len(graph):
             return
         k = math.ceil(k * _GROWTH)
 
 
-def bisect(graph: _Graph, group: Group, chance: random.Random) -> list[Group]:
+def bisect(graph: _Graph, group: Group, rng: random.Random) -> list[Group]:
     """The two least related members are the centres, and each other joins the one it is nearer."""
-    members = chance.sample(group, len(group))
+    members = rng.sample(group, len(group))
     centres, weakest = (members[0], members[1]), math.inf
     for pair in ((a, b) for index, a in enumerate(members) for b in members[index + 1 :]):
         if (affinity := graph[pair[0]].get(pair[1], 0.0)) < weakest:
@@ -64,13 +63,13 @@ def bisect(graph: _Graph, group: Group, chance: random.Random) -> list[Group]:
         order += reached
     side_of = {centres[0]: 0, centres[1]: 1}
     for key in [*order[2:], *(key for key in members if key in waiting)]:
-        pulls = [
+        scores = [
             (
                 graph[key].get(centre, 0.0),
                 sum(w for other, w in graph[key].items() if side_of.get(other) == side),
-                chance.random(),
+                rng.random(),
             )
             for side, centre in enumerate(centres)
         ]
-        side_of[key] = pulls.index(max(pulls))
+        side_of[key] = scores.index(max(scores))
     return [tuple(key for key in group if side_of[key] == side) for side in (0, 1)]

@@ -26,7 +26,6 @@ from kindred.planner.reference.common import (
     open_rows,
     place_each,
     size_of,
-    stopped,
 )
 from kindred.planner.task import Board, Effort, Task
 
@@ -63,7 +62,7 @@ def pack_first(task: Task, effort: Effort, divisions: Iterable[Sequence[Group]])
         cost = packing.board.plan().cost
         if best is None or cost < best[0]:
             best = cost, packing.board
-        if packing.whole or stopped(effort):
+        if packing.whole or effort.stopped():
             break
     return finish(task, best[1] if best else Board(task))
 
@@ -85,7 +84,7 @@ class _Packing:
         left = []
         for cell in cells:
             pods = list(Counter(cell).elements())
-            if len(pods) > 1 and not stopped(self.effort):
+            if len(pods) > 1 and not self.effort.stopped():
                 pods = self._place_together(cell, pods)
                 self.whole &= not pods
             left += place_each(board, self.effort, _alone, pods)

@@ -9,7 +9,6 @@ from scipy.sparse.csgraph import connected_components, minimum_spanning_tree
 
 from kindred.model.plan import Plan
 from kindred.placement.node_table import Ints
-from kindred.planner.reference.common import stopped
 from kindred.planner.reference.packing import Group, affinities, node_share, pack_first
 from kindred.planner.task import Board, Effort, Task
 
@@ -32,7 +31,7 @@ def _divisions(board: Board, effort: Effort, parts: Iterator[int]) -> Iterator[l
     for share in _SHARES_OF_NODE:
         waiting, groups = list(groups), []
         while waiting:
-            if stopped(effort):
+            if effort.stopped():
                 return
             group = waiting.pop(0)
             if len(group) == 1 or node_share(board, group) <= share:

@@ -12,14 +12,15 @@ from kindred.placement.objective import step_costs
 from kindred.planner.reference.common import (
     Step,
     allocated,
+    by_priority,
     finish,
     keep_spread,
     least,
     load_with,
-    pod_by_pod,
+    place_each,
     size_of,
 )
-from kindred.planner.task import Effort, Task
+from kindred.planner.task import Board, Effort, Task
 
 # On arrays this small, a product is several times faster than `sum(axis=1)`.
 _BOTH, _ALL = np.ones(2), np.ones(len(CLASSES))
@@ -37,15 +38,15 @@ def binpack(ledger: Ledger, key: str, spec: PodSpec, rows: Flags) -> int:
 
 def dependency(ledger: Ledger, key: str, spec: PodSpec, rows: Flags) -> int:
     """The node of the heaviest partner that has room; otherwise the freest and idlest node."""
-    pull = np.zeros(len(rows))
+    affinity = np.zeros(len(rows))
     for edge in ledger.edges_of.get(key, ()):
         share = edge.weight / ledger.total_weight
         for row in ledger.counts.get(edge.target if edge.source == key else edge.source, ()):
-            pull[row] = max(pull.item(row), share)
+            affinity[row] = max(affinity.item(row), share)
     requested = allocated(ledger, size_of(spec))
     load = load_with(ledger, key, spec) if ledger.load.nodes else requested
     busy = requested.dot(_BOTH) / 2 + load[:, 0]
-    return least(keep_spread(ledger, key, rows), -pull, busy)
+    return least(keep_spread(ledger, key, rows), -affinity, busy)
 
 
 def contention(ledger: Ledger, key: str, spec: PodSpec, rows: Flags) -> int:
@@ -64,12 +65,14 @@ def greedy(ledger: Ledger, key: str, spec: PodSpec, rows: Flags) -> int:
     return int(np.where(rows, costs, np.inf).argmin())
 
 
-def run(step: Step, task: Task, effort: Effort) -> Plan:
-    return finish(task, pod_by_pod(step, task, effort))
+def run(step: Step, task: Task, effort: Effort, *, classify: bool = False) -> Plan:
+    board = Board(_all_classed(task) if classify else task)
+    by_priority(board, effort, lambda keys: place_each(board, effort, step, keys))
+    return finish(task, board)
 
 
 def run_contention(task: Task, effort: Effort) -> Plan:
-    return finish(task, pod_by_pod(contention, _all_classed(task), effort))
+    return run(contention, task, effort, classify=True)
 
 
 def _class_of(ledger: Ledger, key: str, spec: PodSpec) -> int:
