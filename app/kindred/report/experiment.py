@@ -7,22 +7,18 @@ from collections.abc import Iterable, Sequence
 import msgspec
 from rich.text import Text
 
-from kindred.report.page import _assets, _only, _template
-from kindred.report.terminal import _console, _say, _table
+from kindred.report.page import render
+from kindred.report.terminal import print_line, print_table
 from kindred.report.wording import count, dollars, percent
 from kindred.simulator.measures import Measure
 from kindred.simulator.results import OnTopology, Results, Summary
 
 _SIGNIFICANT = 0.05
-_DRAWING = ("experiment-charts.js", "experiment.js")
 
 
 def print_results(results: Results) -> None:
-    console = _console()
-    _say(console, results.name, "bold")
-    _say(
-        console, f"Simulated; {count(results.iterations, 'iteration')}, seed {results.seed}", "dim"
-    )
+    print_line(results.name, "bold")
+    print_line(f"Simulated; {count(results.iterations, 'iteration')}, seed {results.seed}", "dim")
     shown = results.topologies
     if results.cheapest is not None:
         header = ["Topology", "Nodes", "A month", *results.cheapest]
@@ -35,10 +31,10 @@ def print_results(results: Results) -> None:
             ]
             for one in shown
         ]
-        _table(console, "Iterations that held", header, rows, numeric=range(1, len(header)))
+        print_table("Iterations that held", header, rows, numeric=range(1, len(header)))
         none = "none of these" if results.complete else "none so far"
         rows = [[name, found or none] for name, found in results.cheapest.items()]
-        _table(console, "Cheapest cluster", ["Strategy", "Topology"], rows)
+        print_table("Cheapest cluster", ["Strategy", "Topology"], rows)
         shown = [one for one in shown if one.name in results.cheapest.values()]
     for one in shown:
         title = (
@@ -47,19 +43,19 @@ def print_results(results: Results) -> None:
         )
         header = ["", *(outcome.name for outcome in one.strategies)]
         cells = [_row(one, key, measure) for key, measure in results.measures.items()]
-        _table(console, title, header, cells, numeric=range(1, len(header)))
+        print_table(title, header, cells, numeric=range(1, len(header)))
     if any(one.comparisons for one in shown):
         note = (
             "Means, ± their 95% confidence interval. * differs from "
             f"{shown[0].strategies[0].name} (Mann-Whitney, Holm-adjusted p < {_SIGNIFICANT})."
         )
-        _say(console, note, "dim", gap=True)
+        print_line(note, "dim", gap=True)
     if not results.complete:
-        _say(console, "Not complete: these are the iterations that have finished.", gap=True)
+        print_line("Not complete: these are the iterations that have finished.", gap=True)
 
 
 def print_listing(header: Sequence[str], rows: Sequence[Sequence[str]]) -> None:
-    _table(_console(), "", header, rows)
+    print_table("", header, rows)
 
 
 def as_csv(rows: Iterable[Sequence[str | float]]) -> str:
@@ -81,19 +77,9 @@ def render_server_page() -> str:
 
 
 def _render(title: str, start: str, results: object) -> str:
-    script = f'"use strict";\n{_assets(*_DRAWING, start)}'
-    style = _assets("page.css", "experiment.css")
-    policy, template = _only(script, style), _template("experiment.html")
-    # The measures keep their order.
-    template.environment.policies["json.dumps_kwargs"] = {}
-    page = template.render(
-        title=title,
-        results=results,
-        script=script,
-        style=style,
-        content_policy=policy if results else f"{policy}; connect-src 'self'; form-action 'none'",
-    )
-    return page.encode("ascii", "xmlcharrefreplace").decode()
+    scripts, styles = ["experiment-charts.js", "experiment.js", start], ["experiment.css"]
+    directives = "" if results else "; connect-src 'self'; form-action 'none'"
+    return render("experiment.html", scripts, styles, directives, title=title, results=results)[0]
 
 
 def _row(topology: OnTopology, key: str, measure: Measure) -> list[str | Text]:

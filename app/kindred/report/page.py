@@ -11,59 +11,54 @@ from kindred.report import measured, wording
 from kindred.report.study import Study
 from kindred.report.view import build_view
 
+_TEMPLATES = jinja2.Environment(
+    loader=jinja2.PackageLoader("kindred.report"),
+    autoescape=True,
+    undefined=jinja2.StrictUndefined,
+    trim_blocks=True,
+    lstrip_blocks=True,
+)
+# An experiment's measures keep their order.
+_TEMPLATES.policies["json.dumps_kwargs"] = {}
+# They define `Kindred.draw(element, view)`, which may be called again with a newer view.
 _DRAWING_SCRIPTS = ("layout.js", "colours.js", "graph.js", "nodes.js", "drawing.js")
 
 
-def drawing_script() -> str:
-    """Defines `Kindred.draw(element, view)`, which may be called again with a newer view."""
-    return f'"use strict";\nconst Kindred = {{}};\n{_assets(*_DRAWING_SCRIPTS)}'
-
-
-def stylesheet() -> str:
-    return _assets("page.css", "drawing.css")
-
-
 def render_report(study: Study) -> str:
-    document = study.document
-    before = "Before" if document.baseline == "running" else "Before (modelled)"
-    script, style = drawing_script() + _assets("report.js"), stylesheet()
-    page = _template("report.html").render(
-        plan=document,
+    view = build_view({wording.before_title(study.document): study.before, "After": study.after})
+    return render(
+        "report.html",
+        [*_DRAWING_SCRIPTS, "report.js"],
+        ["drawing.css"],
+        plan=study.document,
         words=wording,
         measured_sections=measured.sections,
         short=wording.shortener(study.after.workloads),
-        view=msgspec.to_builtins(build_view({before: study.before, "After": study.after})),
-        script=script,
-        style=style,
-        content_policy=_only(script, style),
-    )
-    # In ASCII it survives any shell's redirection, whatever encoding that applies.
-    return page.encode("ascii", "xmlcharrefreplace").decode()
+        view=msgspec.to_builtins(view, order="sorted"),
+    )[0]
 
 
 def render_cluster_page() -> tuple[str, str]:
     """The page, which holds no data, and its Content-Security-Policy."""
-    script, style = drawing_script() + _assets("cluster.js"), stylesheet() + _assets("cluster.css")
-    policy = (
-        f"{_only(script, style)}; connect-src 'self'; img-src data:; base-uri 'none'; "
+    directives = (
+        "; connect-src 'self'; img-src data:; base-uri 'none'; "
         "form-action 'none'; frame-ancestors 'none'; require-trusted-types-for 'script'"
     )
-    return _template("cluster.html").render(script=script, style=style), policy
+    scripts = [*_DRAWING_SCRIPTS, "cluster.js"]
+    return render("cluster.html", scripts, ["drawing.css", "cluster.css"], directives)
 
 
-def _template(name: str) -> jinja2.Template:
-    environment = jinja2.Environment(
-        loader=jinja2.PackageLoader("kindred.report"),
-        autoescape=True,
-        undefined=jinja2.StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
+def render(
+    template: str, scripts: list[str], styles: list[str], directives: str = "", **values: object
+) -> tuple[str, str]:
+    """A page with these assets inline, and a Content-Security-Policy that lets only them run."""
+    script, style = f'"use strict";\n{_assets(*scripts)}', _assets("page.css", *styles)
+    policy = f"default-src 'none'; script-src {_hash(script)}; style-src {_hash(style)}{directives}"
+    page = _TEMPLATES.get_template(template).render(
+        values, script=script, style=style, content_policy=policy
     )
-    return environment.get_template(name)
-
-
-def _only(script: str, style: str) -> str:
-    return f"default-src 'none'; script-src {_hash(script)}; style-src {_hash(style)}"
+    # In ASCII it survives any shell's redirection, whatever encoding that applies.
+    return page.encode("ascii", "xmlcharrefreplace").decode(), policy
 
 
 def _assets(*names: str) -> str:

@@ -47,12 +47,12 @@ class Advice(NamedTuple):
 def advise(snapshot: Snapshot, placements: Sequence[Placement]) -> Advice:
     """A patch must gain under one of the placements, and overload no endpoint under any."""
     calls_through: defaultdict[str, list[Edge]] = defaultdict(list)
-    fronts: defaultdict[str, list[Service]] = defaultdict(list)
+    services: defaultdict[str, list[Service]] = defaultdict(list)
     for service in snapshot.services.values():
         for workload in service.workloads:
-            fronts[workload].append(service)
+            services[workload].append(service)
     for edge in snapshot.graph.edges:
-        for service in _carriers(edge, fronts[edge.target]):
+        for service in _matching(edge, services[edge.target]):
             calls_through[service.key].append(edge)
 
     patches, withheld = [], []
@@ -78,7 +78,7 @@ def advise(snapshot: Snapshot, placements: Sequence[Placement]) -> Advice:
             withheld.append(Withheld(service=key, reason=reason))
 
     def rerouted(edge: Edge) -> Edge:
-        options = [routings.get(s.key, s.routing) for s in _carriers(edge, fronts[edge.target])]
+        options = [routings.get(s.key, s.routing) for s in _matching(edge, services[edge.target])]
         return replace(edge, routing=max(options, key=_NEAREST_FIRST.index, default=edge.routing))
 
     graph = replace(snapshot.graph, edges=tuple(map(rerouted, snapshot.graph.edges)))
@@ -97,10 +97,10 @@ def peak_load(
     for key in service.workloads:
         endpoints.update(placement.get(key, {}))
     in_zone = traffic.by_zone(endpoints, nodes)
-    # Calls to each endpoint: from its node, from its zone and from afar.
+    # Calls to each endpoint: from its node, from its zone and from other zones.
     by_node: defaultdict[str, float] = defaultdict(float)
     by_zone: defaultdict[str, float] = defaultdict(float)
-    from_afar = total = 0.0
+    cross_zone = total = 0.0
     for edge in calls:
         for name, share in traffic.shares(placement.get(edge.source, {})).items():
             amount, zone = edge.weight * share, traffic.zone_name(nodes, name)
@@ -110,11 +110,11 @@ def peak_load(
             elif zone in in_zone:
                 by_zone[zone] += amount / in_zone[zone]
             else:
-                from_afar += amount
+                cross_zone += amount
     if not total or not endpoints:
         return 1.0
     busiest = max(by_node[name] + by_zone[traffic.zone_name(nodes, name)] for name in endpoints)
-    return (busiest * endpoints.total() + from_afar) / total
+    return (busiest * endpoints.total() + cross_zone) / total
 
 
 def _gains(
@@ -136,9 +136,9 @@ def _patch(service: Service, routing: Routing, peak: float) -> Patch:
     return Patch(service=key, traffic_distribution=value, peak_load=round(peak, 3), command=command)
 
 
-def _carriers(edge: Edge, fronts: Sequence[Service]) -> list[Service]:
+def _matching(edge: Edge, services: Sequence[Service]) -> list[Service]:
     """The Services that an edge's calls may pass: best the one named after the target."""
-    fitting = [service for service in fronts if service.routing == edge.routing]
+    fitting = [service for service in services if service.routing == edge.routing]
     return (
         [service for service in fitting if service.key == edge.target]
         or [service for service in fitting if not service.headless]

@@ -24,24 +24,23 @@ _COLOURS = {"better": "green", "worse": "red", "same": ""}
 
 
 def print_plan(document: PlanDocument) -> None:
-    console = _console()
     settings = document.settings
     short = wording.shortener([*document.placement, *document.unplaced])
-    _say(console, wording.scope(document), "bold")
-    _say(console, f"Strategy {settings.strategy}, goal {settings.goal}", "dim")
-    before = "Before" if document.baseline == "running" else "Before (modelled)"
+    print_line(wording.scope(document), "bold")
+    print_line(f"Strategy {settings.strategy}, goal {settings.goal}", "dim")
+    before = wording.before_title(document)
     rows: Sequence[Iterable[str | Text]] = [
         [row.label, row.before, row.after, Text(row.change, _COLOURS[row.verdict])]
         for row in wording.comparison(document)
     ]
-    _table(console, "", ["", before, "After", "Change"], rows, numeric=range(1, 4))
+    print_table("", ["", before, "After", "Change"], rows, numeric=range(1, 4))
 
     if document.unplaced:
         reasons = document.unplaced_reasons
         rows = [[short(key), f"{n:,}", reasons[key]] for key, n in document.unplaced.items()]
         header = ["Workload", "Pods", "Why"]
-        _table(console, "Could not be placed", header, rows, numeric=[1], limit=_MAX_ROWS)
-    _placement(document, console)
+        print_table("Could not be placed", header, rows, numeric=[1], limit=_MAX_ROWS)
+    _print_placement(document)
     if document.crossing:
         zones = document.cluster.zones > 1
         header = ["Source", "Target", "Routing", "Leaves node", *["Leaves zone"] * zones]
@@ -51,49 +50,47 @@ def print_plan(document: PlanDocument) -> None:
             for one in document.crossing
         ]
         title = "Heaviest edges still crossing, as shares of all traffic"
-        _table(console, title, header, rows, numeric=[3, 4])
+        print_table(title, header, rows, numeric=[3, 4])
     if cases := wording.alternatives(document):
-        _table(console, "What other settings would give", cases[0], cases[1:], numeric=range(1, 4))
+        print_table("What other settings would give", cases[0], cases[1:], numeric=range(1, 4))
         if price := wording.spread_price(document):
-            _say(console, price)
+            print_line(price)
     for part in measured.sections(document.measured, short):
-        _table(console, part.title, part.header, part.rows, numeric=part.numeric, limit=_MAX_ROWS)
-        _say(console, part.note, "dim")
+        print_table(part.title, part.header, part.rows, numeric=part.numeric, limit=_MAX_ROWS)
+        print_line(part.note, "dim")
     if document.patches:
-        _say(console, "Patches that keep calls local and overload no endpoint", "bold", gap=True)
-        _say(console, wording.PATCH_ADVICE)
+        print_line("Patches that keep calls local and overload no endpoint", "bold", gap=True)
+        print_line(wording.PATCH_ADVICE)
         for patch in document.patches:
-            _say(console, f"  {patch.command}")
+            print_line(f"  {patch.command}")
     if document.withheld_patches:
         rows = [[one.service, one.reason] for one in document.withheld_patches]
-        _table(console, "Not safe to patch", ["Service", "Why"], rows, limit=_MAX_ROWS)
-    console.print()
+        print_table("Not safe to patch", ["Service", "Why"], rows, limit=_MAX_ROWS)
+    print()
     for note in wording.notes(document):
-        _say(console, note, "dim")
+        print_line(note, "dim")
 
 
 def print_graph(document: GraphDocument) -> None:
-    console = _console()
     edges = document.edges
     origins = Counter(edge.origin for edge in edges)
     known = ", ".join(f"{n:,} {origin}" for origin, n in sorted(origins.items()))
     title = f"{count(len(document.workloads), 'workload')}, {count(len(edges), 'edge')}"
     if not edges:
-        _say(
-            console,
-            f"{title}. Add kindred/depends-on labels, or pass --traffic or --prometheus-url.",
+        print_line(
+            f"{title}. Add kindred/depends-on labels, or pass --traffic or --prometheus-url."
         )
         return
-    _say(console, f"{title} ({known})", "bold")
+    print_line(f"{title} ({known})", "bold")
     rows = [
         [e.source, e.target, _weight(e.weight), e.routing, e.origin, _evidence(e)] for e in edges
     ]
     header = ["Source", "Target", "Weight", "Routing", "Origin", "Known from"]
-    _table(console, "", header, rows, numeric=[2])
+    print_table("", header, rows, numeric=[2])
     linked = {key for edge in edges for key in (edge.source, edge.target)}
     if alone := [key for key in document.workloads if key not in linked]:
         more = f" and {len(alone) - _MAX_ROWS:,} more" * (len(alone) > _MAX_ROWS)
-        _say(console, f"No known traffic: {', '.join(alone[:_MAX_ROWS])}{more}", "dim", gap=True)
+        print_line(f"No known traffic: {', '.join(alone[:_MAX_ROWS])}{more}", "dim", gap=True)
 
 
 def _console() -> Console:
@@ -103,9 +100,9 @@ def _console() -> Console:
     return Console() if sys.stdout.isatty() else Console(width=_PIPE_WIDTH)
 
 
-def _placement(document: PlanDocument, console: Console) -> None:
+def _print_placement(document: PlanDocument) -> None:
     if sum(map(len, document.placement.values())) > _MAX_PLACES:
-        _say(console, "For each node's pods, use -o html or -o json.", "dim", gap=True)
+        print_line("For each node's pods, use -o html or -o json.", "dim", gap=True)
         return
     short = wording.shortener(document.placement)
     held = defaultdict(list)
@@ -114,7 +111,7 @@ def _placement(document: PlanDocument, console: Console) -> None:
             held[node].append(short(key) + f"({n})" * (n > 1))
     if held:
         rows = [[node, ", ".join(names)] for node, names in sorted(held.items())]
-        _table(console, "Placement", ["Node", "Pods"], rows)
+        print_table("Placement", ["Node", "Pods"], rows)
 
 
 def _evidence(edge: GraphEdge) -> str:
@@ -127,13 +124,12 @@ def _weight(weight: float) -> str:
     return f"{weight:,.0f}" if weight >= 1000 else f"{weight:.4g}"
 
 
-def _say(console: Console, text: str, style: str = "", *, gap: bool = False) -> None:
+def print_line(text: str, style: str = "", *, gap: bool = False) -> None:
     # Left to the terminal to wrap, so that a command can be copied whole.
-    console.print(Text("\n" * gap + printable(text), style), soft_wrap=True)
+    _console().print(Text("\n" * gap + printable(text), style), soft_wrap=True)
 
 
-def _table(
-    console: Console,
+def print_table(
     title: str,
     header: Sequence[str],
     rows: Sequence[Iterable[str | Text]],
@@ -141,15 +137,16 @@ def _table(
     numeric: Collection[int] = (),
     limit: int | None = None,
 ) -> None:
-    _say(console, title, "bold", gap=bool(title))
+    print_line(title, "bold", gap=bool(title))
     table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, header_style="")
     for index, name in enumerate(header):
         side: JustifyMethod = "right" if index in numeric else "left"
         table.add_column(name, justify=side, overflow="fold", max_width=_MAX_COLUMN)
     for row in rows[:limit]:
         table.add_row(*(Text(printable(cell)) if isinstance(cell, str) else cell for cell in row))
+    console = _console()
     with console.capture() as captured:
         console.print(table)
     print("\n".join(line.rstrip() for line in captured.get().splitlines()))
     if limit and len(rows) > limit:
-        _say(console, f"and {len(rows) - limit:,} more, which -o json lists", "dim")
+        print_line(f"and {len(rows) - limit:,} more, which -o json lists", "dim")

@@ -68,9 +68,9 @@ def build_view(scenes: Mapping[str, Ledger]) -> View:
 
     def node_view(name: str) -> NodeView:
         load = ledger.load.nodes.get(name, NodeLoad({}, 0.0))
-        heat = (share + load.pressure.get(kind, 0.0) for kind, share in load.used.items())
+        shares = (share + load.pressure.get(kind, 0.0) for kind, share in load.used.items())
         used = {kind: round(share, 2) for kind, share in load.used.items()}
-        return NodeView(name, zone_of(name), used, max(heat, default=0) > ledger.policy.ceiling)
+        return NodeView(name, zone_of(name), used, max(shares, default=0) > ledger.policy.ceiling)
 
     def scene(title: str, of: Ledger) -> Scene:
         placement = of.placement()

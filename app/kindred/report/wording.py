@@ -58,6 +58,10 @@ def scope(document: PlanDocument) -> str:
     )
 
 
+def before_title(document: PlanDocument) -> str:
+    return "Before" if document.baseline == "running" else "Before (modelled)"
+
+
 def _has_traffic(document: PlanDocument) -> bool:
     return bool(document.crossing or document.after.local_node or document.before.local_node)
 

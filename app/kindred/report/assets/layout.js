@@ -1,3 +1,5 @@
+const Kindred = {};
+
 // Where the graph's vertices go. Vertices are 0..n-1 and links are {a, b}. Nothing is random, so
 // the same graph always gives the same picture.
 {
