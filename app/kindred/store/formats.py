@@ -59,11 +59,8 @@ class StoredSearch(Struct, frozen=True, gc=False):
 
 def plan_json(plan: Plan) -> bytes:
     placement = {key: dict(counts) for key, counts in plan.placement.items()}
-    return to_json(StoredPlan(placement, dict(plan.unplaced), float(plan.cost), plan.steps))
-
-
-def to_json(value: object) -> bytes:
-    return msgspec.json.encode(value)
+    stored = StoredPlan(placement, dict(plan.unplaced), float(plan.cost), plan.steps)
+    return msgspec.json.encode(stored)
 
 
 def from_json(payload: bytes | Raw, kind: type[_T]) -> _T:

@@ -41,6 +41,7 @@ class Store(Protocol):
 
     # Safe to show.
     address: str
+    fence_seconds: float
 
     def get(self, key: str) -> bytes | None:
         """Raises Unusable for a value that is too large, or not bytes."""
@@ -56,12 +57,14 @@ class Store(Protocol):
 
     def announce(self, fence: Fence) -> None:
         """Replaces any earlier announcement. The present writer goes on."""
+        self.put(f"{fence.key}:next", fence.token.encode(), ttl=self.fence_seconds, fence=None)
 
     def claim(self, fence: Fence) -> bool:
         """Takes the fence, if this token's announcement still stands."""
 
     def renew(self, fence: Fence) -> bool:
         """Keeps the fence for longer. False if it was lost."""
+        return self.put(fence.key, fence.token.encode(), ttl=self.fence_seconds, fence=fence)
 
     def close(self) -> None: ...
 

@@ -5,14 +5,14 @@ import threading
 
 from cachetools import TLRUCache
 
-from kindred.store.interface import FENCE_SECONDS, Fence, check_size, digest_of
+from kindred.store.interface import FENCE_SECONDS, Fence, Store, check_size, digest_of
 
 
-class MemoryStore:
+class MemoryStore(Store):
     address = "memory"
 
     def __init__(self, *, fence_seconds: float = FENCE_SECONDS) -> None:
-        self._fence_seconds = fence_seconds
+        self.fence_seconds = fence_seconds
         self._lock = threading.RLock()
         # A value, its digest, and how long it lives.
         self._entries: TLRUCache[str, tuple[bytes, str, float]] = TLRUCache(
@@ -36,21 +36,13 @@ class MemoryStore:
     def is_vacant(self, fence: Fence) -> bool:
         return self.get(fence.key) is None
 
-    def announce(self, fence: Fence) -> None:
-        self.put(f"{fence.key}:next", fence.token.encode(), ttl=self._fence_seconds, fence=None)
-
     def claim(self, fence: Fence) -> bool:
         announced = Fence(f"{fence.key}:next", fence.token)
         with self._lock:
-            won = self.put(
-                fence.key, fence.token.encode(), ttl=self._fence_seconds, fence=announced
-            )
+            won = self.put(fence.key, fence.token.encode(), ttl=self.fence_seconds, fence=announced)
             if won:
                 self._entries.pop(announced.key, None)
             return won
-
-    def renew(self, fence: Fence) -> bool:
-        return self.put(fence.key, fence.token.encode(), ttl=self._fence_seconds, fence=fence)
 
     def close(self) -> None:
         pass

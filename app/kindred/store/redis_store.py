@@ -12,6 +12,7 @@ from kindred.store.interface import (
     FENCE_SECONDS,
     MAX_VALUE_BYTES,
     Fence,
+    Store,
     StoreError,
     Unusable,
     check_size,
@@ -42,7 +43,7 @@ return (left < 0 or left > tonumber(ARGV[1])) and 1 or 0
 """
 
 
-class RedisStore:
+class RedisStore(Store):
     """Connects on first use, and again after any failure."""
 
     def __init__(
@@ -54,7 +55,7 @@ class RedisStore:
     ) -> None:
         self.address = repr(url)
         self._secrets = [s for s in (url.login.password, url.sentinel_login.password) if s]
-        self._fence_ms = _milliseconds(fence_seconds)
+        self.fence_seconds = fence_seconds
         transport: dict[str, Any] = {
             "socket_timeout": timeout,
             "socket_connect_timeout": timeout,
@@ -84,17 +85,11 @@ class RedisStore:
         return bool(self._run(_PUT, keys, check_size(value), _milliseconds(ttl), token))
 
     def is_vacant(self, fence: Fence) -> bool:
-        return bool(self._run(_VACANT, [fence.key], self._fence_ms))
-
-    def announce(self, fence: Fence) -> None:
-        self._run(_PUT, [f"{fence.key}:next"], fence.token, self._fence_ms)
+        return bool(self._run(_VACANT, [fence.key], _milliseconds(self.fence_seconds)))
 
     def claim(self, fence: Fence) -> bool:
-        keys = [fence.key, f"{fence.key}:next"]
-        return bool(self._run(_PUT, keys, fence.token, self._fence_ms, fence.token, "once"))
-
-    def renew(self, fence: Fence) -> bool:
-        return bool(self._run(_PUT, [fence.key] * 2, fence.token, self._fence_ms, fence.token))
+        keys, ttl = [fence.key, f"{fence.key}:next"], _milliseconds(self.fence_seconds)
+        return bool(self._run(_PUT, keys, fence.token, ttl, fence.token, "once"))
 
     def close(self) -> None:
         for client in self._clients:

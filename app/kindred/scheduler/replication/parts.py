@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from typing import Any, ClassVar
 
+import msgspec
 import numpy as np
 
 from kindred.model.errors import KindredError
@@ -36,7 +37,7 @@ class Part:
         raise NotImplementedError
 
     def encode(self, value: Any) -> bytes:
-        return formats.to_json(value)
+        return msgspec.json.encode(value)
 
     def wanted(self) -> bool:
         return True
