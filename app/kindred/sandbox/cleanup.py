@@ -26,7 +26,7 @@ _OWN_KEYS = {
 _LAST = ("ReplicaSet", "Pod", "Node", "Event", "CustomResourceDefinition", "Namespace")
 
 
-def inventory(api: Client, kinds: Iterable[str] = ()) -> list[Object]:
+def list_all(api: Client, kinds: Iterable[str] = ()) -> list[Object]:
     """Every object of these kinds, or of all that can be deleted, in a good order to do so."""
     kinds = kinds or [
         kind
@@ -45,13 +45,13 @@ def inventory(api: Client, kinds: Iterable[str] = ()) -> list[Object]:
 
 def delete_all(api: Client, *, keep: Set[str]) -> None:
     """Delete every object whose UID is not in `keep`, and wait until all are gone."""
-    # After the first sweep, only the kinds that it found and those that controllers make.
+    # After the first pass, only the kinds that it found and those that controllers make.
     kinds: set[str] = set()
 
-    def sweep() -> bool:
+    def delete_remaining() -> bool:
         left = [
             item
-            for item in inventory(api, kinds)
+            for item in list_all(api, kinds)
             if item["metadata"]["uid"] not in keep
             and "apiserver.kubernetes.io/identity" not in item["metadata"].get("labels", ())
         ]
@@ -64,7 +64,7 @@ def delete_all(api: Client, *, keep: Set[str]) -> None:
                     raise
         return not left
 
-    wait_for(sweep, "the cluster to be empty", interval=0)
+    wait_for(delete_remaining, "the cluster to be empty", interval=0)
 
 
 def _force_delete(api: Client, item: Object) -> None:

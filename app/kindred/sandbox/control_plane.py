@@ -56,7 +56,7 @@ class ControlPlane:
             self.start_api_server()
             self.api = Client(self.url, token=self.token, ca_file=self.ca_file)
             stack.callback(self.api.close)
-            self._built_in = {item["metadata"]["uid"] for item in cleanup.inventory(self.api)}
+            self._built_in = {item["metadata"]["uid"] for item in cleanup.list_all(self.api)}
             self._stack = stack.pop_all()
         return self
 
@@ -117,7 +117,7 @@ class ControlPlane:
             "--log-level=warn",
         ]
         etcd = self.start("etcd", [self.program("etcd"), *flags], url=url)
-        self._await(etcd, "/health")
+        self._wait_until_ready(etcd, "/health")
         return etcd
 
     def start_api_server(self) -> Process:
@@ -143,7 +143,7 @@ class ControlPlane:
         command: list[str | Path] = [self.program("kube-apiserver"), *flags]
         self.api_server = self.start("kube-apiserver", command, url=self.url)
         self.api_server.wait_until(lambda: self.ca_file.exists() and self._key_file.exists())
-        self._await(self.api_server, "/readyz")
+        self._wait_until_ready(self.api_server, "/readyz")
         return self.api_server
 
     def restart_api_server(self) -> Process:
@@ -207,7 +207,7 @@ class ControlPlane:
         ]
         kindred = self.start("kindred", command, url=f"http://{address}", env=env)
         # The first start compiles the planner.
-        self._await(kindred, "/readyz", timeout=280)
+        self._wait_until_ready(kindred, "/readyz", timeout=280)
         return kindred
 
     def clear(self) -> None:
@@ -235,10 +235,10 @@ class ControlPlane:
         ]
         command: list[str | Path] = [self.program(name), *flags, *serving]
         process = self.start(name, command, url=f"https://127.0.0.1:{port}")
-        self._await(process, ready)
+        self._wait_until_ready(process, ready)
         return process
 
-    def _await(self, process: Process, path: str, *, timeout: float = 120) -> None:
+    def _wait_until_ready(self, process: Process, path: str, *, timeout: float = 120) -> None:
         trust = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
         if process.url.startswith("https:"):
             trust.load_verify_locations(self.ca_file)

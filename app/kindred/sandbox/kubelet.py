@@ -14,7 +14,7 @@ from kindred.sandbox.client import ApiError, Client, Object, key_of
 _CONDITIONS = ("PodScheduled", "Initialized", "ContainersReady", "Ready")
 
 
-def _tend(api: Client, pod: Object) -> None:
+def _sync_pod(api: Client, pod: Object) -> None:
     """Finish a deletion, or start a new pod. A status that someone else sets later is kept."""
     # The UID keeps a late event from touching a newer pod of the same name.
     same_pod = {"uid": pod["metadata"]["uid"]}
@@ -50,7 +50,7 @@ def run(api: Client) -> None:
             for change, pod in api.watch("Pod", fields="spec.nodeName!="):
                 try:
                     if change != "DELETED":
-                        _tend(api, pod)
+                        _sync_pod(api, pod)
                 except ApiError as error:
                     if error.status not in (404, 409, 422):
                         raise

@@ -29,7 +29,7 @@ def node(
     taints: Sequence[Strings] = (),
     resources: Strings | None = None,
 ) -> Object:
-    room = {"cpu": cpu, "memory": memory, "pods": "110", **(resources or {})}
+    capacity = {"cpu": cpu, "memory": memory, "pods": "110", **(resources or {})}
     topology = {HOSTNAME_LABEL: name} | ({ZONE_LABEL: zone} if zone else {})
     return {
         "apiVersion": "v1",
@@ -37,8 +37,8 @@ def node(
         "metadata": {"name": name, "labels": {**topology, **(labels or {})}},
         "spec": {"taints": list(taints)},
         "status": {
-            "capacity": room,
-            "allocatable": dict(room),
+            "capacity": capacity,
+            "allocatable": dict(capacity),
             "conditions": [{"type": "Ready", "status": "True"}],
         },
     }

@@ -97,7 +97,7 @@ class ProcessGroup:
         self.directory = Path(tempfile.mkdtemp(prefix="kindred-sandbox-"))
         self.processes: list[Process] = []
         read_end, write_end = os.pipe()
-        self._lifeline = os.fdopen(write_end, "wb")
+        self._watchdog_pipe = os.fdopen(write_end, "wb")
         self._leader = subprocess.Popen(
             ["/bin/sh", "-c", "read _"], stdin=read_end, process_group=0
         )
@@ -137,7 +137,7 @@ class ProcessGroup:
             for process in reversed(self.processes):
                 process.kill()
         finally:
-            self._lifeline.close()
+            self._watchdog_pipe.close()
             self._watchdog.wait()
             self._leader.wait()
 
