@@ -74,10 +74,10 @@ def test_a_pod_is_planned_for_once_its_gate_opens():
     gated["spec"]["schedulingGates"] = [{"name": "queue"}]
     rig.load(gated)
     rig.run(2)
-    assert (rig.view.waiting(), rig.view.plan.placement) == ({}, {})
+    assert (rig.plans.waiting(), rig.plans.plan.placement) == ({}, {})
     rig.load(pod("web-1"))
     rig.run(2)
-    assert sum(rig.view.plan.placement["default/web"].values()) == 1
+    assert sum(rig.plans.plan.placement["default/web"].values()) == 1
 
 
 @pytest.mark.parametrize(
@@ -160,14 +160,14 @@ def test_the_service_follows_a_quota_that_changes():
     rig.load(WEB)
 
     def planned():
-        rig.view.refresh_quotas()
+        rig.cache.refresh()
         rig.run(2)
-        return rig.view.waiting()["default/web"], sum(
-            rig.view.plan.placement["default/web"].values()
+        return rig.plans.waiting()["default/web"], sum(
+            rig.plans.plan.placement["default/web"].values()
         )
 
     for replicas in (2, 5):
         rig.load(quota({"pods": replicas}))
         assert planned() == (replicas, replicas)
-    remove(rig.view.cluster, quota({}))
+    remove(rig.state.index, quota({}))
     assert planned() == (10, 10)

@@ -104,10 +104,10 @@ def test_pods_that_come_too_take_room_and_ports():
 def test_leaving_pods_out_is_like_removing_them_and_changes_nothing(seed):
     rng = random.Random(seed)
     snapshot, _ = random_cluster(seed)
-    without = rng.sample(sorted(snapshot.pods), len(snapshot.pods) // 2)
+    without = rng.sample(list(snapshot.pods.values()), len(snapshot.pods) // 2)
     ledger, fewer = Ledger(snapshot, Policy()), Ledger(snapshot, Policy())
-    for uid in without:
-        fewer.remove_pod(uid)
+    for pod in without:
+        fewer.remove_pod(pod.uid)
     ledger.put_pod = ledger.remove_pod = None
     ledger.table.requested.flags.writeable = False
     specs = [workload.spec for workload in snapshot.workloads.values()]

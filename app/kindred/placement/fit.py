@@ -1,6 +1,6 @@
 """The one answer to "may this pod go on that node?", by all the hard rules.
 
-Asking never changes the ledger. `without` has the UIDs of pods that are to count as gone.
+Asking never changes the ledger. The pods `without` count as gone, from wherever it has them.
 """
 
 from collections import Counter
@@ -19,7 +19,7 @@ class Refusal(NamedTuple):
     reason: str
 
 
-def feasible(ledger: Ledger, spec: PodSpec, without: Collection[str] = ()) -> Flags:
+def feasible(ledger: Ledger, spec: PodSpec, without: Collection[Pod] = ()) -> Flags:
     """The rows of the ledger's table that kube-scheduler would offer this pod."""
     table, gone = ledger.table, _placed(ledger, without) if without else ()
     rows = table.has_room(spec)
@@ -36,7 +36,7 @@ def refusal(
     ledger: Ledger,
     spec: PodSpec,
     node: str,
-    without: Collection[str] = (),
+    without: Collection[Pod] = (),
     *,
     beside: Sequence[PodSpec] = (),
 ) -> Refusal | None:
@@ -45,7 +45,7 @@ def refusal(
     return _refusal(ledger, spec, node, peers.required(ledger, spec, gone), gone, beside)
 
 
-def refusals(ledger: Ledger, spec: PodSpec, without: Collection[str] = ()) -> dict[str, str]:
+def refusals(ledger: Ledger, spec: PodSpec, without: Collection[Pod] = ()) -> dict[str, str]:
     """For each node that cannot take the pod, the first reason."""
     table, gone = ledger.table, _placed(ledger, without)
     required, clashing = list(peers.required(ledger, spec, gone)), table.ports.clashing(spec)
@@ -83,5 +83,5 @@ def _refusal(
     return next((Refusal("peers", why) for why, allowed in required if not allowed[row]), None)
 
 
-def _placed(ledger: Ledger, uids: Collection[str]) -> list[Pod]:
-    return [pod for uid in set(uids) if (pod := ledger.pods.get(uid)) and pod.node]
+def _placed(ledger: Ledger, pods: Collection[Pod]) -> list[Pod]:
+    return [pod for uid in {one.uid for one in pods} if (pod := ledger.pods.get(uid)) and pod.node]

@@ -38,7 +38,7 @@ def check(
     ledger: Ledger, eviction_filter: EvictionFilter, batch: Batch, pods: Sequence[Pod], now: float
 ) -> None:
     """The same before and after the slots are held. Raises Refused."""
-    leaving = {uid for pod in pods for uid in (pod.uid, slot_id(pod))}
+    leaving = [*pods, *(slot for pod in pods if (slot := ledger.pods.get(slot_id(pod))))]
     for move, pod in zip(batch, pods, strict=True):
         current = ledger.pods.get(pod.uid)
         if current is None or current.terminating:
@@ -53,7 +53,7 @@ def check(
         arriving = zip(batch, pods, strict=True)
         beside = [p.spec for m, p in arriving if m.target == move.target and p is not pod]
         # The replacement may be scheduled while the pod still counts, or once it does not.
-        for without in (leaving - {pod.uid}, leaving):
+        for without in ([one for one in leaving if one is not pod], leaving):
             if found := fit.refusal(ledger, pod.spec, move.target, without, beside=beside):
                 why = f"{move.target} cannot take it: {found.reason}"
                 raise Refused(why, passing=found.rule != "node")

@@ -90,7 +90,7 @@ class Draft:
         ledger = self.ledger
         rows = feasible(ledger, pod.spec)
         if pod.spec.peer_rules:
-            rows &= feasible(ledger, pod.spec, [pod.uid])
+            rows &= feasible(ledger, pod.spec, [pod])
         rows[ledger.table.rows[pod.node]] = False
         return rows
 
