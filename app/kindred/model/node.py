@@ -9,6 +9,26 @@ from kindred.model.selectors import Labels
 HOSTNAME_LABEL = "kubernetes.io/hostname"
 ZONE_LABEL = "topology.kubernetes.io/zone"
 REGION_LABEL = "topology.kubernetes.io/region"
+ARCH_LABEL = "kubernetes.io/arch"
+
+# The labels by which clouds and provisioners mark a node that may be taken away at short notice.
+# Values are compared in lower case.
+_SPOT_LABELS = {
+    "karpenter.sh/capacity-type": ("spot",),
+    "eks.amazonaws.com/capacityType": ("spot",),
+    "cloud.google.com/gke-spot": ("true",),
+    "cloud.google.com/gke-preemptible": ("true",),
+    "cloud.google.com/gke-provisioning": ("spot", "preemptible"),
+    "kubernetes.azure.com/scalesetpriority": ("spot",),
+    "kubernetes.azure.com/priority": ("spot",),
+    "oci.oraclecloud.com/oke-is-preemptible": ("true",),
+    "node.kubernetes.io/lifecycle": ("spot", "preemptible"),
+    "node-lifecycle": ("spot",),
+    "lifecycle": ("ec2spot", "spot"),
+    "node-role.kubernetes.io/spot-worker": ("true", ""),
+    "spotinst.io/node-lifecycle": ("spot",),
+    "scheduling.cast.ai/spot": ("true",),
+}
 
 
 class Taint(Struct, frozen=True):
@@ -35,3 +55,12 @@ class Node(Struct, frozen=True):
     @property
     def region(self) -> str:
         return self.labels.get(REGION_LABEL, "")
+
+    @property
+    def arch(self) -> str:
+        """The CPU architecture, or empty if the node does not say."""
+        return self.labels.get(ARCH_LABEL) or self.labels.get("beta.kubernetes.io/arch", "")
+
+    @property
+    def spot(self) -> bool:
+        return any(value.lower() in _SPOT_LABELS.get(key, ()) for key, value in self.labels.items())
