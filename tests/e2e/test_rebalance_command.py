@@ -101,7 +101,7 @@ def test_a_replacement_that_is_never_ready_stops_it_and_the_surge_is_undone(
     stack.kubelet.pause()
     failed = rebalance("--yes", "--timeout=1")
     assert failed.returncode == 1
-    assert "no replacement was Ready within 1 s" in failed.stderr
+    assert "no replacement was available within 1 s" in failed.stderr
     wait_for(lambda: m.leaving(stack), "the replacement to be withdrawn")
     stack.kubelet.resume()
     m.whole(stack)

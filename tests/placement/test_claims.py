@@ -2,7 +2,7 @@
 
 import pytest
 
-from kindred.placement.quotas import ceilings
+from kindred.placement.quotas import quota_caps
 from kindred.planner.strategies import STRATEGIES
 from kindred.planner.task import Effort, Task
 from kindred.sandbox import objects
@@ -25,7 +25,7 @@ def quota(hard, name="q", **spec):
 
 def admitted(*documents):
     found = loaded(*documents).snapshot()
-    capped = ceilings(found.quotas, found.workloads, found.pods.values())
+    capped = quota_caps(found.quotas, found.workloads, found.pods.values())
     return {key.removeprefix("default/"): ceiling.replicas for key, ceiling in capped.items()}
 
 

@@ -7,7 +7,7 @@ from msgspec.structs import replace
 from kindred.model.node import HOSTNAME_LABEL, Taint
 from kindred.model.pod import PeerRule
 from kindred.model.selectors import equal_to
-from kindred.placement.quotas import Ceiling, capped
+from kindred.placement.quotas import QuotaCap, capped
 from kindred.rebalance.checks import choose_pods
 from kindred.rebalance.client import Refused, slot_id
 from kindred.rebalance.eviction_filter import Budget
@@ -170,7 +170,7 @@ def test_a_replacement_that_a_quota_bars_stops_the_round(many):
 
     def evict_for_good(pod):
         ledger.remove_pod(pod.uid)
-        ledger.put_workload(capped(ledger.workloads[pod.workload], Ceiling(1, "no room")))
+        ledger.put_workload(capped(ledger.workloads[pod.workload], QuotaCap(1, "no room")))
 
     client.evict = evict_for_good
     assert results(client.run(many)) == ["not_ready"]

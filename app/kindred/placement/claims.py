@@ -13,7 +13,7 @@ from kindred.model.workload import is_current
 from kindred.placement.fit import feasible, refusal
 from kindred.placement.ledger import Ledger
 from kindred.placement.objective import step_costs
-from kindred.placement.quotas import ceilings
+from kindred.placement.quotas import quota_caps
 
 
 def behind_gates(ledger: Ledger, key: str) -> int:
@@ -60,10 +60,10 @@ def forbid_preempting(ledger: Ledger, keys: list[str]) -> None:
 
 def left_out(snapshot: Snapshot) -> Iterator[Notice]:
     """Says which replicas get no room in a plan, although they are asked for."""
-    found = ceilings(snapshot.quotas, snapshot.workloads, snapshot.pods.values())
-    for key, ceiling in sorted(found.items()):
+    found = quota_caps(snapshot.quotas, snapshot.workloads, snapshot.pods.values())
+    for key, cap in sorted(found.items()):
         wanted = snapshot.workloads[key].replicas
-        message = f"only {ceiling.replicas:,} of {wanted:,} replicas are planned: {ceiling.why}"
+        message = f"only {cap.replicas:,} of {wanted:,} replicas are planned: {cap.why}"
         yield Notice(key, "OverQuota", message)
     gated = Counter((pod.workload, pod.gates) for pod in snapshot.pods.values() if pod.gates)
     for (key, gates), count in sorted(gated.items()):

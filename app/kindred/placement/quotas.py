@@ -20,16 +20,16 @@ _SCOPES = ("BestEffort", "NotBestEffort", "Terminating", "NotTerminating", "Prio
 _Line = tuple[str, str]
 
 
-class Ceiling(NamedTuple):
+class QuotaCap(NamedTuple):
     """Of a workload that asks for more replicas than it will get."""
 
     replicas: int
     why: str
 
 
-def ceilings(
+def quota_caps(
     quotas: Mapping[str, Sequence[Quota]], workloads: Mapping[str, Workload], pods: Iterable[Pod]
-) -> dict[str, Ceiling]:
+) -> dict[str, QuotaCap]:
     """By workload. Pods on their way out count as gone, since their share will come free."""
     if not quotas:
         return {}
@@ -41,23 +41,21 @@ def ceilings(
     for workload in workloads.values():
         if workload.namespace in quotas:
             by_namespace.setdefault(workload.namespace, []).append(workload)
-    found: dict[str, Ceiling] = {}
+    found: dict[str, QuotaCap] = {}
     for namespace, sharing in by_namespace.items():
         found |= _share(quotas[namespace], sorted(sharing, key=lambda one: one.key), existing)
     return found
 
 
-def capped(workload: Workload, ceiling: Ceiling | None) -> Workload:
-    if ceiling is None or ceiling.replicas >= workload.replicas:
+def capped(workload: Workload, cap: QuotaCap | None) -> Workload:
+    if cap is None or cap.replicas >= workload.replicas:
         return workload
-    return replace(
-        workload, replicas=ceiling.replicas, over_quota=workload.desired - ceiling.replicas
-    )
+    return replace(workload, replicas=cap.replicas, over_quota=workload.desired - cap.replicas)
 
 
 def within_quotas(snapshot: Snapshot) -> Snapshot:
     """With each workload asking only for the replicas that it can get."""
-    if not (found := ceilings(snapshot.quotas, snapshot.workloads, snapshot.pods.values())):
+    if not (found := quota_caps(snapshot.quotas, snapshot.workloads, snapshot.pods.values())):
         return snapshot
     workloads = {key: capped(one, found.get(key)) for key, one in snapshot.workloads.items()}
     return replace(snapshot, workloads=workloads)
@@ -65,7 +63,7 @@ def within_quotas(snapshot: Snapshot) -> Snapshot:
 
 def _share(
     quotas: Sequence[Quota], workloads: list[Workload], existing: Mapping[str, Counter[PodSpec]]
-) -> dict[str, Ceiling]:
+) -> dict[str, QuotaCap]:
     have = {one.key: existing.get(one.key, Counter()).total() for one in workloads}
     growing = [one for one in workloads if one.replicas > have[one.key]]
     if not growing:
@@ -76,12 +74,12 @@ def _share(
             for line, amount in _charges(quotas, spec).items():
                 left[line] -= count * amount
     charges = {one.key: _charges(quotas, one.spec) for one in growing}
-    found: dict[str, Ceiling] = {}
+    found: dict[str, QuotaCap] = {}
     for workload in growing:
         for quota, name in charges[workload.key]:
             if name in workload.spec.charge.unset:
                 why = f"ResourceQuota {quota} requires {name} of every container"
-                found[workload.key] = Ceiling(have[workload.key], why)
+                found[workload.key] = QuotaCap(have[workload.key], why)
     # Controllers race for what is left, each creating pods in batches that double.
     batch = 1
     while growing := [w for w in growing if w.key not in found and w.replicas > have[w.key]]:
@@ -96,7 +94,9 @@ def _share(
             for line, amount in charges[key].items():
                 left[line] -= count * amount
             if short:
-                found[key] = Ceiling(have[key], "ResourceQuota {} has too little {}".format(*short))
+                found[key] = QuotaCap(
+                    have[key], "ResourceQuota {} has too little {}".format(*short)
+                )
         batch *= 2
     return found
 

@@ -114,9 +114,10 @@ def largest(ledger: Ledger, specs: Iterable[PodSpec]) -> PodSpec | None:
 def _fragmentation(ledger: Ledger, probe: PodSpec) -> float:
     """The share of the cluster that is free, but in pieces that such pods cannot use."""
     table, demands = ledger.table, rules.demands(probe)
-    names = [name for name in demands if name in table.columns]
-    cells = np.ix_(table.present, np.array([table.columns[name] for name in names]))
-    room, needs = table.capacity[cells], [demands[name] for name in names]
+    if not demands.keys() <= table.columns.keys():
+        return 0.0
+    cells = np.ix_(table.present, np.array([table.columns[name] for name in demands]))
+    room, needs = table.capacity[cells], list(demands.values())
     copies = np.maximum(room - table.requested[cells], 0) / needs
     # As many would fit if all the free room were on one node, and in the empty cluster.
     pooled, most = copies.sum(axis=0).min(), (room.sum(axis=0) / needs).min()

@@ -3,7 +3,7 @@
 from kindred.model.pod import Pod
 from kindred.model.workload import Workload
 from kindred.placement.ledger import Ledger
-from kindred.placement.quotas import Ceiling, capped, ceilings
+from kindred.placement.quotas import QuotaCap, capped, quota_caps
 from kindred.sources.kubernetes.cluster import Cluster
 
 
@@ -13,7 +13,7 @@ class QuotaCaps:
     def __init__(self, index: Cluster) -> None:
         self._index = index
         # By namespace, then by workload.
-        self._found: dict[str, dict[str, Ceiling]] = {}
+        self._found: dict[str, dict[str, QuotaCap]] = {}
         self._outdated: set[str] = set()
         self._keys: dict[str, set[str]] = {}
         for workload in index.workloads.values():
@@ -49,8 +49,8 @@ class QuotaCaps:
         workloads = {key: index.workloads[key] for key in keys}
         pods = (pod for key in workloads for pod in ledger.members.get(key, {}).values())
         self._found = {name: kept for name, kept in self._found.items() if name not in outdated}
-        for key, ceiling in ceilings(index.quotas, workloads, pods).items():
-            self._found.setdefault(workloads[key].namespace, {})[key] = ceiling
+        for key, cap in quota_caps(index.quotas, workloads, pods).items():
+            self._found.setdefault(workloads[key].namespace, {})[key] = cap
         changed = [
             workload
             for workload in map(self.applied, workloads.values())
