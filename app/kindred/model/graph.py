@@ -21,6 +21,10 @@ class Service(Struct, frozen=True):
     headless: bool = False
     # The annotations to remove before `trafficDistribution` has any effect.
     overrides: tuple[str, ...] = ()
+    # `internalTrafficPolicy: Local`: a call from a node without an endpoint is dropped.
+    node_only: bool = False
+    # The routings that Kindred may set besides "even", nearest first. None if it may not touch it.
+    options: tuple[Routing, ...] = ()
 
 
 class Edge(Struct, frozen=True):
@@ -37,6 +41,8 @@ class Edge(Struct, frozen=True):
     evidence: str = ""
     # Unix time of the measurement, for a measured edge.
     sampled_at: float | None = None
+    # The key of the Service that the calls pass, if there is one.
+    service: str = ""
 
 
 class Notice(Struct, frozen=True):

@@ -41,6 +41,10 @@ class Policy(Struct, frozen=True, kw_only=True):
     # The largest share of a workload's replicas on one node or zone, unless it has its own.
     max_share: float = 0.5
     routing: RoutingChoice = "auto"
+    # Whether each Service with `options` will be kept at its nearest safe routing.
+    manage_routing: bool = False
+    # The most calls that an endpoint may get, as a multiple of an even share.
+    max_endpoint_load: float = 1.5
     # The measured share of any resource above which a node is hot.
     ceiling: float = 0.7
     prices: Prices = Prices()

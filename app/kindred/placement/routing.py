@@ -1,0 +1,157 @@
+"""What kube-proxy really does with calls, and what that delivers.
+
+Each replica of a caller sends an equal share of its calls. They go evenly to the endpoints on its
+node under "local"; if there are none, or under "zone", to those in its zone; and if there are none,
+or under "even", to all.
+"""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from typing import NamedTuple
+
+from kindred.model.graph import Edge, Routing, Service
+from kindred.model.node import Node
+from kindred.model.plan import Placement
+from kindred.placement.policy import Policy
+from kindred.placement.traffic import by_zone, shares, zone_name
+
+_ROUNDING = 1e-9
+
+
+class Delivery(NamedTuple):
+    """One Service's calls under one routing, in the edges' unit of weight."""
+
+    routing: Routing
+    total: float
+    # What stays on the node also stays in the zone.
+    node: float
+    zone: float
+    # Calls to a node-only Service from nodes without an endpoint.
+    dropped: float
+    # By node: what each endpoint there gets, as a multiple of an even share.
+    loads: Mapping[str, float]
+
+    @property
+    def peak_load(self) -> float:
+        return max(self.loads.values(), default=1.0)
+
+    def is_safe(self, limit: float) -> bool:
+        return self.peak_load <= limit + _ROUNDING
+
+
+class Delivered(NamedTuple):
+    """Of all traffic with replicas at both ends: the shares that stay local, from 0 to 1."""
+
+    node: float
+    zone: float
+    peak_load: float
+    # By the key of the Service, or of the workload if it has none.
+    services: Mapping[str, Delivery]
+
+
+def deliver(
+    inflow: Mapping[str, float],
+    endpoints: Mapping[str, int],
+    routing: Routing,
+    nodes: Mapping[str, Node],
+    *,
+    node_only: bool = False,
+) -> Delivery:
+    """`inflow` is the calls that start on each node. There must be some, and an endpoint."""
+    count, in_zone = sum(endpoints.values()), by_zone(endpoints, nodes)
+    # The calls that each endpoint gets from its node alone, from its zone, and from anywhere.
+    of_node: defaultdict[str, float] = defaultdict(float)
+    of_zone: defaultdict[str, float] = defaultdict(float)
+    of_all = on_node = stays = dropped = 0.0
+    for name, calls in inflow.items():
+        zone, here = zone_name(nodes, name), endpoints.get(name, 0)
+        near = in_zone.get(zone, 0)
+        if here and (node_only or routing == "local"):
+            of_node[name] += calls / here
+            among = near = here
+        elif node_only:
+            dropped += calls
+            continue
+        elif near and routing != "even":
+            of_zone[zone] += calls / near
+            among = near
+        else:
+            of_all += calls / count
+            among = count
+        on_node += calls * here / among
+        stays += calls * near / among
+    total = sum(inflow.values())
+    loads = {
+        name: (of_node[name] + of_zone[zone_name(nodes, name)] + of_all) * count / total
+        for name, here in endpoints.items()
+        if here
+    }
+    return Delivery(routing, total, on_node, stays, dropped, loads)
+
+
+def nearest_safe(
+    inflow: Mapping[str, float],
+    endpoints: Mapping[str, int],
+    options: Sequence[Routing],
+    nodes: Mapping[str, Node],
+    limit: float,
+) -> Delivery:
+    """Under the first of the options that overloads no endpoint. "even" never does."""
+    deliveries = (deliver(inflow, endpoints, routing, nodes) for routing in (*options, "even"))
+    return next(each for each in deliveries if each.is_safe(limit) or each.routing == "even")
+
+
+def service_of(edge: Edge, services: Mapping[str, Service]) -> Service:
+    """A target with no Service stands for one of its own, with the edge's routing."""
+    return services.get(edge.service) or Service(edge.target, (edge.target,), edge.routing)
+
+
+def calls_by_service(
+    edges: Iterable[Edge], services: Mapping[str, Service]
+) -> dict[Service, list[Edge]]:
+    calls: defaultdict[Service, list[Edge]] = defaultdict(list)
+    for edge in edges:
+        calls[service_of(edge, services)].append(edge)
+    return dict(calls)
+
+
+def inflow_of(calls: Iterable[Edge], placement: Placement) -> dict[str, float]:
+    inflow: defaultdict[str, float] = defaultdict(float)
+    for edge in calls:
+        for name, share in shares(placement.get(edge.source, {})).items() if edge.weight else ():
+            inflow[name] += edge.weight * share
+    return dict(inflow)
+
+
+def endpoints_of(service: Service, placement: Placement) -> Counter[str]:
+    return sum((Counter(placement.get(key, {})) for key in service.workloads), Counter())
+
+
+def delivered(
+    edges: Iterable[Edge],
+    services: Mapping[str, Service],
+    placement: Placement,
+    nodes: Mapping[str, Node],
+    policy: Policy,
+) -> Delivered:
+    """With each Service that the policy lets Kindred manage at its nearest safe routing."""
+    found: dict[str, Delivery] = {}
+    for service, calls in calls_by_service(edges, services).items():
+        inflow, endpoints = inflow_of(calls, placement), endpoints_of(service, placement)
+        if not (inflow and endpoints):
+            continue
+        if service.options and policy.manage_routing and policy.routing == "auto":
+            limit = policy.max_endpoint_load
+            found[service.key] = nearest_safe(inflow, endpoints, service.options, nodes, limit)
+        else:
+            routing = service.routing if policy.routing == "auto" else policy.routing
+            found[service.key] = deliver(
+                inflow, endpoints, routing, nodes, node_only=service.node_only
+            )
+    total = sum(each.total for each in found.values()) or 1.0
+    return Delivered(
+        node=sum(each.node for each in found.values()) / total,
+        zone=sum(each.zone for each in found.values()) / total,
+        peak_load=max((each.peak_load for each in found.values()), default=1.0),
+        services=found,
+    )
