@@ -4,9 +4,9 @@ import pytest
 from msgspec.structs import replace
 
 from kindred.model.graph import Edge, Service
-from testing import builders as b
 from kindred.placement.policy import Policy
 from kindred.placement.routing import deliver, delivered, nearest_safe
+from tests import builders as b
 
 NODES = {name: b.node(name, zone=name[0]) for name in ("a1", "a2", "b1", "b2", "c1")}
 NEAREST_FIRST = ("local", "zone")

@@ -9,7 +9,7 @@ from kindred.model.pod import PeerRule
 from kindred.model.selectors import equal_to
 from kindred.placement.quotas import QuotaCap, capped
 from kindred.rebalance.checks import choose_pods
-from kindred.rebalance.client import Refused, slot_id
+from kindred.rebalance.client import Refused
 from kindred.rebalance.eviction_filter import Budget
 from kindred.rebalance.limits import PER_NODE, Limits, parse_windows
 from kindred.rebalance.moves import Move
@@ -219,7 +219,7 @@ def test_checking_a_move_changes_nothing_and_its_own_slot_is_not_in_its_way():
     snapshot = with_web(apart(), spec={"peer_rules": (AVOIDS_WEB,), "host_ports": ("TCP/80",)})
     ledger, batch = Slow(snapshot).ledger, (Move(WEB, "n1", "n3"),)
     mover = ledger.pods["uid-web0-0"]
-    ledger.put_pod(replace(mover, uid=slot_id(mover), node="n3", terminating=True))
+    ledger.put_pod(replace(mover, uid=mover.placeholder_uid, node="n3", terminating=True))
     ledger.put_pod = ledger.remove_pod = None
     assert choose_pods(ledger, guards_for(snapshot), batch, MONDAY) == [mover]
 

@@ -4,8 +4,6 @@ import math
 import sys
 from pathlib import Path
 
-from charset_normalizer import from_bytes
-
 from kindred.model.errors import InputError
 
 STDIN = Path("-")
@@ -46,6 +44,9 @@ def read_text(path: Path, *, max_mib: int) -> str:
         raise InputError(f"{name}: larger than the limit of {max_mib} MiB")
     if data.startswith(_ARCHIVES):
         raise InputError(f"{name}: a workbook or an archive; save or unpack it as text")
+    # Imported here, to keep the start of commands that read no file quick.
+    from charset_normalizer import from_bytes
+
     # Tokens and certificates are nothing like prose, so no reading is too messy to count.
     match = from_bytes(
         data, cp_isolation=_ENCODINGS, threshold=math.inf, preemptive_behaviour=False

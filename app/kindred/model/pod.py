@@ -104,3 +104,8 @@ class Pod(Struct, frozen=True, gc=False):
     @property
     def key(self) -> str:
         return f"{self.spec.namespace}/{self.name}"
+
+    @property
+    def placeholder_uid(self) -> str:
+        """Under which a ledger keeps the room that is reserved for its replacement."""
+        return f"slot/{self.uid}"

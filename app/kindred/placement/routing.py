@@ -68,7 +68,7 @@ def deliver(
         near = in_zone.get(zone, 0)
         if here and (node_only or routing == "local"):
             of_node[name] += calls / here
-            among = near = here
+            near = among = float(here)
         elif node_only:
             dropped += calls
             continue

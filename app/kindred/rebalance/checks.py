@@ -6,7 +6,7 @@ from kindred.model.pod import Pod
 from kindred.model.workload import is_available
 from kindred.placement import fit
 from kindred.placement.ledger import Ledger
-from kindred.rebalance.client import Refused, slot_id
+from kindred.rebalance.client import Refused
 from kindred.rebalance.eviction_filter import EvictionFilter, anyone_pending, pod_refusal
 from kindred.rebalance.moves import Batch
 
@@ -38,7 +38,7 @@ def check(
     ledger: Ledger, eviction_filter: EvictionFilter, batch: Batch, pods: Sequence[Pod], now: float
 ) -> None:
     """The same before and after the slots are held. Raises Refused."""
-    leaving = [*pods, *(slot for pod in pods if (slot := ledger.pods.get(slot_id(pod))))]
+    leaving = [*pods, *(slot for pod in pods if (slot := ledger.pods.get(pod.placeholder_uid)))]
     for move, pod in zip(batch, pods, strict=True):
         current = ledger.pods.get(pod.uid)
         if current is None or current.terminating:

@@ -47,11 +47,6 @@ class EvictionClient(Protocol):
     def undo_surge(self, pod: Pod) -> None: ...
 
 
-def slot_id(pod: Pod) -> str:
-    """The UID under which a ledger keeps the room that is held for the pod's replacement."""
-    return f"slot/{pod.uid}"
-
-
 class DryRunClient:
     """For a dry run: pods move in a ledger of its own, so earlier moves take and free room."""
 

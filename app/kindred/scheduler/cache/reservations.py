@@ -20,11 +20,6 @@ def group_key(pod: Pod) -> str:
     return f"{pod.spec.namespace}/{pod.group.name}" if pod.group else ""
 
 
-def placeholder_uid(pod: Pod) -> str:
-    """Of the assumed pod that takes up the room for this one's replacement."""
-    return f"slot/{pod.uid}"
-
-
 class Replacement(Struct):
     """A move under way. It outlasts its room, since the replacement may be filtered again."""
 
@@ -59,7 +54,7 @@ class Reservations(CacheListener):
         if old.workload in self.replacements:
             return False
         # Like a pod on its way out, it takes room and attracts nobody.
-        room = replace(old, uid=placeholder_uid(old), name="", ready=False, terminating=True)
+        room = replace(old, uid=old.placeholder_uid, name="", ready=False, terminating=True)
         expires = self._reserve(room, node, seconds).expires
         self.replacements[old.workload] = Replacement(old, node, expires, request)
         return True
@@ -67,7 +62,7 @@ class Reservations(CacheListener):
     def drop_replacement(self, old: Pod) -> None:
         if (move := self.replacements.get(old.workload)) and move.old.uid == old.uid:
             del self.replacements[old.workload]
-            self._state.forget(placeholder_uid(old))
+            self._state.forget(old.placeholder_uid)
 
     def expire(self) -> None:
         state, pods = self._state, self._state.ledger.pods
@@ -124,7 +119,7 @@ class Reservations(CacheListener):
         move.claimant = pod.uid
         if move.node not in offered and self._will_be_offered(move):
             return []
-        self._state.forget(placeholder_uid(move.old))
+        self._state.forget(move.old.placeholder_uid)
         return [move.node] if move.node in offered else offered
 
     def awaits_eviction(self, key: str, offered: Sequence[str]) -> bool:
@@ -157,7 +152,7 @@ class Reservations(CacheListener):
         ledger = self._state.ledger
         own = [
             ledger.pods[uid]
-            for uid in (placeholder_uid(move.old), move.old.uid)
+            for uid in (move.old.placeholder_uid, move.old.uid)
             if uid in ledger.pods
         ]
         return not fit.refusal(ledger, move.old.spec, move.node, without=[*own, *without])
