@@ -26,6 +26,25 @@ def test_a_deployment_runs_and_its_deletion_waits_for_the_kubelet(cluster):
     wait_for(lambda: not api.list("Pod"), "the pods to go")
 
 
+def test_a_service_gets_an_endpoint_with_hints_for_each_pod(cluster):
+    api = cluster.api
+    cluster.start_controller_manager()
+    cluster.start_kubelet()
+    api.create_all(objects.node(name, zone=f"zone-{name}") for name in "ab")
+    api.create(objects.service("web", spec={"trafficDistribution": "PreferSameNode"}))
+    api.create_all(objects.pod(n, labels={"app": "web"}, spec={"nodeName": n}) for n in "ab")
+
+    def hints():
+        endpoints = (e for each in api.list("EndpointSlice") for e in each["endpoints"] or ())
+        return {e["addresses"][0]: e["hints"] for e in endpoints if e["conditions"]["ready"]}
+
+    wait_for(lambda: len(hints()) == 2, "both endpoints")
+    assert hints()[api.get("Pod", "b")["status"]["podIP"]] == {
+        "forZones": [{"name": "zone-b"}],
+        "forNodes": [{"name": "b"}],
+    }
+
+
 def test_objects_survive_a_restart_of_the_api_server(cluster):
     cluster.api.apply(objects.service("web"))
     cluster.api.apply(objects.service("web", app="other"))

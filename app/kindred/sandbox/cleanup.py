@@ -23,7 +23,10 @@ _OWN_KEYS = {
     "kube-system/kube-apiserver-legacy-service-account-token-tracking",
 }
 # Owners go before what they would create again, and containers after what they hold.
-_LAST = ("ReplicaSet", "Pod", "Node", "Event", "CustomResourceDefinition", "Namespace")
+_LAST = (
+    *("ReplicaSet", "Pod", "EndpointSlice", "Node", "Event"),
+    *("CustomResourceDefinition", "Namespace"),
+)
 
 
 def list_all(api: Client, kinds: Iterable[str] = ()) -> list[Object]:

@@ -19,7 +19,7 @@ from kindred.sandbox.programs import KUBERNETES_VERSION, program
 
 _CONTROLLERS = (
     "deployment,replicaset,statefulset,daemonset,job,disruption,resourcequota,namespace,"
-    "garbagecollector"
+    "garbagecollector,endpointslice"
 )
 
 
@@ -188,7 +188,7 @@ class ControlPlane:
         return self._start_component("kube-controller-manager", flags, ready="/healthz")
 
     def start_kubelet(self) -> Process:
-        """The stand-in that marks bound pods Running and Ready, and finishes deletions."""
+        """The stand-in that gives bound pods an address, marks them Ready, and ends deletions."""
         command = [sys.executable, "-m", "kindred.sandbox.kubelet", str(self.kubeconfig)]
         return self.start("kubelet", command)
 

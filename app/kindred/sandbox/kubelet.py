@@ -4,6 +4,7 @@ import sys
 import time
 from contextlib import suppress
 from datetime import UTC, datetime
+from ipaddress import IPv4Network
 from pathlib import Path
 
 import httpx
@@ -12,6 +13,13 @@ from kindred.formats import yaml_stream
 from kindred.sandbox.client import ApiError, Client, Object, key_of
 
 _CONDITIONS = ("PodScheduled", "Initialized", "ContainersReady", "Ready")
+# Clear of the Services' range. Nothing listens at these addresses.
+_POD_NETWORK = IPv4Network("10.128.0.0/9")
+
+
+def _address(pod: Object) -> str:
+    """No two pods share a revision of etcd, so this is unique even across a restart."""
+    return str(_POD_NETWORK[int(pod["metadata"]["resourceVersion"]) % _POD_NETWORK.num_addresses])
 
 
 def _sync_pod(api: Client, pod: Object) -> None:
@@ -26,6 +34,8 @@ def _sync_pod(api: Client, pod: Object) -> None:
         status = {
             "phase": "Running",
             "startTime": now,
+            "podIP": _address(pod),
+            "podIPs": [{"ip": _address(pod)}],
             "conditions": [
                 {"type": name, "status": "True", "lastTransitionTime": now} for name in _CONDITIONS
             ],
