@@ -47,8 +47,8 @@ def _set_up(settings: Settings) -> Iterator["Setup"]:
 
     access = settings.access
     with ExitStack() as stack:
+        policy = settings.policy()
         # Only so that what `serve` would refuse is refused here too.
-        settings.placement.policy()
         stack.enter_context(access.ports(settings.kubeconfig))
         if store := open_store(settings.redis_url, password=settings.redis_password):
             stack.callback(store.close)
@@ -63,6 +63,8 @@ def _set_up(settings: Settings) -> Iterator["Setup"]:
             rebalance=settings.rebalancing.rebalance,
             reviews_tokens=access.debug_access == "kubernetes",
             store=store,
+            policy=policy,
+            manage_routing=settings.manage_routing,
         )
 
 

@@ -87,6 +87,15 @@ class Placement(NamedTuple):
             "The largest share of a workload's replicas on one node or zone.", "SHARE", "0.5", share
         ),
     ]
+    max_endpoint_load: Annotated[
+        float,
+        placement_flag(
+            "The most calls that an endpoint may get, as a multiple of an even share.",
+            "X",
+            "1.5",
+            number(float, "a number from 1 up", lambda n: n >= 1),
+        ),
+    ]
     ceiling: Annotated[
         float, placement_flag("The measured load above which a node is hot.", "SHARE", "0.7", share)
     ]
@@ -103,7 +112,7 @@ class Placement(NamedTuple):
         placement_flag("CSV of node,price: a month's price by node name or instance type.", "FILE"),
     ]
 
-    def policy(self) -> "Policy":
+    def policy(self, *, manage_routing: bool = False) -> "Policy":
         """Reads the files. Raises InputError."""
         from frozendict import frozendict
 
@@ -116,6 +125,8 @@ class Placement(NamedTuple):
             goal=self.goal,
             routing=self.routing,
             max_share=self.max_share,
+            manage_routing=manage_routing,
+            max_endpoint_load=self.max_endpoint_load,
             ceiling=self.ceiling,
             distances=links.distances if links else frozendict(),
             prices=PriceList(

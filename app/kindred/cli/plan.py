@@ -82,7 +82,7 @@ def plan(
 
     if budget and steps:
         warn(["--budget has no effect beside --steps"])
-    policy = replace(placement.policy(), move_cost=move_cost)
+    policy = replace(placement.policy(manage_routing=True), move_cost=move_cost)
     reading = sources.reading(with_needs=True)
     snapshot, warnings = read_inputs(
         paths or [], kubeconfig=kubeconfig, context=context, traffic=traffic, reading=reading

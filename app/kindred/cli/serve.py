@@ -18,7 +18,7 @@ def serve(settings: Settings) -> None:
 
     logs.configure(level=settings.log_level, form=settings.log_format)
     with settings.access.ports(settings.kubeconfig) as ports:
-        policy = settings.placement.policy()
+        policy = settings.policy()
         traffic = read_traffic(settings.traffic) if settings.traffic else None
         collector = settings.sources.collector(interval=settings.poll_interval)
         store = open_store(settings.redis_url, password=settings.redis_password)

@@ -12,12 +12,14 @@ from kindred.cli.measuring import Sources, measuring_flag
 
 if TYPE_CHECKING:
     from kindred.api.ports import Port
+    from kindred.placement.policy import Policy
     from kindred.rebalance.limits import Window
     from kindred.rebalance.live.controller import Schedule
 
 _COOLDOWN_INTERVALS = 10
 _WEEK = 604_800
 _access, _moves = partial(Flag, panel="Access"), options.rebalancing_flag
+_routing = partial(Flag, panel="Routing")
 
 
 def _lease(text: str) -> str:
@@ -162,8 +164,16 @@ class Settings(NamedTuple):
     ]
     strategy: options.Strategy
     placement: options.Placement
+    manage_routing: Annotated[
+        Literal["off", "dry-run", "on"],
+        _routing("Whether to set trafficDistribution in labelled namespaces.", default="off"),
+    ]
     rebalancing: Rebalancing
     sources: Sources
     poll_interval: Annotated[
         float, measuring_flag("The pause between measurements.", "SECONDS", "15", seconds(0.1, 600))
     ]
+
+    def policy(self) -> "Policy":
+        """Reads the files. Raises InputError."""
+        return self.placement.policy(manage_routing=self.manage_routing == "on")

@@ -3,6 +3,7 @@
 from typing import NamedTuple
 
 from kindred.kube.client import Client
+from kindred.placement.policy import Policy
 from kindred.sources.files.traffic import TrafficFile
 from kindred.sources.prometheus.collector import Collector
 from kindred.store.interface import Store
@@ -22,3 +23,5 @@ class Setup(NamedTuple):
     traffic: TrafficFile | None = None
     collector: Collector | None = None
     store: Store | None = None
+    policy: Policy = Policy()
+    manage_routing: str = "off"

@@ -10,6 +10,12 @@ Origin: TypeAlias = Literal["declared", "inferred", "measured"]
 # to one in its zone, or to any.
 Routing: TypeAlias = Literal["local", "zone", "even"]
 
+NEAREST_FIRST: tuple[Routing, ...] = ("local", "zone", "even")
+
+# "enabled" on a Namespace lets Kindred route its Services, and "off" on a Service exempts it.
+ROUTING_KEY = "kindred/routing"
+FIELD_MANAGER = "kindred-routing"
+
 
 class Service(Struct, frozen=True):
     # `namespace/name`.
@@ -25,6 +31,16 @@ class Service(Struct, frozen=True):
     node_only: bool = False
     # The routings that Kindred may set besides "even", nearest first. None if it may not touch it.
     options: tuple[Routing, ...] = ()
+    # Its `trafficDistribution`, and whether Kindred alone set that.
+    distribution: str = ""
+    managed: bool = False
+    # Why it would have no options even in a labelled namespace. Completes "The Service ...".
+    exempt: str = ""
+    uid: str = ""
+
+    @property
+    def name(self) -> str:
+        return self.key.partition("/")[2]
 
 
 class Edge(Struct, frozen=True):

@@ -42,6 +42,7 @@ _ANNOTATIONS = (
     "descheduler.alpha.kubernetes.io/prefer-no-eviction",
     "karpenter.sh/do-not-disrupt",
     "kubernetes.io/config.mirror",
+    "networking.istio.io/traffic-distribution",
     "rollout.argoproj.io/",
     "service.kubernetes.io/topology-",
 )

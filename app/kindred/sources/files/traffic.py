@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from kindred.formats.text_file import name_of, printable, quoted, read_text
 from kindred.model.errors import InputError
-from kindred.model.graph import Edge, Graph, Notice, Routing
+from kindred.model.graph import Edge, Graph, Notice, Service
 from kindred.sources.files.table import MAX_NUMBER, MAX_ROWS, Table
 from kindred.sources.kubernetes.dependencies.names import Names, Resolution
 
@@ -45,7 +45,7 @@ class TrafficFile(NamedTuple):
         with a notice whose workload is the row's other end, or empty if that is unknown too.
         """
         totals: dict[tuple[str, str], tuple[float, float | None]] = {}
-        routings: dict[tuple[str, str], Routing] = {}
+        services: dict[tuple[str, str], Service | None] = {}
         notices: dict[str, Notice] = {}
         known: dict[str, Resolution] = {}
         for call in self.calls:
@@ -60,7 +60,7 @@ class TrafficFile(NamedTuple):
             # A Service in front of several workloads shares its traffic among them.
             pairs = list(product(sources, targets))
             for pair in pairs:
-                routings[pair] = known[call.target].routing or names.routing_of(pair[1])
+                services[pair] = known[call.target].service
                 weight, rate = totals.get(pair, (0.0, None))
                 if call.bytes_per_second is not None:
                     rate = (rate or 0.0) + call.bytes_per_second / len(pairs)
@@ -72,7 +72,10 @@ class TrafficFile(NamedTuple):
             raise InputError("\n  ".join(lines))
         evidence = Path(self.name).name
         edges = (
-            Edge(source, target, weight, "measured", routings[source, target], rate, evidence)
+            names.routed(
+                Edge(source, target, weight, "measured", bytes_per_second=rate, evidence=evidence),
+                services[source, target],
+            )
             for (source, target), (weight, rate) in sorted(totals.items())
             if source != target
         )
@@ -86,11 +89,11 @@ def read_traffic(path: Path) -> TrafficFile:
 
 
 def _find(names: Names, name: str) -> Resolution:
-    found = names.resolve(name)
+    found = names.resolve(name, as_host=True)
     if found.workloads or name.islower():
         return found
     # Tracers keep a name's capitals, which Kubernetes does not allow.
-    lowered = names.resolve(name.lower())
+    lowered = names.resolve(name.lower(), as_host=True)
     return lowered if lowered.workloads else found
 
 

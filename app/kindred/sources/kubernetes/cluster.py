@@ -9,7 +9,7 @@ from msgspec import Raw
 from msgspec.structs import replace
 
 from kindred.model.errors import InputError
-from kindred.model.graph import Graph, Service
+from kindred.model.graph import ROUTING_KEY, Graph, Service
 from kindred.model.node import Node
 from kindred.model.pod import Pod
 from kindred.model.quota import Quota
@@ -97,6 +97,7 @@ class Cluster:
             self._stored["Service"],
             self._stored["ConfigMap"],
             infer=infer,
+            routed=self._routed,
             on_outdated=self._listener.graph_outdated,
         )
 
@@ -198,6 +199,8 @@ class Cluster:
                 _update(
                     self.namespaces, key, new, lambda *_: self._listener.namespace_changed(key, new)
                 )
+                if (old or {}).get(ROUTING_KEY) != (new or {}).get(ROUTING_KEY):
+                    self._dependencies.routing_changed(key)
             case "Service":
                 self._dependencies.service_changed(key)
             case "ConfigMap":
@@ -216,6 +219,12 @@ class Cluster:
                 self._revisit_users(self._volumes.set_volume(key, new))
             case _:
                 self._set_owner(old, new)
+
+    def _routed(self, service: Service) -> Service:
+        labels = self.namespaces.get(service.key.partition("/")[0], {})
+        if labels.get(ROUTING_KEY) == "enabled" and not service.exempt:
+            return replace(service, options=("local", "zone"))
+        return service
 
     def _set_quota(self, namespace: str, old: Quota | None, new: Quota | None) -> None:
         quotas = [each for each in (*self.quotas.get(namespace, ()), new) if each and each != old]

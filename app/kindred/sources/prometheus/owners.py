@@ -52,7 +52,10 @@ class Owners:
             return ()
         # Spelt out, so that a name never matches its namesake in another namespace.
         name = f"{end.namespace}/{end.name}" if end.namespace else end.name
-        if found := self._names.resolve(name).workloads:
+        found = self._names.resolve(name).workloads
+        if not any(key in self._workloads and self._workloads[key].replicas for key in found):
+            found = self._names.resolve(name, as_host=True).workloads
+        if found:
             return found
         # Most meshes give the pod's own name when they know of no owner.
         namespace, _, name = name.rpartition("/")

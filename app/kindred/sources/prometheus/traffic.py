@@ -45,12 +45,11 @@ def measured_graph(
             *pair,
             weight=weights[pair],
             origin="measured",
-            routing=names.routing_of(pair[1]),
             bytes_per_second=sizes[pair].trace.mean if pair in sizes else None,
             evidence=", ".join(dict.fromkeys(one.mesh for one in witnesses)),
             sampled_at=min(one.at for one in witnesses),
         )
-        edges.append(edge)
+        edges.append(names.routed(edge))
     return Graph(tuple(edges))
 
 

@@ -134,7 +134,7 @@ def test_routing(spec, mode, routing):
     front["metadata"]["annotations"] = {"service.kubernetes.io/topology-mode": mode}
     index = shop("cart, payment", front)
     assert [edge.routing for edge in index.graph.edges] == [routing, "local"]
-    assert index.names.routing_of(CART) == routing
+    assert [edge.service for edge in index.graph.edges] == [CART, ""]
 
 
 def test_a_name_without_a_namespace():

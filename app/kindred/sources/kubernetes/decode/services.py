@@ -1,12 +1,13 @@
 """Decodes Services, and matches their selectors to workloads."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 
 from frozendict import frozendict
 from msgspec import Raw, Struct, field, json
+from msgspec.structs import replace
 
-from kindred.model.graph import Routing, Service
+from kindred.model.graph import FIELD_MANAGER, ROUTING_KEY, Routing, Service
 from kindred.model.selectors import Labels
 from kindred.sources.kubernetes.decode import wire
 from kindred.sources.kubernetes.decode.addresses import Address, find
@@ -21,6 +22,7 @@ _TOPOLOGY_MODES = (
     "service.kubernetes.io/topology-aware-hints",
     "service.kubernetes.io/topology-mode",
 )
+_ISTIO_DISTRIBUTION = "networking.istio.io/traffic-distribution"
 
 
 class ServiceRecord(Struct, frozen=True):
@@ -28,12 +30,11 @@ class ServiceRecord(Struct, frozen=True):
     selector: Labels
     # The StatefulSet of the one pod that it selects by name.
     stateful_set: str
-    routing: Routing
-    headless: bool
+    # With the routing that it asks for, and neither workloads nor options.
+    service: Service
     ports: frozenset[int]
     # What an ExternalName Service stands for.
     alias: tuple[Address, ...]
-    overrides: tuple[str, ...]
 
 
 class _Port(wire.Wire):
@@ -54,37 +55,90 @@ class _Service(wire.Object):
     spec: _Spec = field(default_factory=_Spec)
 
 
+class _OwnedSpec(Struct):
+    distribution: Raw = field(default=Raw(), name="f:trafficDistribution")
+
+
+class _Owned(Struct):
+    spec: _OwnedSpec = field(default_factory=_OwnedSpec, name="f:spec")
+
+
+class _Manager(Struct):
+    manager: str = ""
+    owned: _Owned = field(default_factory=_Owned, name="fieldsV1")
+
+
+class _Managers(Struct):
+    entries: tuple[_Manager, ...] = field(default=(), name="managedFields")
+
+
+class _Managed(Struct):
+    metadata: _Managers = field(default_factory=_Managers)
+
+
+def distribution_managers(raw: bytes | Raw) -> set[str]:
+    """The field managers that own a Service's `trafficDistribution`."""
+    entries = json.decode(raw, type=_Managed).metadata.entries
+    return {each.manager for each in entries if each.owned.spec.distribution}
+
+
 def decode_service(raw: bytes | Raw) -> tuple[str, ServiceRecord]:
     service = json.decode(raw, type=_Service)
-    spec, annotations = service.spec, service.metadata.annotations
+    meta, spec, annotations = service.metadata, service.spec, service.metadata.annotations
     headless = spec.cluster_ip == "None"
+    node_only = spec.internal_traffic_policy == "Local" and not headless
     modes = tuple(key for key in _TOPOLOGY_MODES if key in annotations)
     automatic = bool(modes) and annotations[modes[0]].lower() == "auto"
     routing = _DISTRIBUTIONS.get(spec.traffic_distribution, "even")
     if headless:
         routing = "even"
-    elif spec.internal_traffic_policy == "Local":
+    elif node_only:
         routing = "local"
     elif automatic:
         routing = "zone"
+    managed = bool(spec.traffic_distribution) and distribution_managers(raw) == {FIELD_MANAGER}
+    # YAML reads a bare `off` as false, and a slip must not leave a Service managed.
+    opted_out = {**meta.labels, **annotations}.get(ROUTING_KEY, "enabled") != "enabled"
+    exemptions = {
+        f'has {ROUTING_KEY}: "off"': opted_out,
+        "is headless": headless,
+        "has no selector": not spec.selector or bool(spec.external_name),
+        "has internalTrafficPolicy: Local": node_only,
+        "has topology-mode: Auto": automatic,
+        f"has the annotation {_ISTIO_DISTRIBUTION}": _ISTIO_DISTRIBUTION in annotations,
+        "has a trafficDistribution that someone else set": bool(
+            spec.traffic_distribution and not managed
+        ),
+    }
     ports = (number for each in spec.ports for number in (each.port, each.target_port))
     return service.metadata.key, ServiceRecord(
         frozendict(
             {k: v for k, v in spec.selector.items() if k not in REPLICA_LABELS + REVISION_LABELS}
         ),
         spec.selector.get(POD_NAME_LABEL, "").rpartition("-")[0],
-        routing,
-        headless,
+        Service(
+            meta.key,
+            (),
+            routing,
+            headless,
+            overrides=modes if automatic else (),
+            node_only=node_only,
+            distribution=spec.traffic_distribution,
+            managed=managed,
+            exempt=next((why for why, holds in exemptions.items() if holds), ""),
+            uid=meta.uid,
+        ),
         frozenset(number for number in ports if isinstance(number, int) and number),
         find(spec.external_name, is_host=True) if ".svc" in spec.external_name else (),
-        modes if automatic else (),
     )
 
 
 def select(
-    records: Mapping[str, ServiceRecord], labels: Mapping[str, Iterable[Labels]]
+    records: Mapping[str, ServiceRecord],
+    labels: Mapping[str, Iterable[Labels]],
+    routed: Callable[[Service], Service],
 ) -> dict[str, Service]:
-    """`labels` holds the label sets of each workload's pods."""
+    """`labels` holds the label sets of each workload's pods. `routed` completes a Service."""
     carriers: dict[tuple[str, str, str], list[tuple[str, Labels]]] = defaultdict(list)
     for workload, label_sets in labels.items():
         namespace = workload.partition("/")[0]
@@ -100,7 +154,5 @@ def select(
         }
         if record.stateful_set:
             selected = labels.keys() & {f"{namespace}/{record.stateful_set}"}
-        services[key] = Service(
-            key, tuple(sorted(selected)), record.routing, record.headless, record.overrides
-        )
+        services[key] = routed(replace(record.service, workloads=tuple(sorted(selected))))
     return services

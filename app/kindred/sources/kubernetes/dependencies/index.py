@@ -38,9 +38,14 @@ class Dependencies:
         config_maps: Mapping[str, ConfigMap],
         *,
         infer: bool,
+        routed: Callable[[Service], Service],
         on_outdated: Callable[[], None],
     ) -> None:
-        """The two mappings are live. Report their changes to the methods below."""
+        """The two mappings are live. Report their changes to the methods below.
+
+        `routed` gives a Service its options, and the routing that is in force.
+        """
+        self._routed = routed
         self._records, self._config_maps = records, config_maps
         self._infer, self._on_outdated = infer, on_outdated
         self._namespaces: defaultdict[str, _Namespace] = defaultdict(_Namespace)
@@ -72,6 +77,11 @@ class Dependencies:
         else:
             del records[key]
         self._outdate(_namespace(key))
+
+    def routing_changed(self, namespace: str) -> None:
+        """`routed` may now answer otherwise for its Services."""
+        if (ns := self._namespaces.get(namespace)) and ns.records:
+            self._outdate(namespace)
 
     def config_map_changed(self, key: str) -> None:
         if (ns := self._namespaces.get(_namespace(key))) and key in ns.wanted_config_maps:
@@ -121,7 +131,7 @@ class Dependencies:
         for namespace in stale:
             ns = self._namespaces[namespace]
             labels = {key: facts.labels for key, facts in ns.facts.items()}
-            services = select(ns.records, labels)
+            services = select(ns.records, labels, self._routed)
             hosts |= self._hosts.replace(ns.services, services)
             if services != ns.services:
                 self._services = None
@@ -152,7 +162,7 @@ class Dependencies:
         for source, facts in sorted(ns.facts.items()):
             notices += [Notice(source, *mistake) for mistake in facts.declared.mistakes]
             for dependency in facts.declared.dependencies:
-                found = names.resolve(dependency.name, namespace)
+                found = names.resolve(dependency.name, namespace, as_host=True)
                 if found.problem:
                     message = f"{dependency.evidence}: {found.problem}"
                     notices.append(Notice(source, "UnknownDependency", message))
@@ -160,10 +170,8 @@ class Dependencies:
                 for target in targets:
                     weight = dependency.weight / len(targets)
                     if (source, target) not in edges or weight > edges[source, target].weight:
-                        routing = found.routing or names.routing_of(target)
-                        edges[source, target] = Edge(
-                            source, target, weight, routing=routing, evidence=dependency.evidence
-                        )
+                        edge = Edge(source, target, weight, evidence=dependency.evidence)
+                        edges[source, target] = names.routed(edge, found.service)
         _note_wanted(namespace, ns)
         for edge in self._inferred(namespace, ns) if self._infer else ():
             edges.setdefault((edge.source, edge.target), edge)
@@ -184,7 +192,8 @@ class Dependencies:
         ):
             for target in service.workloads:
                 weight = 1 / len(service.workloads)
-                yield Edge(source, target, weight, "inferred", service.routing, None, evidence)
+                edge = Edge(source, target, weight, "inferred", evidence=evidence)
+                yield self._names.routed(edge, service)
 
 
 def _note_wanted(namespace: str, ns: _Namespace) -> None:

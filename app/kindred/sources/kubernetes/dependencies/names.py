@@ -9,15 +9,15 @@ from itertools import chain
 from typing import TypeVar
 
 from msgspec import Struct
+from msgspec.structs import replace
 
-from kindred.model.graph import Routing, Service
+from kindred.model.graph import NEAREST_FIRST, Edge, Service
 from kindred.model.selectors import Labels
 from kindred.sources.kubernetes.decode.declarations import quoted
 from kindred.sources.kubernetes.decode.pods import APP_LABELS
 
 _T = TypeVar("_T")
 
-_LEAST_LOCAL_FIRST = ("even", "zone", "local")
 # With more names than this, a misspelt one is looked for in its own namespace alone.
 _FEW_NAMES = 2000
 
@@ -28,7 +28,7 @@ class Resolution(Struct, frozen=True):
     # Such as `'cart' is in several namespaces: write a/cart or b/cart`.
     problem: str = ""
     # Set when the name is that of a Service.
-    routing: Routing | None = None
+    service: Service | None = None
 
 
 class _ByNamespace(Mapping[str, _T]):
@@ -64,7 +64,7 @@ class Names:
         in_front = defaultdict(list)
         for key, service in services.items():
             if service.workloads:
-                known[key] = Resolution(service.workloads, routing=service.routing)
+                known[key] = Resolution(service.workloads, service=service)
             for workload in service.workloads:
                 in_front[workload].append(service)
         self._known: Mapping[str, Resolution] = known | {key: Resolution((key,)) for key in labels}
@@ -80,11 +80,14 @@ class Names:
         whole._in_front = _ByNamespace({name: part._in_front for name, part in parts.items()})
         return whole
 
-    def resolve(self, name: str, namespace: str | None = None) -> Resolution:
+    def resolve(
+        self, name: str, namespace: str | None = None, *, as_host: bool = False
+    ) -> Resolution:
         """Find a workload, else a Service, else an app label value.
 
         `name` may be `namespace/name`, or `name.namespace` as in DNS. With no namespace at all
-        it must be in only one.
+        it must be in only one. `as_host` says that it is the name by which others call it: then a
+        Service that sends its namesake's calls elsewhere comes first, as Flagger's does.
         """
         written = name
         if "/" in name:
@@ -98,7 +101,11 @@ class Names:
             key = keys[0] if keys else ""
         else:
             key = f"{namespace}/{name}"
-        if found := self._known.get(key) or self._known.get(dns_key(written)):
+        known = key if key in self._known else dns_key(written)
+        if found := self._known.get(known):
+            front = self._services.get(known) if as_host else None
+            if front and front.workloads and known not in front.workloads:
+                return Resolution(front.workloads, service=front)
             return found
         if key in self._services:
             return Resolution(problem=f"the Service {quoted(key)} selects no workload")
@@ -107,20 +114,17 @@ class Names:
             problem += f"; did you mean {quoted(close)}?"
         return Resolution(problem=problem)
 
-    def routing_of(self, target: str) -> Routing:
-        """How calls reach a workload: by the Services in front of it, or "local" with none.
+    def routed(self, edge: Edge, service: Service | None = None) -> Edge:
+        """The edge through `service`, or else through the likeliest in front of its target.
 
-        Of several, the one with the workload's name counts, else the least local.
+        That is the one with the target's name, else the least local. With none it stays as it is.
         """
-        services = self._in_front.get(target)
-        if not services:
-            return "local"
-        if len(services) == 1:
-            return services[0].routing
-        return min(
-            services,
-            key=lambda s: (s.key != target, s.headless, _LEAST_LOCAL_FIRST.index(s.routing)),
-        ).routing
+        service = service or min(
+            self._in_front.get(edge.target, ()),
+            key=lambda one: (one.key != edge.target, one.headless, *_unlikely(one)),
+            default=None,
+        )
+        return replace(edge, routing=service.routing, service=service.key) if service else edge
 
     @cached_property
     def _keys_by_name(self) -> dict[str, list[str]]:
@@ -151,6 +155,12 @@ def dns_key(name: str) -> str:
     """`namespace/name` for `name.namespace[.svc...]`, else empty."""
     labels = name.split(".", 3)
     return f"{labels[1]}/{labels[0]}" if len(labels) == 2 or labels[2:3] == ["svc"] else ""
+
+
+def _unlikely(service: Service) -> tuple[int, int]:
+    # What Kindred sets must not change the choice, or it would chase its own writes.
+    routing = "even" if service.options or service.managed else service.routing
+    return -NEAREST_FIRST.index(routing), len(service.workloads)
 
 
 def _around(names: list[str], name: str) -> list[str]:
