@@ -25,7 +25,9 @@ from benchmarks import m3
 from benchmarks.scheduler import local_traffic
 from kindred.cli.scheduler_config import configuration
 from kindred.model.snapshot import Snapshot
-from kindred.placement.rules import spread_cap
+from kindred.placement.ledger import Ledger
+from kindred.placement.policy import Policy
+from kindred.placement.spread import spread_caps
 from kindred.placement.traffic import edge_share
 from kindred.rebalance.eviction_filter import OPT_IN, SURGE
 from kindred.sandbox import objects
@@ -149,10 +151,12 @@ def report(api: Client, snapshot: Snapshot, witness: Witness) -> None:
     for pod in snapshot.pods.values():
         placement[pod.workload][pod.node] += 1
 
+    ledger = Ledger(snapshot, Policy())
+
     def over_share() -> int:
         return sum(
-            max(count - spread_cap(counts.total(), 0.5), 0)
-            for counts in placement.values()
+            max(count - spread_caps(ledger, key).node, 0)
+            for key, counts in placement.items()
             for count in counts.values()
         )
 

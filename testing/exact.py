@@ -4,10 +4,8 @@ The model has capacity, the spread rule by node and the local-first measure. It 
 the planner, and knows no other rule.
 """
 
-import math
 import random
 from collections import Counter
-from fractions import Fraction
 from typing import NamedTuple
 
 import numpy as np
@@ -16,7 +14,9 @@ from scipy.optimize import Bounds, LinearConstraint, milp
 
 from kindred.model.plan import Placement
 from kindred.model.resources import CPU, MEMORY, PODS
+from kindred.placement.ledger import Ledger
 from kindred.placement.policy import Policy
+from kindred.placement.spread import spread_caps
 from kindred.planner.task import Task
 from testing import shapes
 
@@ -30,6 +30,7 @@ class Problem(NamedTuple):
     replicas: np.ndarray
     # The most replicas on one node.
     caps: np.ndarray
+    zone_caps: np.ndarray
     # By workload or node, then CPU, memory and pods.
     requests: np.ndarray
     capacity: np.ndarray
@@ -54,12 +55,13 @@ def problem_of(task: Task) -> Problem:
     snapshot = task.snapshot
     workloads, edges = list(snapshot.workloads.values()), snapshot.graph.edges
     index = {key: number for number, key in enumerate(snapshot.workloads)}
-    shares = [Fraction(str(w.max_share or task.policy.max_share)) for w in workloads]
+    ledger = Ledger(snapshot, task.policy)
     weights = np.array([edge.weight for edge in edges], float)
     units = np.array([1, shapes.MIB, 1])
     return Problem(
         replicas=np.array([w.replicas for w in workloads]),
-        caps=np.array([math.ceil(w.replicas * s) for w, s in zip(workloads, shares, strict=True)]),
+        caps=np.array([spread_caps(ledger, key).node for key in snapshot.workloads]),
+        zone_caps=np.array([spread_caps(ledger, key).zone for key in snapshot.workloads]),
         requests=[(w.spec.requests[CPU], w.spec.requests[MEMORY], 1) for w in workloads] / units,
         capacity=[[n.allocatable[r] for r in (CPU, MEMORY, PODS)] for n in snapshot.nodes.values()]
         / units,
@@ -129,4 +131,4 @@ def small_case(seed: int) -> Task:
     ]
     pairs = shapes.connected(chance, count, count + chance.randint(0, 4))
     snapshot = shapes.cluster(machines, services, {pair: chance.randint(1, 10) for pair in pairs})
-    return Task(snapshot=snapshot, policy=Policy(max_share=1.0 if seed % 2 else 0.5))
+    return Task(snapshot=snapshot, policy=Policy(max_share=1.0 if seed % 2 else None))

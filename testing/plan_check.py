@@ -19,5 +19,5 @@ def check(task: Task, plan: Plan) -> int:
     zones = {}
     for node, held in zip(snapshot.nodes.values(), counts, strict=True):
         zones[node.zone] = zones.get(node.zone, 0) + held
-    places = [*counts, *(zones.values() if len(zones) > 1 else ())]
-    return int(sum((held - problem.caps).clip(0).sum() for held in places))
+    over = sum((held - problem.zone_caps).clip(0).sum() for held in zones.values())
+    return int(over + (counts - problem.caps).clip(0).sum())

@@ -39,7 +39,7 @@ def random_cluster(seed):
     ]
     policy = Policy(
         goal=draw.choice(["traffic", "traffic", "cost", "balance"]),
-        max_share=draw.choice([0.5, 0.5, 1.0]),
+        max_share=draw.choice([None, 0.5, 1.0]),
         distances=frozendict({("a", "b"): 0.5} if draw.random() < 0.3 else {}),
     )
     load = _load(draw, nodes, workloads) if draw.random() < 0.4 else Load()

@@ -8,7 +8,7 @@ image:
   pullPolicy: IfNotPresent
 imagePullSecrets: []
 
-# Any setting of `kindred serve` but those that the chart owns, such as `max-share: 0.34`.
+# Any setting of `kindred serve` but those that the chart owns, such as `max-share: 0.25`.
 settings: {}
 # Files that settings name, by file name. Fill them with --set-file.
 files: {}

@@ -96,7 +96,7 @@ def test_version_1_of_the_plan(plan, write):
             "strategy": "kindred",
             "goal": "traffic",
             "routing": "auto",
-            "max_share": 0.5,
+            "max_share": None,
             "seed": 0,
             "interrupted": False,
         },

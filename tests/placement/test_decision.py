@@ -142,13 +142,6 @@ def test_tolerations(toleration, tolerated):
     assert (rules.refusal(spec, node("n", taints=(Taint("gpu", "yes"),))) == "") == tolerated
 
 
-@pytest.mark.parametrize(
-    ("replicas", "share", "cap"), [(1, 0.5, 1), (5, 0.5, 3), (10, 0.7, 7), (4, 0.01, 1), (4, 1, 4)]
-)
-def test_the_spread_cap_rounds_up_to_whole_pods(replicas, share, cap):
-    assert rules.spread_cap(replicas, share) == cap
-
-
 def test_a_burst_takes_the_emptiest_slot_that_is_offered_and_has_room():
     web, big = workload("web", 5, max_share=1), workload("big", cpu=4000)
     plan = Plan({web.key: {"a1": 2, "a2": 1, "b1": 1, "b2": 1}})

@@ -34,12 +34,12 @@ def pairs(count, replicas=1, cpu=500):
 
 
 def test_replicated_partners_form_cells_within_the_spread_rule():
-    web, db = workload("web", 6), workload("db", 2)
+    web, db = workload("web", 6), workload("db", 3)
     cluster = snapshot(nodes(6, zones=3), [web, db], edges=[edge("web", "db")])
     result = plan(cluster)
     assert local(cluster, result) == 1
-    assert list(result.placement[web.key].values()) == [3, 3]
-    assert len({cluster.nodes[name].zone for name in result.placement[db.key]}) == 2
+    assert list(result.placement[web.key].values()) == [2, 2, 2]
+    assert len({cluster.nodes[name].zone for name in result.placement[db.key]}) == 3
 
 
 def test_five_replicas_on_three_nodes_end_two_two_one_beside_their_old_pods():

@@ -82,9 +82,12 @@ class Placement(NamedTuple):
         ),
     ]
     max_share: Annotated[
-        float,
+        float | None,
         placement_flag(
-            "The largest share of a workload's replicas on one node or zone.", "SHARE", "0.5", share
+            "The largest share of a workload's replicas on one node or zone.",
+            "SHARE",
+            parse=share,
+            otherwise="a third on a node, an even share in a zone",
         ),
     ]
     max_endpoint_load: Annotated[

@@ -211,7 +211,7 @@ class Ledger:
         workload = self.workloads.get(key)
         return max(workload.replicas if workload else 0, self._population.get(key, 0))
 
-    def max_share(self, key: str) -> float:
+    def max_share(self, key: str) -> float | None:
         workload = self.workloads.get(key)
         return workload.max_share if workload and workload.max_share else self.policy.max_share
 

@@ -122,6 +122,14 @@ class NodeTable:
     def present(self) -> Flags:
         return self.each("present", lambda _: True, np.bool_)
 
+    @property
+    def spot(self) -> Flags:
+        return self.each("spot", lambda node: node.spot, np.bool_)
+
+    @property
+    def any_spot(self) -> bool:
+        return self.derived("any spot", lambda: bool(self.spot.any()))
+
     def allowed(self, spec: PodSpec) -> Flags:
         key = ("allowed", rules.node_demands(spec))
         if (known := self._derived.get(key)) is not None:

@@ -10,11 +10,19 @@ from kindred.model.graph import Edge
 from kindred.model.plan import Placement
 from kindred.model.pod import PodSpec
 from kindred.model.resources import CPU, MEMORY
-from kindred.placement import peers, rules, terms
+from kindred.placement import peers, terms
 from kindred.placement.ledger import Ledger
 from kindred.placement.node_table import Floats
 from kindred.placement.peer_index import CURRENT
-from kindred.placement.weights import PREFERENCE, SPREAD, Weights, unplaced_costs, weights_of
+from kindred.placement.spread import on_spot, spot_cap, spread_caps
+from kindred.placement.weights import (
+    ALL_ON_SPOT,
+    PREFERENCE,
+    SPREAD,
+    Weights,
+    unplaced_costs,
+    weights_of,
+)
 
 # The parts that differ from node to node, in the order of `step_costs`' rows.
 PARTS = ("spread", "preferences", "contention", "traffic", "nodes", "balance")
@@ -43,12 +51,15 @@ def evaluate(ledger: Ledger, *, before: Placement | None = None) -> Cost:
     table, weights = ledger.table, weights_of(ledger)
     spread = crowding = 0.0
     several_zones = len(table.zones[1]) > 1
-    for key in ledger.counts:
-        if (share := ledger.max_share(key)) < 1:
-            counts = ledger.counts[key]
-            domains = [*counts.values(), *(_in_zones(ledger, counts) if several_zones else ())]
-            over, crowded = _spread(max(ledger.size(key), 1), share, np.array(domains))
+    for key, counts in ledger.counts.items():
+        if ledger.max_share(key) != 1:
+            caps, zones = spread_caps(ledger, key), _in_zones(ledger, counts) * several_zones
+            limits = np.array([caps.node] * len(counts) + [caps.zone] * len(zones))
+            held = np.array([*counts.values(), *zones])
+            over, crowded = _spread(max(ledger.size(key), 1), limits, held)
             spread, crowding = spread + over.sum(), crowding + weights.crowding * crowded.sum()
+        if table.any_spot:
+            spread += ALL_ON_SPOT * terms.excess(on_spot(ledger, key), spot_cap(ledger, key))
     preference_penalty = sum(
         table.preference_penalty(spec)[row] * pods
         for spec, places in ledger.peers.places.items()
@@ -87,9 +98,11 @@ def step_costs(ledger: Ledger, key: str, spec: PodSpec) -> Floats:
     added = np.array((spec.requests.get(CPU, 0), spec.requests.get(MEMORY, 0), 1), np.float64)
     requested = table.requested[:, :3]
     balance = (weights.balance * (requested + requested + added)).dot(added)
-    if ledger.max_share(key) < 1:
+    if ledger.max_share(key) != 1:
         costs[_SPREAD], crowded = _spread_step(ledger, key)
         balance += weights.crowding * crowded
+    if table.any_spot and on_spot(ledger, key) >= spot_cap(ledger, key):
+        costs[_SPREAD] += ALL_ON_SPOT * table.spot
     if ledger.policy.goal == "cost" and ledger.is_tenant(key):
         costs[_NODES] += weights.node_price * (table.tenants == 0)
     if (kind := ledger.class_of(key)) >= 0:
@@ -123,27 +136,28 @@ def _of_utilization(ledger: Ledger, weights: Weights, utilization: Floats) -> tu
     )
 
 
-def _spread(size: int, max_share: float, counts: Floats) -> tuple[Floats, Floats]:
+def _spread(size: int, cap: terms.Amount, counts: Floats) -> tuple[Floats, Floats]:
     """For nodes or zones with so many replicas: the cost of breaches, and how crowded they are."""
-    return SPREAD * terms.excess(counts, rules.spread_cap(size, max_share)), (counts / size) ** 2
+    return SPREAD * terms.excess(counts, cap), (counts / size) ** 2
 
 
 @lru_cache(maxsize=256)
-def _spread_steps(size: int, max_share: float, length: int) -> Floats:
+def _spread_steps(size: int, cap: int, length: int) -> Floats:
     """What one more replica adds to `_spread`, in a column for each count so far."""
-    return np.diff(_spread(size, max_share, np.arange(length + 1.0)))
+    return np.diff(_spread(size, cap, np.arange(length + 1.0)))
 
 
 def _spread_step(ledger: Ledger, key: str) -> Floats:
     """By row: what one more replica adds on its node and, where there are several, in its zone."""
     counts, (zone_of, zones) = ledger.counts.get(key, {}), ledger.table.zones
     length = 16 << (sum(counts.values()) // 16).bit_length()
-    steps = _spread_steps(max(ledger.size(key), 1), ledger.max_share(key), length)
+    size, caps = max(ledger.size(key), 1), spread_caps(ledger, key)
     by_row = np.zeros(len(zone_of), np.int64)
     for row, count in counts.items():
         by_row[row] = count
-    added: Floats = steps.take(by_row, axis=1)
+    added: Floats = _spread_steps(size, caps.node, length).take(by_row, axis=1)
     if len(zones) > 1:
+        steps = _spread_steps(size, caps.zone, length)
         added += steps.take(_in_zones(ledger, counts), axis=1).take(zone_of, axis=1)
     return added
 

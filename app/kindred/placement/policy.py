@@ -39,7 +39,8 @@ class Prices(Struct, frozen=True):
 class Policy(Struct, frozen=True, kw_only=True):
     goal: Goal = "traffic"
     # The largest share of a workload's replicas on one node or zone, unless it has its own.
-    max_share: float = 0.5
+    # None is the default rule of placement/spread.py.
+    max_share: float | None = None
     routing: RoutingChoice = "auto"
     # Whether each Service with `options` will be kept at its nearest safe routing.
     manage_routing: bool = False

@@ -1,6 +1,5 @@
 """The rules between one pod and one node that no other pod affects."""
 
-import math
 from collections.abc import Sequence
 
 from kindred.model.node import Node, Taint
@@ -15,12 +14,6 @@ _SOFT_TAINT = 1.5
 def demands(spec: PodSpec) -> dict[str, int]:
     """The resources that a pod takes from its node."""
     return {**{name: n for name, n in spec.requests.items() if n}, PODS: 1}
-
-
-def spread_cap(replicas: int, max_share: float) -> int:
-    """How many of a workload's replicas one node or zone may hold."""
-    # Rounded first, or 10 * 0.7 would allow 8.
-    return max(1, math.ceil(round(replicas * max_share, 9)))
 
 
 def refusal(spec: PodSpec, node: Node) -> str:

@@ -15,6 +15,7 @@ from kindred.placement.node_table import Floats
 UNPLACED = 1e8
 SPREAD = 1e6
 PREFERENCE = 2e3
+ALL_ON_SPOT = 1e3
 OVERLOAD = 100.0
 # Leaving the zone is what the clouds bill, so it costs this much on top of leaving the node.
 _ZONE = 2.0

@@ -12,12 +12,12 @@ from kindred.placement import peers, rules
 from kindred.placement.node_table import Ints
 from kindred.placement.peer_index import CURRENT, PeerIndex
 from kindred.placement.ports import exclusive_sets
+from kindred.placement.spread import on_spot, spot_cap, spread_caps
 from kindred.placement.weights import PREFERENCE, unplaced_costs, weights_of
 from kindred.planner.kernel import state as k
 from kindred.planner.task import Board
 
 _KINDS = {"anti-affinity": k.ANTI_AFFINITY, "affinity": k.AFFINITY, "spread": k.SPREAD}
-_NO_CAP = 1 << 40
 
 
 class Problem:
@@ -142,7 +142,7 @@ class Problem:
     def _nodes(self, free: k.Array, movable: int) -> k.Array:
         table, rows = self._ledger.table, self._rows
         nodes = np.zeros(len(rows), k.NODE)
-        nodes["zone"] = table.zones[0][rows]
+        nodes["zone"], nodes["spot"] = table.zones[0][rows], table.spot[rows]
         # A node is overfull for a moment while a move is in hand.
         room = np.minimum(free[:, 2] + k.MAX_MOVED, movable)
         nodes["first"] = np.cumsum(room) - room
@@ -157,13 +157,12 @@ class Problem:
         ledger, loads = self._ledger, self._workloads[: len(self._keys)]
         missing = unplaced_costs(workload.spec.priority for workload in ledger.workloads.values())
         sizes = np.array([ledger.size(key) for key in self._keys])
-        shares = np.array([ledger.max_share(key) for key in self._keys])
+        spreads = np.array([ledger.max_share(key) != 1 for key in self._keys])
         loads["unit"] = 1 / sizes
-        caps = [
-            rules.spread_cap(*pair) for pair in zip(sizes.tolist(), shares.tolist(), strict=True)
-        ]
-        loads["cap"] = np.where(shares < 1, caps, _NO_CAP)
-        loads["crowding"] = self._weights.crowding / sizes**2 * (shares < 1)
+        caps = np.array([spread_caps(ledger, key) for key in self._keys])
+        loads["node_cap"], loads["zone_cap"] = caps.T
+        loads["spot_left"] = [spot_cap(ledger, key) - on_spot(ledger, key) for key in self._keys]
+        loads["crowding"] = self._weights.crowding / sizes**2 * spreads
         loads["missing"] = [missing[ledger.workloads[key].spec.priority] for key in self._keys]
         loads["bulk"] = (needs / np.maximum(free.mean(axis=0), 1)).max(axis=1)
         loads["kind"] = [ledger.class_of(key) for key in self._keys]

@@ -23,7 +23,7 @@ class Settings(Struct, frozen=True, kw_only=True):
     strategy: str
     goal: Goal
     routing: RoutingChoice
-    max_share: float
+    max_share: float | None
     seed: int
     steps: int
     interrupted: bool

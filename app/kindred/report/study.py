@@ -8,12 +8,13 @@ from msgspec.structs import replace
 from kindred.model.plan import Plan
 from kindred.model.resources import CPU, MEMORY
 from kindred.model.snapshot import Snapshot
-from kindred.placement import rules, traffic
+from kindred.placement import traffic
 from kindred.placement.figures import Figures, crossings, measure
 from kindred.placement.fit import feasible, why_unplaced
 from kindred.placement.ledger import Ledger
 from kindred.placement.objective import count_moves
 from kindred.placement.policy import Policy
+from kindred.placement.spread import spread_caps
 from kindred.planner.strategies import STRATEGIES
 from kindred.planner.task import Board, Effort, Task
 from kindred.report.baseline import by_default_scheduler
@@ -135,7 +136,7 @@ def _spread_matters(ledger: Ledger) -> bool:
     return any(
         workload.max_share is None
         and ledger.is_tenant(key)
-        and rules.spread_cap(ledger.size(key), ledger.policy.max_share) < ledger.size(key)
+        and spread_caps(ledger, key).node < ledger.size(key)
         for key, workload in ledger.workloads.items()
         if key in ledger.edges_of
     )

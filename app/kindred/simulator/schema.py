@@ -226,7 +226,7 @@ class Contender(Section):
     use: Name
     name: Name | None = None
     goal: Goal = "traffic"
-    max_share: Share = 0.5
+    max_share: Share | None = None
     steps_per_pod: Annotated[int, Field(ge=1, le=10**7)] = 20_000
 
     @property

@@ -103,7 +103,8 @@ def test_suggestions_name_both_kinds_of_mistake_and_the_nodes_freed():
         ("shop/modest", "memory", 256 * MIB, 1232 * MIB),
     ]
     assert sizing.suggestions[0].nodes == pytest.approx(8 * 1760 / 4000)
-    # Five nodes before. One would do after, but no node may hold more than half of the replicas.
-    assert sizing.nodes_freed == 3
+    # Five nodes before. One would do after, but the spread rule asks for four.
+    assert sizing.nodes_freed == 1
+    assert suggest_requests(snapshot, needs, Policy(max_share=0.5)).nodes_freed == 3
     assert suggest_requests(snapshot, needs, Policy(max_share=1)).nodes_freed == 4
     assert suggest_requests(b.snapshot([], workloads), needs, Policy()).nodes_freed == 0

@@ -1,4 +1,4 @@
-"""The kernel's entry points. They release the GIL."""
+"""The kernel's entry points, which release the GIL."""
 
 import numpy as np
 

@@ -57,6 +57,7 @@ def _count(s: State, p: int, n: int, change: int) -> float:
         s.slots[pod.slot] = last
         s.pods[last].slot = pod.slot
     node.size += change
+    load.spot_left -= change * node.spot
     s.counts[n, w] += change
     s.zone_counts[node.zone, w] += change
     for k in range(s.needs.shape[1]):

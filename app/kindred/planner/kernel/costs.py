@@ -9,7 +9,7 @@ _overlap = inlined(terms.overlap)
 _excess = inlined(terms.excess)
 _overload = inlined(terms.overload)
 _unmet = inlined(terms.unmet)
-_SPREAD = weights.SPREAD
+_SPREAD, _ALL_ON_SPOT = weights.SPREAD, weights.ALL_ON_SPOT
 
 
 @inlined
@@ -28,13 +28,13 @@ def on_node(s: State, w: int, n: int, have: int) -> float:
     if have < s.home[n, w]:
         cost -= head.move
     head.work += 4 + (load.end_edge - load.first_edge) // 4
-    return cost + _crowding(s, w, have)
+    return cost + _crowding(s, w, have, load.node_cap)
 
 
 @inlined
-def _crowding(s: State, w: int, have: int) -> float:
+def _crowding(s: State, w: int, have: int, cap: int) -> float:
     load = s.workloads[w]
-    over = _excess(have + 1, load.cap) - _excess(have, load.cap)
+    over = _excess(have + 1, cap) - _excess(have, cap)
     cost: float = _SPREAD * over + load.crowding * (2 * have + 1)
     return cost
 
@@ -44,6 +44,8 @@ def of_room(s: State, w: int, n: int) -> float:
     """The cost of the room that one more replica takes."""
     head, load, node = s.head[0], s.workloads[w], s.nodes[n]
     cost: float = node.price if node.size == 0 else 0.0
+    if node.spot and load.spot_left <= 0:
+        cost += _ALL_ON_SPOT
     for k in range(3):
         need = s.needs[w, k]
         cost += node.balance[k] * need * (2 * (node.top[k] - s.free[n, k]) + need)
@@ -74,7 +76,7 @@ def in_zone(s: State, w: int, z: int) -> float:
             gain += edge.weight * (_overlap(after, theirs, even) - _overlap(before, theirs, even))
     each = 4 * len(s.closeness) ** 2 if head.graded else 1
     head.work += 4 + each * (load.end_edge - load.first_edge) // 4
-    cost: float = _crowding(s, w, have) - head.zone_traffic * gain
+    cost: float = _crowding(s, w, have, load.zone_cap) - head.zone_traffic * gain
     return cost
 
 

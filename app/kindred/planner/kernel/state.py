@@ -53,6 +53,7 @@ HEAD = _record(
 )
 NODE = _record(
     zone="i8",
+    spot="i8",
     # Its movable pods are slots[first : first + size].
     first="i8",
     size="i8",
@@ -76,7 +77,10 @@ WORKLOAD = _record(
     end_link="i8",
     # The share of it that one replica is.
     unit="f8",
-    cap="i8",
+    node_cap="i8",
+    zone_cap="i8",
+    # How many more replicas spot nodes may take.
+    spot_left="i8",
     crowding="f8",
     missing="f8",
     # One replica as a share of an average node.

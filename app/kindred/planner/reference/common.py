@@ -9,10 +9,10 @@ import numpy as np
 from kindred.model.plan import Plan
 from kindred.model.pod import PodSpec
 from kindred.model.resources import CPU, MEMORY
-from kindred.placement import rules
 from kindred.placement.fit import feasible
 from kindred.placement.ledger import Ledger
 from kindred.placement.node_table import Flags, Floats, Ints
+from kindred.placement.spread import spread_caps
 from kindred.planner.matching import fewest_moves
 from kindred.planner.task import Board, Effort, Task
 
@@ -23,22 +23,21 @@ Step = Callable[[Ledger, str, PodSpec, Flags], int]
 def breaches(ledger: Ledger, key: str, more: int = 1) -> Ints:
     """For each row, whether so many more replicas break the spread rule: by node, plus by zone."""
     counts = ledger.counts.get(key, {})
-    cap = rules.spread_cap(ledger.size(key), ledger.max_share(key))
+    caps = spread_caps(ledger, key)
     by_row = np.zeros(len(ledger.table), np.int64)
-    if sum(counts.values()) + more <= cap:
+    if sum(counts.values()) + more <= caps.node:
         return by_row
     by_row[list(counts)] = list(counts.values())
-    broken = (by_row + more > cap).astype(np.int64)
+    broken = (by_row + more > caps.node).astype(np.int64)
     zone_of, zones = ledger.table.zones
     if len(zones) > 1:
-        broken += np.bincount(zone_of, by_row)[zone_of] + more > cap
+        broken += np.bincount(zone_of, by_row)[zone_of] + more > caps.zone
     return broken
 
 
 def keep_spread(ledger: Ledger, key: str, rows: Flags) -> Flags:
     """Those of the rows that keep the spread rule or, if none does, that break it least."""
-    cap = rules.spread_cap(ledger.size(key), ledger.max_share(key))
-    if sum(ledger.counts.get(key, {}).values()) < cap:
+    if sum(ledger.counts.get(key, {}).values()) < spread_caps(ledger, key).node:
         return rows
     broken = breaches(ledger, key)
     kept: Flags = rows & (broken == 0)

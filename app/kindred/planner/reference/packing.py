@@ -17,6 +17,7 @@ from kindred.placement.fit import feasible
 from kindred.placement.ledger import Ledger
 from kindred.placement.node_table import Flags, Floats
 from kindred.placement.ports import exclusive_sets
+from kindred.placement.spread import spread_caps
 from kindred.planner.reference.common import (
     allocated,
     breaches,
@@ -119,10 +120,7 @@ class _Packing:
 def _cells(board: Board, members: Cell) -> list[Cell]:
     """As many cells as can hold every member, or as the spread rule needs. The largest is first."""
     ledger = board.ledger
-    spread = (
-        math.ceil(count / rules.spread_cap(ledger.size(key), ledger.max_share(key)))
-        for key, count in members.items()
-    )
+    spread = (math.ceil(count / spread_caps(ledger, key).node) for key, count in members.items())
     cells = max(min(members.values()), *spread)
     return [
         {key: n for key, count in members.items() if (n := len(range(index, count, cells)))}

@@ -9,9 +9,9 @@ from msgspec import Struct
 
 from kindred.model.resources import CPU, MEMORY, PODS
 from kindred.model.snapshot import Snapshot
-from kindred.placement import rules
 from kindred.placement.ledger import NODE_BOUND_KINDS, Ledger
 from kindred.placement.policy import Policy
+from kindred.placement.spread import spread_caps
 
 _HEADROOM = 1.2
 # A request is far off when it is this many times the suggestion, or the need this many times it.
@@ -98,7 +98,7 @@ def _nodes_needed(ledger: Ledger, changes: Mapping[tuple[str, str], int]) -> int
     for key in sorted(filter(ledger.is_tenant, sizes), key=lambda k: -(sizes[k] / largest).max()):
         workload, size = ledger.workloads[key], sizes[key]
         room = (free[:, size > 0] // size[size > 0]).min(axis=1) * table.allowed(workload.spec)
-        room = room.clip(0, rules.spread_cap(workload.replicas, ledger.max_share(key)))[order]
+        room = room.clip(0, spread_caps(ledger, key, workload.replicas).node)[order]
         taken = np.diff(np.minimum(room.cumsum(), workload.replicas), prepend=0)
         free[order] -= np.outer(taken, size)
         used[order] |= taken > 0
