@@ -47,6 +47,11 @@ def start_prometheus(plane, address, targets):
     )
 
 
+def planned(stack):
+    plan = stack.get("/debug/plan").json()
+    return plan["current"] and sum(sum(nodes.values()) for nodes in plan["placement"].values())
+
+
 @pytest.fixture(scope="module")
 def world(control_plane):
     address, status = (f"127.0.0.1:{free_port()}" for _ in range(2))
@@ -70,7 +75,12 @@ def world(control_plane):
             world = SimpleNamespace(stack=stack, redis=redis, status=status, ask=ask)
             items = demo.manifests("kindred")
             stack.add_nodes(*(item for item in items if item["kind"] == "Node"))
+            # A slow apply would have its first pods placed before their partners are known.
+            stack.pause_scheduler()
             stack.api.create_all([item for item in items if item["kind"] != "Node"])
+            wait_for(lambda: len(stack.api.list("Pod")) == 36, "the shop's pods")
+            wait_for(lambda: planned(stack) == 36, "a plan for the whole shop")
+            stack.scheduler.resume()
             await_placement(stack.api, 36)
             # A series that is born above zero shows no rate until it grows again.
             wait_for(lambda: values(world, "kindred_requests_total"), "a scrape of the burst")
@@ -122,7 +132,7 @@ def test_every_query_of_the_dashboard_has_data(world):
     for title, wanted in {"Replicas up": 1, "Leaders": 1, "What Kindred sees": 10}.items():
         wait_for(lambda t=title, n=wanted: shown(t) == n, f"{title} to be {wanted}")
     wait_for(
-        lambda: 0 < shown("Traffic on its node") <= shown("Traffic in its zone") <= 1,
+        lambda: 0.5 < shown("Traffic on its node") <= shown("Traffic in its zone") <= 1,
         "the shares of local traffic",
     )
     for title in ("Node memory", "Time to answer"):
@@ -142,8 +152,7 @@ def test_every_alert_rule_runs_on_series_that_exist(world):
         assert selectors
         for selector in selectors:
             wait_for(lambda s=selector: values(world, s), f"{selector} of {rule['alert']}")
-    # On a loaded machine, the waits for a plan may really be slow.
-    wait_for(lambda: raised(world) <= {"KindredSlow"}, "a working Kindred to raise no alert")
+    wait_for(lambda: not raised(world), "a working Kindred to raise no alert")
 
 
 def test_the_page_follows_the_cluster_and_alerts_follow_faults(world):

@@ -7,7 +7,6 @@ import signal
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 
 import pytest
 
@@ -100,8 +99,7 @@ def test_local_workers_give_the_same_results_and_ctrl_c_keeps_them(
         finally:
             child.kill()
     assert (child.returncode, "Traceback" in errors) == (130, False)
-    # Which iterations were through by then is up to Dask.
-    assert {expected[0]} < set(output.splitlines()) < set(expected)
+    assert set(expected[:2]) < set(output.splitlines()) < set(expected)
 
 
 def test_a_separate_cluster_runs_a_killed_workers_iterations_again(
@@ -109,18 +107,18 @@ def test_a_separate_cluster_runs_a_killed_workers_iterations_again(
 ):
     file, port = write(tmp_path, GATED), free_port()
     expected = command("run", file, "-o", "json").stdout
-    dask, address = Path(sys.executable).with_name("dask"), f"tcp://127.0.0.1:{port}"
+    dask, address = [sys.executable, "-m", "dask"], f"tcp://127.0.0.1:{port}"
     local = ["--host=127.0.0.1", "--no-dashboard", "--dashboard-address=127.0.0.1:0"]
     gate.close()
     with ThreadPoolExecutor() as pool, ProcessGroup() as group:
-        scheduler = group.start("scheduler", [dask, "scheduler", f"--port={port}", *local])
-        worker = [dask, "worker", address, "--nthreads=1", "--no-nanny", *local]
-        workers = [group.start("worker", worker, env=environment) for _ in range(2)]
+        scheduler = group.start("scheduler", [*dask, "scheduler", f"--port={port}", *local])
+        worker = [*dask, "worker", address, "--nthreads=1", "--no-nanny", *local]
+        doomed, _ = (group.start("worker", worker, env=environment) for _ in range(2))
         wait_for(lambda: scheduler.log().count("Register worker") == 2, "the workers", timeout=120)
         running = pool.submit(
             kindred, "run", file, "-o", "json", "--dask", address, env=environment
         )
-        held = wait_for(gate.waiting, "a worker in mid-iteration", timeout=120)
-        next(one for one in workers if one.pid in held).kill()
+        wait_for(lambda: doomed.pid in gate.waiting(), "a worker in mid-iteration", timeout=120)
+        doomed.kill()
         gate.open()
         assert running.result().stdout == expected

@@ -10,7 +10,7 @@ from collections.abc import Generator, Iterator
 from concurrent.futures import CancelledError
 from contextlib import contextmanager, suppress
 from functools import lru_cache
-from itertools import islice
+from itertools import count, islice
 from queue import Empty, SimpleQueue
 from typing import Any
 
@@ -51,6 +51,7 @@ class DaskPool:
     def run(self, lab: Lab, units: Iterator[Unit], stop: Stop) -> Generator[Iteration, None, None]:
         client, pending = self._client, set[Any]()
         finished: SimpleQueue[Any] = SimpleQueue()
+        priorities = count(step=-1)
         try:
             with warnings.catch_warnings():
                 warnings.filterwarnings("ignore", "Sending large graph")
@@ -65,7 +66,11 @@ class DaskPool:
                     if now > staffed_at + _WITHOUT_WORKERS_SECONDS:
                         raise KindredError("the Dask cluster has had no workers for five minutes")
                 while len(pending) < 2 * max(threads, 1) and (some := list(islice(units, size))):
-                    future = client.submit(_work, experiment, some, __version__, pure=False)
+                    # Dask takes the newest of equal tasks first, which would leave a stopped run
+                    # without its first iterations.
+                    future = client.submit(
+                        _work, experiment, some, __version__, pure=False, priority=next(priorities)
+                    )
                     future.add_done_callback(finished.put)
                     pending.add(future)
                 if not pending:
