@@ -54,9 +54,9 @@ def test_every_part_opens_whole(cluster, release):
     with redis_server() as (url, redis), failing_prometheus() as (prometheus, _):
         for part, value in stored["values"].items():
             redis.set(prefix + part, as_if_just_written(value, stored["at"]))
-        flags = [f"--redis-url={url}", f"--prometheus-url={prometheus}", "--poll-interval=0.2"]
-        flags += ["--max-share=1", "--budget=0"]
-        kindred = cluster.start_kindred(*flags, "--lease=kube-system/absent")
+        flags = [f"--redis-url={url}", "--max-share=1", "--budget=0"]
+        measuring = [f"--prometheus-url={prometheus}", "--poll-interval=0.2"]
+        kindred = cluster.start_kindred(*flags, *measuring, "--lease=kube-system/absent")
 
         def debug(route):
             return get(f"{kindred.url}/debug/{route}")
@@ -76,9 +76,13 @@ def test_every_part_opens_whole(cluster, release):
         usage = {key: without(use, "age_seconds") for key, use in shown["usage"].items()}
         holds(debug("nodes")["usage"], usage)
 
+        # Without measurements, only the cooldown sets `web` apart from `other`.
         kindred.kill()
         kindred = cluster.start_kindred(*flags, "--rebalance=dry-run", "--rebalance-interval=0.2")
-        until(
-            lambda: {move["workload"] for move in debug("rebalance")["moves"]} == {"shop/other"},
-            "only the workload without a cooldown to be moved",
-        )
+
+        def only_other_moves():
+            found = debug("rebalance")
+            moved = {move["workload"] for move in found["moves"]}
+            return moved == {"shop/other"} and 2 in found["staying"].values()
+
+        until(only_other_moves, "the two pods of `web` to stay")

@@ -193,9 +193,12 @@ def test_the_metrics(world):
     def scrape():
         families = text_string_to_metric_families(call("GET", f"{world.url}/metrics").text)
         samples = [sample for family in families for sample in family.samples]
-        return samples if any(s.name == "kindred_query_age_seconds" for s in samples) else None
+        late = {"kindred_query_age_seconds", "kindred_planning_duration_seconds_bucket"}
+        return late <= {sample.name for sample in samples} and samples
 
-    samples = until(scrape, "a reply from Prometheus")
+    world.api.create(scenario.waiting())
+    samples = until(scrape, "a reply from Prometheus, and a planning round")
+    world.api.delete("Deployment", "shop/later")
     has([sample.name for sample in samples], "process_cpu_seconds_total")
     for name, *labels in map(str.split, METRICS.strip().splitlines()):
         found = [sample.labels for sample in samples if sample.name == f"kindred_{name}"]
