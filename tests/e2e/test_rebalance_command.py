@@ -1,4 +1,4 @@
-"""`kindred rebalance` beside a Kindred that only rehearses."""
+"""`kindred rebalance` beside a Kindred that only makes dry runs."""
 
 import io
 import re
@@ -10,7 +10,7 @@ import pytest
 
 from kindred.cli.main import main
 from kindred.rebalance import migration
-from kindred.rebalance.live.client import LiveGround
+from kindred.rebalance.live.client import ServiceClient
 from kindred.sandbox.processes import ProcessGroup, wait_for
 from testing.exporters.series import Flow, istio
 from testing.exporters.servers import backfill, start_prometheus
@@ -87,14 +87,14 @@ def test_prometheus_outranks_the_traffic_file(stack, rebalance, tmp_path):
 def test_a_replacement_that_is_never_ready_stops_it_and_the_surge_is_undone(
     stack, rebalance, monkeypatch
 ):
-    surge = LiveGround.surge
+    surge = ServiceClient.surge
 
-    def surge_until_bound(ground, pod):
+    def surge_until_bound(client, pod):
         """The timeout starts after this. An unbound replacement would go without a trace."""
-        surge(ground, pod)
+        surge(client, pod)
         wait_for(lambda: sum(stack.placement()["shop/web"].values()) == 2, "the replacement")
 
-    monkeypatch.setattr(LiveGround, "surge", surge_until_bound)
+    monkeypatch.setattr(ServiceClient, "surge", surge_until_bound)
     m.single(stack)
     [old] = m.pods(stack, "web")
     m.opt_in(stack)

@@ -35,15 +35,15 @@ def apart(pairs=1):
     return cluster([b.node(f"n{i}") for i in range(1, 5)], placed, edges)
 
 
-def guards_for(snapshot, **fields):
+def filter_for(snapshot, **fields):
     fields.setdefault("surges", dict.fromkeys(snapshot.workloads, ""))
     return EvictionFilter(scheduler="kindred", **fields)
 
 
-def steps_for(snapshot, *, policy=None, limits=None, guards=None, most=1000, **more):
-    policy, guards = policy or Policy(), guards or guards_for(snapshot)
-    problem = marked(snapshot, Ledger(snapshot, policy), guards)
-    return propose(problem, policy, guards, limits or Limits(), most=most, **more)
+def steps_for(snapshot, *, policy=None, limits=None, eviction_filter=None, most=1000, **more):
+    policy, eviction_filter = policy or Policy(), eviction_filter or filter_for(snapshot)
+    problem = marked(snapshot, Ledger(snapshot, policy), eviction_filter)
+    return propose(problem, policy, eviction_filter, limits or Limits(), most=most, **more)
 
 
 class Slow(DryRunClient):
@@ -79,13 +79,13 @@ class Slow(DryRunClient):
         table = self.ledger.table
         assert (table.requested <= table.capacity).all()
 
-    def run(self, steps, *, limits=None, guards=None, hourly=1000, **hooks):
-        guards = guards or guards_for(self.snapshot)
+    def run(self, steps, *, limits=None, eviction_filter=None, hourly=1000, **hooks):
+        eviction_filter = eviction_filter or filter_for(self.snapshot)
         self.evictor = Evictor(
-            self, guards, limits or Limits(), self.journal, hourly=hourly, **hooks
+            self, eviction_filter, limits or Limits(), self.journal, hourly=hourly, **hooks
         )
         before = Ledger(self.snapshot, self.ledger.policy).placement()
-        return [news for news in self.evictor.run(steps, before) if news.result != "started"]
+        return [event for event in self.evictor.run(steps, before) if event.result != "started"]
 
     def after(self):
         return replace(self.snapshot, pods=dict(self.ledger.pods))

@@ -14,15 +14,15 @@ from kindred.rebalance.eviction_filter import Budget
 from kindred.rebalance.limits import PER_NODE, Limits, parse_windows
 from kindred.rebalance.moves import Move
 from tests import builders as b
-from tests.rebalance.support import MONDAY, Slow, apart, cluster, guards_for, steps_for
+from tests.rebalance.support import MONDAY, Slow, apart, cluster, filter_for, steps_for
 
 WEB = "shop/web0"
 OF_WEB = equal_to({"app": "web0"})
 AVOIDS_WEB = PeerRule("anti-affinity", HOSTNAME_LABEL, OF_WEB, ("shop",))
 
 
-def results(news):
-    return [each.result for each in news]
+def results(events):
+    return [each.result for each in events]
 
 
 def with_web(snapshot, pods=None, spec=None, **fields):
@@ -68,10 +68,10 @@ FORBIDDEN = {
 @pytest.mark.parametrize("why", FORBIDDEN)
 def test_what_may_not_move_is_neither_proposed_nor_evicted(why):
     snapshot, fields = FORBIDDEN[why]
-    guards, client = guards_for(snapshot, **fields), Slow(snapshot)
-    assert not steps_for(snapshot, guards=guards)
-    news = client.run(steps_for(apart()), guards=guards)
-    assert why in news[0].why
+    eviction_filter, client = filter_for(snapshot, **fields), Slow(snapshot)
+    assert not steps_for(snapshot, eviction_filter=eviction_filter)
+    events = client.run(steps_for(apart()), eviction_filter=eviction_filter)
+    assert why in events[0].why
     assert not client.evicted
 
 
@@ -81,9 +81,11 @@ def singles():
 
 
 def test_an_only_replica_moves_only_by_opt_in():
-    assert not steps_for(singles(), guards=guards_for(singles(), surges={}))
-    assert not steps_for(singles(), guards=guards_for(singles(), surges={WEB: "it is paused"}))
-    assert steps_for(singles(), guards=guards_for(singles(), surges={WEB: ""}))
+    assert not steps_for(singles(), eviction_filter=filter_for(singles(), surges={}))
+    assert not steps_for(
+        singles(), eviction_filter=filter_for(singles(), surges={WEB: "it is paused"})
+    )
+    assert steps_for(singles(), eviction_filter=filter_for(singles(), surges={WEB: ""}))
 
 
 def test_a_surge_that_never_gets_ready_is_undone():
@@ -158,8 +160,8 @@ def test_a_workload_that_shrinks_during_its_move_is_no_failure(change):
             ledger.put_workload(replace(ledger.workloads[WEB], replicas=1))
 
     client.evict = evict_and_shrink
-    [news] = client.run(steps_for(apart())[:1])
-    assert (news.result, change in news.why) == ("skipped", True)
+    [events] = client.run(steps_for(apart())[:1])
+    assert (events.result, change in events.why) == ("skipped", True)
     assert (client.slots, client.journal.paused_for()) == ({}, 0)
     assert client.now() < MONDAY + Limits().timeout
 
@@ -187,8 +189,11 @@ def test_a_refused_eviction_is_skipped_and_the_rest_go_on():
         evict(pod, **how)
 
     client.evict = refuse_one
-    news = client.run(steps_for(apart(2)))
-    assert {(n.move.workload, n.result) for n in news} == {(WEB, "skipped"), ("shop/web1", "moved")}
+    events = client.run(steps_for(apart(2)))
+    assert {(n.move.workload, n.result) for n in events} == {
+        (WEB, "skipped"),
+        ("shop/web1", "moved"),
+    }
     assert (client.slots, client.journal.paused_for()) == ({}, 0)
 
 
@@ -221,14 +226,14 @@ def test_checking_a_move_changes_nothing_and_its_own_slot_is_not_in_its_way():
     mover = ledger.pods["uid-web0-0"]
     ledger.put_pod(replace(mover, uid=mover.placeholder_uid, node="n3", terminating=True))
     ledger.put_pod = ledger.remove_pod = None
-    assert choose_pods(ledger, guards_for(snapshot), batch, MONDAY) == [mover]
+    assert choose_pods(ledger, filter_for(snapshot), batch, MONDAY) == [mover]
 
 
 def test_it_does_not_chase_a_partner_that_has_left():
     client = Slow(apart())
     client.ledger.place(client.ledger.pods["uid-db0-0"], "n1")
-    news = client.run(steps_for(apart()))
-    assert next(n.result for n in news if n.move.target == "n3") == "skipped"
+    events = client.run(steps_for(apart()))
+    assert next(n.result for n in events if n.move.target == "n3") == "skipped"
 
 
 def test_only_the_leader_evicts_and_only_in_a_window():

@@ -16,7 +16,7 @@ from kindred.rebalance.proposal import with_local_gain
 from kindred.rebalance.trend import SAMPLES, Trend
 from tests import builders as b
 from tests.random_clusters import random_cluster
-from tests.rebalance.support import Slow, apart, cluster, guards_for, steps_for
+from tests.rebalance.support import Slow, apart, cluster, filter_for, steps_for
 
 
 def moves_of(steps):
@@ -65,7 +65,7 @@ def test_a_swap_goes_through_free_room_and_else_evicts_both(spare_cpu, together)
     snapshot = crossed(spare_cpu)
     steps, client = steps_for(snapshot), Slow(snapshot)
     assert {len(batch) for step in steps for batch in step.batches} == {together}
-    assert {news.result for news in client.run(steps)} == {"moved"}
+    assert {events.result for events in client.run(steps)} == {"moved"}
     assert client.ledger.placement_of("shop/a") == {"n3": 1, "n4": 1}
     assert client.ledger.placement_of("shop/b") == {"n1": 1, "n2": 1}
 
@@ -74,8 +74,8 @@ def test_pods_trade_places_only_where_that_harms_nobody():
     assert not steps_for(crossed(), trading=False)
     assert not steps_for(crossed(), limits=Limits(at_once=1))
     assert not steps_for(crossed(spec={"priority": 10}))
-    shared = guards_for(crossed(), budgets={"shop": [Budget("all", (), 1)]})
-    assert not steps_for(crossed(), guards=shared)
+    shared = filter_for(crossed(), budgets={"shop": [Budget("all", (), 1)]})
+    assert not steps_for(crossed(), eviction_filter=shared)
 
 
 def test_a_node_is_emptied_whole_or_not_at_all():
@@ -149,7 +149,7 @@ def test_on_random_clusters_every_step_has_room_and_gains_what_it_says():
         snapshot, policy = scattered(seed), Policy(goal=("traffic", "cost", "balance")[seed % 3])
         steps, client = steps_for(snapshot, policy=policy), Slow(snapshot, policy)
         before = evaluate(client.ledger)
-        results = [news.result for news in client.run(steps)]
+        results = [events.result for events in client.run(steps)]
         assert results == ["moved"] * len(moves_of(steps)), seed
         after = evaluate(client.ledger)
         assert after.spread <= before.spread

@@ -35,6 +35,7 @@ def read_inputs(
     context: str | None,
     traffic: Path | None,
     reading: "Reading | None" = None,
+    scratch_volumes: Sequence[str] = (),
 ) -> tuple["Snapshot", list[str]]:
     """The snapshot with all its edges, and warnings, which are also printed."""
     from msgspec.structs import replace
@@ -48,7 +49,7 @@ def read_inputs(
     if traffic == STDIN and STDIN in paths:
         raise InputError("standard input can hold the manifests or the traffic, not both")
     calls = read_traffic(traffic) if traffic else None
-    cluster = Cluster()
+    cluster = Cluster(scratch_volumes=scratch_volumes)
     warnings = (
         _read_live(cluster, kubeconfig, context) if kubeconfig or context or not paths else []
     )

@@ -34,6 +34,13 @@ def _strategy(text: str) -> str:
     return text
 
 
+def _volume_names(text: str) -> tuple[str, ...]:
+    names = tuple(text.replace(",", " ").split())
+    if not all(re.fullmatch(r"[-a-z0-9*]{1,63}", name) for name in names):
+        raise ValueError("expected names of volumes, such as tmp,cache-*")
+    return names
+
+
 _gain = number(float, "a number above 0", lambda n: n > 0)
 _timeout = number(float, "seconds above 0 and up to 3,600", lambda n: 0 < n <= 3600)
 
@@ -114,6 +121,22 @@ class Placement(NamedTuple):
         Path | None,
         placement_flag("CSV of node,price: a month's price by node name or instance type.", "FILE"),
     ]
+    allow_spot: Annotated[
+        bool, placement_flag("Moves may put more of a workload on spot nodes.", default="off")
+    ]
+    allow_other_arch: Annotated[
+        bool, placement_flag("Moves may take a workload to another architecture.", default="off")
+    ]
+    scratch_volumes: Annotated[
+        tuple[str, ...],
+        placement_flag(
+            "Volumes that a pod may leave behind, such as 'tmp,cache-*'.",
+            "NAMES",
+            "",
+            _volume_names,
+            otherwise="those that known sidecars inject",
+        ),
+    ]
 
     def policy(self, *, manage_routing: bool = False) -> "Policy":
         """Reads the files. Raises InputError."""
@@ -131,6 +154,9 @@ class Placement(NamedTuple):
             manage_routing=manage_routing,
             max_endpoint_load=self.max_endpoint_load,
             ceiling=self.ceiling,
+            allow_spot=self.allow_spot,
+            allow_other_arch=self.allow_other_arch,
+            scratch_volumes=self.scratch_volumes,
             distances=links.distances if links else frozendict(),
             prices=PriceList(
                 cross_zone_gb=fee,

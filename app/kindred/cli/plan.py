@@ -85,7 +85,12 @@ def plan(
     policy = replace(placement.policy(manage_routing=True), move_cost=move_cost)
     reading = sources.reading(with_needs=True)
     snapshot, warnings = read_inputs(
-        paths or [], kubeconfig=kubeconfig, context=context, traffic=traffic, reading=reading
+        paths or [],
+        kubeconfig=kubeconfig,
+        context=context,
+        traffic=traffic,
+        reading=reading,
+        scratch_volumes=policy.scratch_volumes,
     )
     _check_size(snapshot)
     snapshot, assumptions = _with_nodes(snapshot, nodes, node_size, zones)

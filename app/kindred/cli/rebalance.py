@@ -41,7 +41,7 @@ def rebalance(
     from kindred.kube.client import Client
     from kindred.rebalance.journal import Journal
     from kindred.rebalance.limits import Limits
-    from kindred.rebalance.live.client import OutsideGround
+    from kindred.rebalance.live.client import CommandClient
     from kindred.rebalance.live.round import Round
     from kindred.rebalance.trend import Trend
     from kindred.scheduler.cache.cache import SchedulerCache
@@ -63,15 +63,15 @@ def rebalance(
             warn(measured.problems)
             cache.set_measured(measured.graph, measured.load)
         journal = Journal(Cooldowns(), cooldown=limits.cooldown)
-        this = Round(
-            cache, SnapshotBuffer(), OutsideGround(client, cache), limits, journal, Trend()
+        round_ = Round(
+            cache, SnapshotBuffer(), CommandClient(client, cache), limits, journal, Trend()
         )
-        warn([f"{notice.workload}: {notice.message}" for notice in this.notices])
+        warn([f"{notice.workload}: {notice.message}" for notice in round_.notices])
         with message_if_slow("Looking for moves...", seconds=2.0):
-            this.propose(stop=lambda: False)
-        count = _show(this)
+            round_.propose(stop=lambda: False)
+        count = _show(round_)
         if count and not dry_run and (yes or _agrees(count)):
-            _carry_out(this, count, client)
+            _carry_out(round_, count, client)
         elif count:
             print("Nothing was moved.")
 
@@ -92,19 +92,19 @@ def _watching(client: "Client", cache: "SchedulerCache") -> Iterator[None]:
         watcher.stop()
 
 
-def _show(this: "Round") -> int:
-    """Prints the moves that pass a rehearsal, and counts them."""
-    started = [news for news in this.rehearse() if news.result == "started"]
-    for news in started:
-        print(f"{news.move.workload}: {news.step.describe(news.move)}")
+def _show(round_: "Round") -> int:
+    """Prints the moves that pass a dry run, and counts them."""
+    started = [progress for progress in round_.dry_run() if progress.result == "started"]
+    for progress in started:
+        print(f"{progress.move.workload}: {progress.step.describe(progress.move)}")
     if started:
-        gain = sum({id(news.step): news.step.local for news in started}.values())
+        gain = sum({id(progress.step): progress.step.local for progress in started}.values())
         print(f"\nModelled change in traffic that stays on its node: {100 * gain:+.3g} points.")
-    elif this.movable:
+    elif round_.movable:
         print("No move is worth making.")
     else:
-        print("No pod may be moved." if this.staying else "No running pod names this scheduler.")
-    for why, pods in this.staying.most_common(_REASONS_SHOWN):
+        print("No pod may be moved." if round_.staying else "No running pod names this scheduler.")
+    for why, pods in round_.staying.most_common(_REASONS_SHOWN):
         print(f"{pods} {'pod stays' if pods == 1 else 'pods stay'}: {why}")
     return len(started)
 
@@ -117,37 +117,37 @@ def _agrees(count: int) -> bool:
     return answer.strip().lower() in ("y", "yes")
 
 
-def _carry_out(this: "Round", count: int, client: "Client") -> None:
+def _carry_out(round_: "Round", count: int, client: "Client") -> None:
     from kindred.cli.inputs import warn
     from kindred.kube.events import EventRecorder
 
     moved, recorder = 0, EventRecorder(client)
-    for news in this.carry_out():
-        moved += news.result == "moved"
-        print(_line(news), flush=True)
-        if event := this.event(news):
+    for progress in round_.carry_out():
+        moved += progress.result == "moved"
+        print(_line(progress), flush=True)
+        if event := round_.event(progress):
             try:
                 recorder.send(event)
             except KindredError as error:
                 warn([f"could not create an Event: {error}"])
     print(f"Moved {moved} of {count}.")
-    if this.halted:
-        raise KindredError(f"stopped: {this.halted}")
+    if round_.halted:
+        raise KindredError(f"stopped: {round_.halted}")
     if moved < count:
         raise typer.Exit(1)
 
 
-def _line(news: "MigrationEvent") -> str:
+def _line(progress: "MigrationEvent") -> str:
     from kindred.formats.text_file import printable
 
-    move = news.move
-    match news.result:
+    move = progress.move
+    match progress.result:
         case "started":
-            text = f"moving {news.pod} to {move.target}"
+            text = f"moving {progress.pod} to {move.target}"
         case "moved":
             text = f"Ready on {move.target}"
         case "skipped":
-            text = f"skipped: {news.why}"
+            text = f"skipped: {progress.why}"
         case _:
-            text = news.why
+            text = progress.why
     return printable(f"{move.workload}: {text}")

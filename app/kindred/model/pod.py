@@ -6,12 +6,29 @@ from frozendict import frozendict
 from msgspec import Struct
 
 from kindred.model.group import Membership
+from kindred.model.node import HOSTNAME_LABEL, REGION_LABEL, ZONE_LABEL
 from kindred.model.quota import Charge
 from kindred.model.resources import Resources
 from kindred.model.selectors import Labels, Selector
 
 # In a node term, this key stands for `matchFields` on the node's name.
 NODE_NAME_FIELD = "metadata.name"
+# Labels that controllers give to one replica alone.
+REPLICA_LABELS = (
+    "statefulset.kubernetes.io/pod-name",
+    "apps.kubernetes.io/pod-index",
+    "batch.kubernetes.io/job-completion-index",
+)
+# Labels that binding copies from the node, from Kubernetes 1.35 on. The first two are the alpha's.
+BINDING_LABELS = (
+    "topology.k8s.io/zone",
+    "topology.k8s.io/region",
+    HOSTNAME_LABEL,
+    ZONE_LABEL,
+    REGION_LABEL,
+)
+# Reasons to stay of pods that belong to their node.
+STATIC, DAEMON = "static pod", "DaemonSet pod"
 
 
 class Toleration(Struct, frozen=True):
@@ -96,6 +113,8 @@ class Pod(Struct, frozen=True, gc=False):
     gated_at: float = 0.0
     # Unix time since which it is Ready.
     ready_at: float = 0.0
+    # Its REPLICA_LABELS and BINDING_LABELS, which `spec.labels` leaves out. Selectors see both.
+    own_labels: Labels = frozendict()
 
     @property
     def gated(self) -> bool:

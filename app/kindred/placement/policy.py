@@ -54,6 +54,11 @@ class Policy(Struct, frozen=True, kw_only=True):
     distances: Mapping[tuple[str, str], float] = frozendict()
     # The share of all traffic that moving every pod once must gain to be worth it.
     move_cost: float = 0.01
+    # Whether a move may put more of a workload on spot nodes, or take it to another architecture.
+    allow_spot: bool = False
+    allow_other_arch: bool = False
+    # Names, or shell patterns, of volumes that keep no pod on its node.
+    scratch_volumes: tuple[str, ...] = ()
 
     def routing_of(self, edge: Edge) -> Routing:
         return edge.routing if self.routing == "auto" else self.routing

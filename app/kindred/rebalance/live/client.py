@@ -1,4 +1,4 @@
-"""The evictor's hands on a real cluster."""
+"""The evictor's client for a real cluster."""
 
 import logging
 import time
@@ -45,13 +45,13 @@ class _Budgets(wire.Wire):
     items: list[_Budget] | None = None
 
 
-class LiveGround:
+class ServiceClient:
     """For one round of the service, which holds slots in its own memory."""
 
     def __init__(self, client: Client, cache: SchedulerCache) -> None:
         self._client, self._cache, self._surges = client, cache, Surges(client)
 
-    def guards(self, snapshot: Snapshot, *, cooling: Collection[str]) -> EvictionFilter:
+    def eviction_filter(self, snapshot: Snapshot, *, cooling: Collection[str]) -> EvictionFilter:
         """Reads what is not watched. Raises ApiError: without the budgets nothing may move."""
         scheduler = self._cache.scheduler
         ours = [
@@ -131,7 +131,7 @@ class LiveGround:
         ]
 
 
-class OutsideGround(LiveGround):
+class CommandClient(ServiceClient):
     """For a command beside the service. It asks for a slot by annotating the pod that will leave.
 
     The annotation goes with that pod, and expires if the pod stays.

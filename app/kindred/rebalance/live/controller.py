@@ -12,7 +12,7 @@ from kindred.kube.events import EventRecorder
 from kindred.kube.lease import Leadership
 from kindred.rebalance.journal import Journal, Marks
 from kindred.rebalance.limits import Limits
-from kindred.rebalance.live.client import LiveGround
+from kindred.rebalance.live.client import ServiceClient
 from kindred.rebalance.live.round import Round
 from kindred.rebalance.trend import Trend
 from kindred.scheduler.cache.cache import SchedulerCache
@@ -109,34 +109,36 @@ class RebalanceController(Controller):
 
     def _round(self) -> str:
         cache, limits = self._cache, self._schedule.limits
-        client = LiveGround(self._client, cache)
-        this = Round(cache, self._buffer, client, limits, self._journal, self._trend)
-        this.propose(last=self._last, stop=self.stopping.is_set)
-        self._last = this
+        client = ServiceClient(self._client, cache)
+        round_ = Round(cache, self._buffer, client, limits, self._journal, self._trend)
+        round_.propose(last=self._last, stop=self.stopping.is_set)
+        self._last = round_
         if self._schedule.mode == "dry-run":
-            self._report(this)
-        elif this.steps:
+            self._report(round_)
+        elif round_.steps:
             self._state = "moving"
 
             def leads() -> bool:
                 return self.ready() and self._leadership.confirm() is not None
 
-            for news in this.carry_out(leads=leads, stop=self.stopping.is_set):
-                if news.result != "started":
-                    self._moves.labels(news.result).inc()
-                if event := this.event(news):
+            for progress in round_.carry_out(leads=leads, stop=self.stopping.is_set):
+                if progress.result != "started":
+                    self._moves.labels(progress.result).inc()
+                if event := round_.event(progress):
                     self._events.record(event)
         self._rounds += 1
-        if this.halted:
-            _log.warning("stopped moving pods: %s", this.halted)
-            return f"stopped: {this.halted}"
-        if self._journal.moves_this_hour() >= this.hourly:
+        if round_.halted:
+            _log.warning("stopped moving pods: %s", round_.halted)
+            return f"stopped: {round_.halted}"
+        if self._journal.moves_this_hour() >= round_.hourly:
             return "at the hourly cap"
-        return "found moves" if this.steps else "cooling" if self._journal.cooling() else "settled"
+        return (
+            "found moves" if round_.steps else "cooling" if self._journal.cooling() else "settled"
+        )
 
-    def _report(self, this: Round) -> None:
+    def _report(self, round_: Round) -> None:
         """A dry run finds the same moves again and again, but says so only now and then."""
-        for news in this.rehearse():
-            event, move = this.event(news, dry=True), news.move
+        for progress in round_.dry_run():
+            event, move = round_.event(progress, dry=True), progress.move
             if event and self._events.record(event, ongoing=(move.source, move.target)):
                 self._moves.labels("dry_run").inc()

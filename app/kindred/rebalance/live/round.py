@@ -12,7 +12,7 @@ from kindred.rebalance.eviction_filter import OTHER_SCHEDULER, anyone_pending, m
 from kindred.rebalance.evictor import Evictor
 from kindred.rebalance.journal import Journal
 from kindred.rebalance.limits import Limits
-from kindred.rebalance.live.client import LiveGround
+from kindred.rebalance.live.client import ServiceClient
 from kindred.rebalance.migration import MigrationEvent
 from kindred.rebalance.moves import Step
 from kindred.rebalance.proposal import propose, with_local_gain
@@ -29,12 +29,12 @@ class Round:
         self,
         cache: SchedulerCache,
         buffer: SnapshotBuffer,
-        ground: LiveGround,
+        client: ServiceClient,
         limits: Limits,
         journal: Journal,
         trend: Trend,
     ) -> None:
-        self._ground, self._limits, self._journal = ground, limits, journal
+        self._client, self._limits, self._journal = client, limits, journal
         cache.refresh_graph(force=True)
         snapshot = cache.snapshot(buffer)
         # The next round updates the buffer, and then compares its input with this one's.
@@ -42,10 +42,10 @@ class Round:
         self._snapshot = snapshot = replace(snapshot, **kept)
         self._policy = cache.policy
         self._ledger = ledger = Ledger(snapshot, self._policy)
-        self._guards = ground.guards(snapshot, cooling=journal.cooling())
+        self._eviction_filter = client.eviction_filter(snapshot, cooling=journal.cooling())
         trend.add(snapshot.graph, snapshot.load)
         self._problem = trend.cautious(
-            marked(snapshot, ledger, self._guards), ledger, relieved=journal.relieved()
+            marked(snapshot, ledger, self._eviction_filter), ledger, relieved=journal.relieved()
         )
         pods = [pod for pod in self._problem.pods.values() if pod.immovable != OTHER_SCHEDULER]
         # How many of Kindred's pods stay for each reason.
@@ -66,7 +66,7 @@ class Round:
         steps = propose(
             self._problem,
             self._policy,
-            self._guards,
+            self._eviction_filter,
             self._limits,
             most=self._most,
             trading=self._trading,
@@ -74,36 +74,38 @@ class Round:
         )
         self.steps = list(with_local_gain(steps, self._snapshot, self._ledger))
 
-    def rehearse(self) -> list[MigrationEvent]:
-        ground = DryRunClient(Ledger(self._snapshot, self._policy), self._ground.now())
-        journal = Journal(Cooldowns(clock=ground.now), cooldown=self._limits.cooldown)
-        return list(self._run(ground, journal))
+    def dry_run(self) -> list[MigrationEvent]:
+        client = DryRunClient(Ledger(self._snapshot, self._policy), self._client.now())
+        journal = Journal(Cooldowns(clock=client.now), cooldown=self._limits.cooldown)
+        return list(self._run(client, journal))
 
     def carry_out(self, **hooks: Callable[[], bool]) -> Iterator[MigrationEvent]:
         """`hooks` are the evictor's `leads` and `stop`."""
-        return self._run(self._ground, self._journal, **hooks)
+        return self._run(self._client, self._journal, **hooks)
 
-    def event(self, news: MigrationEvent, *, dry: bool = False) -> Event | None:
+    def event(self, progress: MigrationEvent, *, dry: bool = False) -> Event | None:
         """On the workload, which outlasts the pod."""
-        move, pod = news.move, news.pod or "a pod"
+        move, pod = progress.move, progress.pod or "a pod"
         subject = self._snapshot.workloads[move.workload]
-        if news.result == "started":
+        if progress.result == "started":
             reason, verb = ("WouldRebalance", "Would move") if dry else ("Rebalanced", "Moving")
-            return Event(subject, reason, f"{verb} {pod} {news.step.describe(move)}")
-        if dry or news.result == "moved":
+            return Event(subject, reason, f"{verb} {pod} {progress.step.describe(move)}")
+        if dry or progress.result == "moved":
             return None
-        text = f"move {pod} from {move.source} to {move.target}: {news.why}"
-        if news.failed:
+        text = f"move {pod} from {move.source} to {move.target}: {progress.why}"
+        if progress.failed:
             return Event(subject, "RebalanceFailed", f"Failed to {text}", "Warning")
         return Event(subject, "RebalanceSkipped", f"Did not {text}")
 
     @property
     def _input(self) -> object:
-        return self._problem, replace(self._guards, cooling=()), self._most, self._trading
+        return self._problem, replace(self._eviction_filter, cooling=()), self._most, self._trading
 
     def _run(
-        self, ground: EvictionClient, journal: Journal, **hooks: Callable[[], bool]
+        self, client: EvictionClient, journal: Journal, **hooks: Callable[[], bool]
     ) -> Iterator[MigrationEvent]:
-        evictor = Evictor(ground, self._guards, self._limits, journal, hourly=self.hourly, **hooks)
+        evictor = Evictor(
+            client, self._eviction_filter, self._limits, journal, hourly=self.hourly, **hooks
+        )
         yield from evictor.run(self.steps, self._ledger.placement())
         self.halted = evictor.halted

@@ -62,7 +62,7 @@ class ClusterState(Listener):
     def __init__(
         self, policy: Policy, traffic: TrafficFile | None, clock: Callable[[], float]
     ) -> None:
-        self.index = Cluster(listener=self)
+        self.index = Cluster(listener=self, scratch_volumes=policy.scratch_volumes)
         # The index's workloads within their quotas, and its pods with the assumed ones placed.
         self.ledger = Ledger(Snapshot(), policy)
         self.assumed: dict[str, AssumedPod] = {}

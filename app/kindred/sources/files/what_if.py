@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from kindred.formats.text_file import quoted
 from kindred.model.errors import InputError
 from kindred.model.node import HOSTNAME_LABEL, ZONE_LABEL, Node
-from kindred.model.pod import Pod, Toleration
+from kindred.model.pod import DAEMON, Pod, Toleration
 from kindred.model.resources import CPU, GIB, MEMORY, PODS
 from kindred.model.selectors import matches
 from kindred.model.snapshot import Snapshot
@@ -143,5 +143,5 @@ def with_daemons(snapshot: Snapshot) -> Snapshot:
         workloads[key] = replace(workload, replicas=len(homes))
         for home in homes:
             uid = f"{key}@{home}"
-            pods[uid] = Pod(uid, f"{workload.name}-{home}", key, spec, home, immovable="DaemonSet")
+            pods[uid] = Pod(uid, f"{workload.name}-{home}", key, spec, home, immovable=DAEMON)
     return replace(snapshot, pods=pods, workloads=workloads)

@@ -2,7 +2,7 @@
 
 import logging
 import time
-from collections.abc import Callable, Collection, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from typing import Any, TypeVar
 
 from msgspec import Raw
@@ -21,7 +21,7 @@ from kindred.sources.kubernetes.decode.admission import Admission
 from kindred.sources.kubernetes.decode.kinds import KINDS, Item, decode, decode_document
 from kindred.sources.kubernetes.decode.nodes import NodeRecord
 from kindred.sources.kubernetes.decode.owners import Owner
-from kindred.sources.kubernetes.decode.pods import LOCAL_DATA, PodRecord
+from kindred.sources.kubernetes.decode.pods import PodRecord
 from kindred.sources.kubernetes.decode.specs import changed
 from kindred.sources.kubernetes.decode.volumes import Volumes
 from kindred.sources.kubernetes.dependencies.index import Dependencies
@@ -74,6 +74,7 @@ class Cluster:
         *,
         listener: Listener | None = None,
         infer: bool = True,
+        scratch_volumes: Sequence[str] = (),
         clock: Callable[[], float] = time.monotonic,
     ) -> None:
         """With `infer`, addresses in env values, args and ConfigMaps become edges."""
@@ -84,7 +85,7 @@ class Cluster:
         self.namespaces: dict[str, Labels] = {}
         self.quotas: dict[str, tuple[Quota, ...]] = {}
         self._listener = listener or Listener()
-        self._clock = clock
+        self._clock, self._scratch_volumes = clock, scratch_volumes
         # What was decoded, by kind and key. Pods are kept in their groups.
         self._stored: dict[str, dict[str, Any]] = {kind: {} for kind in KINDS}
         self._groups: dict[str, Group] = {}
@@ -245,7 +246,7 @@ class Cluster:
             self._swap(after, uid, record)
         elif before:
             del self._group_of[uid]
-        self._volumes.set_user(uid, record.claims if record else ())
+        sharers = self._volumes.set_user(uid, record.claims if record else ())
         if uid not in self._observed:
             pod = self._model(record, after.key) if record and after else None
             _update(self.pods, uid, pod, self._listener.pod_changed)
@@ -253,6 +254,7 @@ class Cluster:
                 self._listener.move_requested(pod, record.move)
         if before and before is not after:
             self._swap(before, uid, None)
+        self._revisit_users(sharers)
 
     def _swap(self, group: Group, uid: str, record: PodRecord | None) -> None:
         if group.swap(uid, record):
@@ -314,11 +316,11 @@ class Cluster:
             self._revisit(each for each in group.pods.values() if each.shape.owner is None)
 
     def _model(self, record: PodRecord, workload: str) -> Pod:
-        spec, immovable = admitted_spec(record.shape, self._admission), record.immovable
+        spec = admitted_spec(record.shape, self._admission)
+        immovable = record.pins.given(self._scratch_volumes)
         if record.claims:
             spec = changed(spec, volume_terms=self._volumes.terms(record.claims))
-            if not immovable and self._volumes.any_local(record.claims):
-                immovable = LOCAL_DATA
+            immovable = immovable or self._volumes.pin(record.claims)
         if not (immovable or record.shape.owner) and self.workloads[workload].kind != "Pod":
             # Its app label has the name of a controller, which would not replace it.
             immovable = "no owner"
@@ -338,6 +340,7 @@ class Cluster:
             record.shape.group,
             record.gated_at,
             record.ready_at,
+            record.own_labels,
         )
 
     def _revisit(self, records: Iterable[PodRecord]) -> None:

@@ -6,7 +6,7 @@ from itertools import islice
 from frozendict import frozendict
 from msgspec import Struct
 
-from kindred.model.pod import PodSpec
+from kindred.model.pod import STATIC, PodSpec
 from kindred.model.selectors import Labels, Selector
 from kindred.model.workload import Workload
 from kindred.sources.kubernetes.decode.admission import Admission
@@ -18,7 +18,6 @@ from kindred.sources.kubernetes.decode.pods import (
     DEPLOYMENT_HASH,
     REVISION_LABELS,
     ROLLOUT_HASH,
-    STATIC,
     PodRecord,
     Ref,
     Shape,
@@ -55,7 +54,7 @@ def presumed_owner(record: PodRecord) -> Ref:
     owner, labels = record.shape.owner, record.shape.spec.labels
     if owner is None:
         app = labels.get(APP_LABELS[0]) or labels.get(APP_LABELS[1])
-        kind = "Node" if record.immovable == STATIC else "Pod"
+        kind = "Node" if record.pins.reason == STATIC else "Pod"
         return Ref(kind, app, "v1") if app else Ref(kind, record.name, "v1", record.uid)
     if owner.kind == "ReplicaSet":
         name, _, suffix = owner.name.rpartition("-")

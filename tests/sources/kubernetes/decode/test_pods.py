@@ -119,9 +119,9 @@ SAFE = "cluster-autoscaler.kubernetes.io/safe-to-evict"
         ({"kubernetes.io/config.mirror": "x"}, {}, "static pod"),
         ({SAFE: "false"}, {}, f"annotation {SAFE}"),
         ({"karpenter.sh/do-not-disrupt": "30m"}, {}, "annotation karpenter.sh/do-not-disrupt"),
-        ({"karpenter.sh/do-not-disrupt": "false"}, {}, ""),
-        ({}, {"emptyDir": {}}, "local data"),
-        ({}, {"hostPath": {"path": "/x"}}, "local data"),
+        ({"karpenter.sh/do-not-disrupt": "false"}, {"secret": {}}, ""),
+        ({}, {"emptyDir": {}}, "local data in the volume v"),
+        ({}, {"hostPath": {"path": "/x"}}, "local data in the volume v"),
         ({}, {"emptyDir": {"medium": "Memory"}}, ""),
         ({SAFE: "true"}, {"emptyDir": {}}, ""),
         ({f"{SAFE}-local-volumes": "a, v"}, {"emptyDir": {}}, ""),
@@ -145,7 +145,7 @@ def test_a_bound_volume_holds_its_pod_but_not_the_workload():
     )
     [held] = index.pods.values()
     assert held.spec.volume_terms == (((Requirement(host["key"], "In", ("n1",)),),),)
-    assert held.immovable == "local data"
+    assert held.immovable == "local data in the claim d-0"
     assert index.workloads["default/db"].spec.volume_terms == ()
     remove(index, volume)
     assert index.pods[held.uid].spec is index.workloads["default/db"].spec

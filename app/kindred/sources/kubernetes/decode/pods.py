@@ -7,14 +7,17 @@ from functools import lru_cache
 from typing import NamedTuple
 from weakref import WeakValueDictionary
 
+from frozendict import frozendict
 from msgspec import Raw, Struct, json, msgpack
 
 from kindred.model.group import Membership
-from kindred.model.pod import PodSpec
+from kindred.model.pod import BINDING_LABELS, REPLICA_LABELS, PodSpec
+from kindred.model.selectors import Labels
 from kindred.sources.kubernetes.decode import wire
 from kindred.sources.kubernetes.decode.config import ConfigRefs, parse_config_refs
 from kindred.sources.kubernetes.decode.declarations import PREFIXES, Declared, declared
 from kindred.sources.kubernetes.decode.membership import membership
+from kindred.sources.kubernetes.decode.pinning import Pins, pins_of
 from kindred.sources.kubernetes.decode.requests import Resize
 from kindred.sources.kubernetes.decode.specs import pod_spec
 
@@ -23,21 +26,9 @@ DEPLOYMENT_HASH = "pod-template-hash"
 ROLLOUT_HASH = "rollouts-pod-template-hash"
 REVISION_LABELS = (DEPLOYMENT_HASH, ROLLOUT_HASH, "controller-revision-hash")
 POD_NAME_LABEL = "statefulset.kubernetes.io/pod-name"
-REPLICA_LABELS = (
-    POD_NAME_LABEL,
-    "apps.kubernetes.io/pod-index",
-    "batch.kubernetes.io/job-completion-index",
-)
-LOCAL_DATA = "local data"
-STATIC = "static pod"
 # With this annotation, `kindred rebalance` asks for a slot for the pod's replacement.
 MOVE = "kindred/move"
 
-_SAFE_TO_EVICT = "cluster-autoscaler.kubernetes.io/safe-to-evict"
-_DO_NOT_DISRUPT = "karpenter.sh/do-not-disrupt"
-_NO_EVICTION = "descheduler.alpha.kubernetes.io/prefer-no-eviction"
-# Scratch space of Istio's sidecar, which would otherwise pin every pod of a mesh.
-_MESH_VOLUMES = ("istio-data", "workload-socket", "credential-socket", "workload-certs")
 # Their pods come from a template, and carry its revision or a label of their owner.
 _TEMPLATED = ("ReplicaSet", "StatefulSet", "DaemonSet", "Job", "ReplicationController")
 
@@ -76,10 +67,11 @@ class PodRecord(Struct, frozen=True, gc=False):
     gated_at: float
     nominated_node: str
     placed_at: float
-    immovable: str
+    pins: Pins
     # `namespace/name` of each PersistentVolumeClaim.
     claims: tuple[str, ...]
     move: str
+    own_labels: Labels
 
 
 _DECODER = json.Decoder(wire.Pod)
@@ -106,7 +98,8 @@ def decode_pod(raw: bytes | Raw) -> tuple[str, PodRecord | None]:
             infeasible = condition.reason == "Infeasible"
     owner = owner_of(meta)
     node, gates = sys.intern(spec.node_name), tuple(gate.name for gate in spec.scheduling_gates)
-    immovable, claims = _immovable(pod, owner), claims_of(spec, meta.namespace, pod=meta.name)
+    pins, own_labels = pins_of(pod, raw, owner.kind if owner else ""), _take_own_labels(pod)
+    claims = claims_of(spec, meta.namespace, pod=meta.name)
     return uid, PodRecord(
         uid,
         meta.name,
@@ -119,9 +112,10 @@ def decode_pod(raw: bytes | Raw) -> tuple[str, PodRecord | None]:
         _unix_time(meta.creation_timestamp or "") if gates else 0.0,
         status.nominated_node_name,
         _unix_time(placed) if node and placed else 0.0,
-        immovable,
+        pins,
         claims,
         meta.annotations.get(MOVE, ""),
+        own_labels,
     )
 
 
@@ -152,8 +146,6 @@ def claims_of(spec: wire.PodSpec, namespace: str, *, pod: str = "") -> tuple[str
 def _shape(pod: wire.Pod, raw: bytes | Raw, owner: Ref | None, infeasible: bool) -> Shape:
     """Strips `pod` of what differs between replicas, and looks the rest up."""
     meta, spec, status = pod.metadata, pod.spec, pod.status
-    for label in REPLICA_LABELS:
-        meta.labels.pop(label, None)
     if owner and owner.kind == "DaemonSet" and spec.node_name and spec.affinity:
         # It names the node that the pod is on already.
         spec.affinity.node_affinity = None
@@ -182,27 +174,15 @@ def _shape(pod: wire.Pod, raw: bytes | Raw, owner: Ref | None, infeasible: bool)
     return shape
 
 
-def _immovable(pod: wire.Pod, owner: Ref | None) -> str:
-    annotations = pod.metadata.annotations
-    if "kubernetes.io/config.mirror" in annotations or (
-        owner is None and any(each.kind == "Node" for each in pod.metadata.owner_references)
-    ):
-        return STATIC
-    if owner and owner.kind == "DaemonSet":
-        return "DaemonSet pod"
-    safe = annotations.get(_SAFE_TO_EVICT)
-    if safe == "false":
-        return f"annotation {_SAFE_TO_EVICT}"
-    if annotations.get(_DO_NOT_DISRUPT, "false") != "false":
-        return f"annotation {_DO_NOT_DISRUPT}"
-    if _NO_EVICTION in annotations:
-        return f"annotation {_NO_EVICTION}"
-    for volume in pod.spec.volumes if safe != "true" else ():
-        if volume.host_path or (volume.empty_dir and volume.empty_dir.medium != "Memory"):
-            disposable = annotations.get(f"{_SAFE_TO_EVICT}-local-volumes", "").split(",")
-            if volume.name not in (*_MESH_VOLUMES, *map(str.strip, disposable)):
-                return LOCAL_DATA
-    return ""
+def _take_own_labels(pod: wire.Pod) -> Labels:
+    labels = pod.metadata.labels
+    own = REPLICA_LABELS + BINDING_LABELS if pod.spec.node_name else REPLICA_LABELS
+    return _shared_labels(tuple((key, labels.pop(key)) for key in own if key in labels))
+
+
+@lru_cache(maxsize=1024)
+def _shared_labels(items: tuple[tuple[str, str], ...]) -> Labels:
+    return frozendict(items)
 
 
 @lru_cache(maxsize=1024)

@@ -8,10 +8,11 @@ from msgspec import Raw, Struct, field, json
 from msgspec.structs import replace
 
 from kindred.model.graph import FIELD_MANAGER, ROUTING_KEY, Routing, Service
+from kindred.model.pod import REPLICA_LABELS
 from kindred.model.selectors import Labels
 from kindred.sources.kubernetes.decode import wire
 from kindred.sources.kubernetes.decode.addresses import Address, find
-from kindred.sources.kubernetes.decode.pods import POD_NAME_LABEL, REPLICA_LABELS, REVISION_LABELS
+from kindred.sources.kubernetes.decode.pods import POD_NAME_LABEL, REVISION_LABELS
 
 _DISTRIBUTIONS: dict[str, Routing] = {
     "PreferSameNode": "local",

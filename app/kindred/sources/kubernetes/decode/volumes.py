@@ -1,6 +1,7 @@
-"""Which nodes a pod's bound volumes can be reached from."""
+"""Which nodes a pod's bound volumes can be reached from, and which keep it where it is."""
 
 from collections.abc import Hashable, Iterable
+from itertools import islice
 from typing import TypeVar
 
 from msgspec import Raw, Struct, field, json
@@ -8,6 +9,7 @@ from msgspec import Raw, Struct, field, json
 from kindred.model.node import HOSTNAME_LABEL, REGION_LABEL, ZONE_LABEL
 from kindred.model.selectors import Requirement, Selector
 from kindred.sources.kubernetes.decode import wire
+from kindred.sources.kubernetes.decode.pinning import LOCAL_DATA
 from kindred.sources.kubernetes.decode.specs import node_terms
 
 _T = TypeVar("_T")
@@ -20,6 +22,14 @@ class Volume(Struct, frozen=True):
     local: bool
 
 
+class Claim(Struct, frozen=True):
+    # Empty until it is bound.
+    volume: str
+    # Only one node at a time may mount it.
+    one_node: bool
+    deleting: bool
+
+
 class _Affinity(wire.Wire):
     required: wire.NodeSelector | None = None
 
@@ -29,15 +39,18 @@ class _Spec(wire.Wire):
     local: wire.Wire | None = None
     host_path: wire.Wire | None = None
     volume_name: str = ""
+    access_modes: tuple[str, ...] = ()
 
 
 class _VolumeOrClaim(wire.Object):
     spec: _Spec = field(default_factory=_Spec)
 
 
-def decode_claim(raw: bytes | Raw) -> tuple[str, str | None]:
+def decode_claim(raw: bytes | Raw) -> tuple[str, Claim]:
     claim = json.decode(raw, type=_VolumeOrClaim)
-    return claim.metadata.key, claim.spec.volume_name or None
+    meta, spec = claim.metadata, claim.spec
+    one_node = not {"ReadWriteMany", "ReadOnlyMany"} & set(spec.access_modes)
+    return meta.key, Claim(spec.volume_name, one_node, meta.deletion_timestamp is not None)
 
 
 def decode_volume(raw: bytes | Raw) -> tuple[str, Volume | None]:
@@ -65,7 +78,7 @@ class Volumes:
 
     def __init__(self) -> None:
         self._volumes: dict[str, Volume] = {}
-        self._volume_of: dict[str, str] = {}
+        self._claims: dict[str, Claim] = {}
         self._claims_on: dict[str, set[str]] = {}
         self._claims_of: dict[Hashable, tuple[str, ...]] = {}
         self._users_of: dict[str, set[Hashable]] = {}
@@ -73,23 +86,39 @@ class Volumes:
     def terms(self, claims: Iterable[str]) -> tuple[tuple[Selector, ...], ...]:
         return tuple(dict.fromkeys(each.terms for each in self._behind(claims) if each.terms))
 
-    def any_local(self, claims: Iterable[str]) -> bool:
-        return any(each.local for each in self._behind(claims))
+    def pin(self, claims: Iterable[str]) -> str:
+        """Why a pod with these claims could not start again elsewhere, or the empty string."""
+        for key in claims:
+            claim, name = self._claims.get(key), key.partition("/")[2]
+            if claim is None or not claim.volume:
+                return f"the claim {name} is unknown or not bound"
+            if claim.deleting:
+                return f"the claim {name} is being deleted"
+            if any(volume.local for volume in self._behind([key])):
+                return f"{LOCAL_DATA} in the claim {name}"
+            if claim.one_node and len(self._few_pods(key)) > 1:
+                return f"it shares the ReadWriteOnce claim {name}"
+        return ""
 
-    def set_user(self, user: Hashable, claims: tuple[str, ...]) -> None:
-        for claim in self._claims_of.pop(user, ()):
+    def set_user(self, user: Hashable, claims: tuple[str, ...]) -> list[Hashable]:
+        """A pod is given by its UID. Returns the other pods that begin or cease to share."""
+        before = self._claims_of.pop(user, ())
+        for claim in before:
             _unlink(self._users_of, claim, user)
         for claim in claims:
             self._claims_of[user] = claims
             self._users_of.setdefault(claim, set()).add(user)
+        others = ({*self._few_pods(claim)} - {user} for claim in {*before} ^ {*claims})
+        return [pods.pop() for pods in others if len(pods) == 1]
 
-    def set_claim(self, claim: str, volume: str | None) -> list[Hashable]:
+    def set_claim(self, key: str, claim: Claim | None) -> list[Hashable]:
         """Returns the users that this affects."""
-        _unlink(self._claims_on, self._volume_of.pop(claim, ""), claim)
-        if volume:
-            self._volume_of[claim] = volume
-            self._claims_on.setdefault(volume, set()).add(claim)
-        return list(self._users_of.get(claim, ()))
+        if old := self._claims.pop(key, None):
+            _unlink(self._claims_on, old.volume, key)
+        if claim:
+            self._claims[key] = claim
+            self._claims_on.setdefault(claim.volume, set()).add(key)
+        return list(self._users_of.get(key, ()))
 
     def set_volume(self, name: str, volume: Volume | None) -> list[Hashable]:
         """Returns the users that this affects."""
@@ -100,8 +129,11 @@ class Volumes:
         return [user for claim in claims for user in self._users_of.get(claim, ())]
 
     def _behind(self, claims: Iterable[str]) -> list[Volume]:
-        found = (self._volumes.get(self._volume_of.get(claim, "")) for claim in claims)
-        return [volume for volume in found if volume]
+        names = (self._claims[key].volume for key in claims if key in self._claims)
+        return [self._volumes[name] for name in names if name in self._volumes]
+
+    def _few_pods(self, claim: str) -> list[Hashable]:
+        return list(islice((u for u in self._users_of.get(claim, ()) if isinstance(u, str)), 3))
 
 
 def _unlink(index: dict[str, set[_T]], key: str, member: _T) -> None:
