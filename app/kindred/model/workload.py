@@ -6,6 +6,15 @@ from kindred.model.pod import Pod, PodSpec
 from kindred.model.resources import ResourceClass
 
 
+class Autoscaler(Struct, frozen=True):
+    """A HorizontalPodAutoscaler."""
+
+    name: str
+    # The key of the workload that it scales.
+    target: str
+    max_replicas: int
+
+
 class Workload(Struct, frozen=True):
     # `namespace/name` of the top owner.
     key: str
@@ -27,6 +36,9 @@ class Workload(Struct, frozen=True):
     min_ready_seconds: int = 0
     # Replicas that a ResourceQuota bars, and that were therefore taken off `replicas`.
     over_quota: int = 0
+    autoscaler: Autoscaler | None = None
+    # Why its template may not bear more replicas, or empty. Completes "It ...".
+    single: str = ""
 
     @property
     def desired(self) -> int:

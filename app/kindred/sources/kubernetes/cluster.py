@@ -15,7 +15,7 @@ from kindred.model.pod import Pod
 from kindred.model.quota import Quota
 from kindred.model.selectors import Labels
 from kindred.model.snapshot import Snapshot
-from kindred.model.workload import Workload
+from kindred.model.workload import Autoscaler, Workload
 from kindred.placement.claims import left_out
 from kindred.sources.kubernetes.decode.admission import Admission
 from kindred.sources.kubernetes.decode.kinds import KINDS, Item, decode, decode_document
@@ -92,6 +92,8 @@ class Cluster:
         self._group_of: dict[str, Group] = {}
         # When each pod that the watch has not shown yet is forgotten, soonest first.
         self._observed: dict[str, float] = {}
+        # By the workload that they scale.
+        self._autoscalers: dict[str, set[Autoscaler]] = {}
         self._admission = Admission()
         self._volumes = Volumes()
         self._dependencies = Dependencies(
@@ -211,6 +213,8 @@ class Cluster:
                 self._readmit(key.partition("/")[0] + "/")
             case "ResourceQuota":
                 self._set_quota(key.partition("/")[0], old, new)
+            case "HorizontalPodAutoscaler":
+                self._set_autoscaler(old, new)
             case "PriorityClass":
                 self._admission.set_priorities(self._stored[kind])
                 self._readmit("")
@@ -231,6 +235,14 @@ class Cluster:
         quotas = [each for each in (*self.quotas.get(namespace, ()), new) if each and each != old]
         _update(self.quotas, namespace, tuple(sorted(quotas, key=lambda q: q.name)) or None)
         self._listener.quotas_changed(namespace)
+
+    def _set_autoscaler(self, old: Autoscaler | None, new: Autoscaler | None) -> None:
+        for key in {each.target for each in (old, new) if each}:
+            known = (*self._autoscalers.get(key, ()), new)
+            left = {each for each in known if each and each != old and each.target == key}
+            _update(self._autoscalers, key, left or None)
+            if group := self._groups.get(key):
+                self._derive(group)
 
     def _set_node(self, name: str, record: NodeRecord | None) -> None:
         if record and record.problem:
@@ -308,6 +320,9 @@ class Cluster:
         workload = facts = None
         if group.owners or group.pods:
             workload, facts = group.derive(self._admission, self._volumes.terms(claims))
+            if scalers := self._autoscalers.get(key):
+                tightest = min(scalers, key=lambda each: (each.max_replicas, each.name))
+                workload = replace(workload, autoscaler=tightest)
         else:
             del self._groups[key]
         self._dependencies.set_facts(key, facts)

@@ -170,6 +170,7 @@ class Group:
             uid=ref.uid,
             api_version=ref.api_version,
             min_ready_seconds=max((each.min_ready_seconds for each in sources), default=0),
+            single=top.single if top else "has no known template",
         ), facts
 
     def _top(self) -> Owner | None:

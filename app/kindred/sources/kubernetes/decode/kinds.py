@@ -12,6 +12,7 @@ from kindred.model.errors import InputError
 from kindred.model.selectors import Labels
 from kindred.sources.kubernetes.decode import wire
 from kindred.sources.kubernetes.decode.admission import decode_limit_range, decode_priority_class
+from kindred.sources.kubernetes.decode.autoscalers import decode_autoscaler
 from kindred.sources.kubernetes.decode.config import ConfigMap, config_map
 from kindred.sources.kubernetes.decode.nodes import decode_node
 from kindred.sources.kubernetes.decode.owners import decode_owner
@@ -103,6 +104,12 @@ KINDS = {
         Kind("PersistentVolumeClaim", "v1", "persistentvolumeclaims", decode_claim),
         Kind("Service", "v1", "services", decode_service),
         Kind("ConfigMap", "v1", "configmaps", _decode_config_map),
+        Kind(
+            "HorizontalPodAutoscaler",
+            "autoscaling/v2",
+            "horizontalpodautoscalers",
+            decode_autoscaler,
+        ),
         _owner("Deployment", "apps/v1"),
         _owner("Rollout", "argoproj.io/v1alpha1"),
         _owner("ReplicaSet", "apps/v1"),

@@ -52,6 +52,7 @@ class Owner(Struct, frozen=True):
     # Its controller has yet to see the latest spec.
     unobserved: bool
     min_ready_seconds: int
+    single: str
 
     @property
     def key(self) -> str:
@@ -68,12 +69,17 @@ class _UpdateStrategy(wire.Wire):
     rolling_update: _RollingUpdate = field(default_factory=_RollingUpdate)
 
 
+class _Strategy(wire.Wire):
+    type: str = ""
+
+
 class _Spec(wire.Wire):
     replicas: _Count = 1
     template: Raw = Raw()
     paused: bool = False
     min_ready_seconds: _Count = 0
     update_strategy: _UpdateStrategy = field(default_factory=_UpdateStrategy)
+    strategy: _Strategy = field(default_factory=_Strategy)
     parallelism: _Count = 1
     completions: _Count | None = None
     suspend: bool = False
@@ -138,6 +144,7 @@ def decode_owner(kind: str, api_version: str, raw: bytes | Raw) -> tuple[str, Ow
         holding=spec.paused or strategy.type == "OnDelete" or strategy.rolling_update.partition > 0,
         unobserved=str(status.observed_generation) != str(meta.generation),
         min_ready_seconds=spec.min_ready_seconds,
+        single=_single(spec, template),
     )
 
 
@@ -161,6 +168,17 @@ def _template(raw: Raw, namespace: str) -> tuple[Template, Declared]:
         claims_of(spec, namespace),
         hash((labels, frozendict(meta.annotations), whole_spec)),
     ), declared(meta.labels, meta.annotations)
+
+
+def _single(spec: _Spec, template: Template | None) -> str:
+    if spec.strategy.type == "Recreate":
+        return "has the strategy Recreate"
+    for volume in template.spec.volumes if template else ():
+        # A lone pod may keep its state in an `emptyDir`, as a small Redis often does.
+        scratch = volume.empty_dir and spec.replicas < 2
+        if scratch or volume.persistent_volume_claim or volume.ephemeral or volume.host_path:
+            return f"has the volume {volume.name}"
+    return ""
 
 
 def _replicas(kind: str, owner: _Owner) -> int:
