@@ -11,7 +11,7 @@ def autoscaler(name, target, most):
     return {
         "apiVersion": "autoscaling/v2",
         "kind": "HorizontalPodAutoscaler",
-        "metadata": {"name": name},
+        "metadata": {"name": name, "namespace": "default"},
         "spec": {"scaleTargetRef": {"kind": "Deployment", "name": target}, "maxReplicas": most},
     }
 
