@@ -44,9 +44,15 @@ class _Reply(Struct):
 _REPLY, _EVENT = json.Decoder(_Reply), json.Decoder(Event)
 
 
-def pages(client: Client, path: str, *, fields: str = "", type: Any = Raw) -> Iterator[Page]:
-    """The objects that match a field selector, each decoded as `type`. Raises ApiError."""
-    query: dict[str, object] = {"limit": PAGE_SIZE, "fieldSelector": fields}
+def pages(
+    client: Client, path: str, *, fields: str = "", labels: str = "", type: Any = Raw
+) -> Iterator[Page]:
+    """The objects that match both selectors, each decoded as `type`. Raises ApiError."""
+    query: dict[str, object] = {
+        "limit": PAGE_SIZE,
+        "fieldSelector": fields,
+        "labelSelector": labels,
+    }
     while True:
         try:
             page = _REPLY.decode(client.request("GET", f"{path}?{urlencode(query)}", timeout=60))
@@ -67,8 +73,8 @@ class ListWatch:
     `version` moves on only when the caller asks for more, so a fault there skips no change.
     """
 
-    def __init__(self, client: Client, path: str, *, fields: str = "") -> None:
-        self._client, self._path, self._fields = client, path, fields
+    def __init__(self, client: Client, path: str, *, fields: str = "", labels: str = "") -> None:
+        self._client, self._path, self._fields, self._labels = client, path, fields, labels
         self.version = ""
         self._connection: Connection | None = None
         self._stopped = False
@@ -76,7 +82,7 @@ class ListWatch:
     def list_pages(self) -> Iterator[list[Raw]]:
         """Raises ApiError, also if it is stopped, lest a part pass for the whole."""
         self.version = ""
-        for page in pages(self._client, self._path, fields=self._fields):
+        for page in pages(self._client, self._path, fields=self._fields, labels=self._labels):
             if self._stopped:
                 raise ApiError("the list was interrupted")
             yield page.items
@@ -88,6 +94,7 @@ class ListWatch:
             "watch": "true",
             "allowWatchBookmarks": "true",
             "fieldSelector": self._fields,
+            "labelSelector": self._labels,
             "resourceVersion": self.version,
             "timeoutSeconds": random.randint(WATCH_SECONDS, WATCH_SECONDS * 3 // 2),
         }

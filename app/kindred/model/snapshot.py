@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from frozendict import frozendict
 from msgspec import Struct
 
+from kindred.model.data_plane import DataPlane
 from kindred.model.graph import Graph, Service
 from kindred.model.load import Load
 from kindred.model.node import Node
@@ -31,3 +32,4 @@ class Snapshot(Struct, frozen=True):
     load: Load = Load()
     # By namespace.
     quotas: Mapping[str, tuple[Quota, ...]] = frozendict()
+    data_plane: DataPlane = DataPlane()

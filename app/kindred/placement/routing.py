@@ -12,6 +12,7 @@ from typing import NamedTuple
 from kindred.model.graph import Edge, Routing, Service
 from kindred.model.node import Node
 from kindred.model.plan import Placement
+from kindred.placement import topology_mode
 from kindred.placement.policy import Policy
 from kindred.placement.traffic import by_zone, shares, zone_name
 
@@ -89,6 +90,35 @@ def deliver(
     return Delivery(routing, total, on_node, stays, dropped, loads)
 
 
+def in_force(
+    service: Service,
+    inflow: Mapping[str, float],
+    endpoints: Mapping[str, int],
+    nodes: Mapping[str, Node],
+) -> Delivery:
+    """Under the Service's own routing."""
+    plain = deliver(inflow, endpoints, service.routing, nodes, node_only=service.node_only)
+    if not (service.overrides and service.routing == "zone"):
+        return plain
+    # `topology-mode: Auto` may lend a zone's endpoints to other zones.
+    own, calls = by_zone(endpoints, nodes), by_zone(inflow, nodes)
+    serving = topology_mode.hinted(own, topology_mode.cpu_shares(nodes))
+    if not all(serving.get(zone) for zone in calls):
+        return plain
+    load = {
+        z: calls.get(z, 0.0) / n * sum(own.values()) / plain.total for z, n in serving.items() if n
+    }
+    borrowed = max((load[zone] for zone in load if serving[zone] > own.get(zone, 0)), default=0.0)
+    kept = {zone: min(own.get(zone, 0) / serving[zone], 1.0) for zone in calls}
+    loads, on_node = {}, 0.0
+    for name in plain.loads:
+        zone = zone_name(nodes, name)
+        loads[name] = max(load.get(zone, 0.0), borrowed * (serving[zone] < own[zone]))
+        on_node += inflow.get(name, 0.0) * kept.get(zone, 0.0) * endpoints[name] / own[zone]
+    stays = sum(calls[zone] * kept[zone] for zone in calls)
+    return plain._replace(node=on_node, zone=stays, loads=loads)
+
+
 def nearest_safe(
     inflow: Mapping[str, float],
     endpoints: Mapping[str, int],
@@ -143,10 +173,11 @@ def delivered(
         if service.options and policy.manage_routing and policy.routing == "auto":
             limit = policy.max_endpoint_load
             found[service.key] = nearest_safe(inflow, endpoints, service.options, nodes, limit)
+        elif policy.routing == "auto":
+            found[service.key] = in_force(service, inflow, endpoints, nodes)
         else:
-            routing = service.routing if policy.routing == "auto" else policy.routing
             found[service.key] = deliver(
-                inflow, endpoints, routing, nodes, node_only=service.node_only
+                inflow, endpoints, policy.routing, nodes, node_only=service.node_only
             )
     total = sum(each.total for each in found.values()) or 1.0
     return Delivered(

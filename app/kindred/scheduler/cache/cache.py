@@ -98,7 +98,11 @@ class SchedulerCache:
             }
             state.changes.update(buffer, live)
             return Snapshot(
-                **buffer.fields, graph=state.graph, services=index.services, load=state.ledger.load
+                **buffer.fields,
+                graph=state.graph,
+                services=index.services,
+                load=state.ledger.load,
+                data_plane=index.routes.data_plane,
             )
 
     def watcher(self, client: Client, *, config_maps: bool = False) -> Watcher:

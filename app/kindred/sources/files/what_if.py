@@ -17,6 +17,8 @@ from kindred.model.snapshot import Snapshot
 from kindred.model.workload import Workload
 from kindred.placement import rules
 from kindred.placement.ledger import NODE_BOUND_KINDS
+from kindred.placement.topology_mode import cpu_shares
+from kindred.sources.kubernetes.routes import automatic_routing
 
 MAX_NODES = 5000
 
@@ -128,7 +130,28 @@ def with_nodes(snapshot: Snapshot, *, count: int, size: NodeSize, zones: int) ->
         for uid, pod in snapshot.pods.items()
         if snapshot.workloads[pod.workload].kind not in NODE_BOUND_KINDS and not pod.terminating
     }
-    return replace(snapshot, nodes=nodes, pods=pods)
+    shares = cpu_shares(nodes)
+    # What `topology-mode: Auto` does depends on the nodes.
+    automatic = {
+        key: replace(service, routing=automatic_routing(service, snapshot.workloads, shares))
+        for key, service in snapshot.services.items()
+        if service.overrides
+        and not (service.headless or service.node_only)
+        and snapshot.data_plane.follows(service)
+    }
+    edges = tuple(
+        replace(edge, routing=automatic[edge.service].routing)
+        if edge.service in automatic
+        else edge
+        for edge in snapshot.graph.edges
+    )
+    return replace(
+        snapshot,
+        nodes=nodes,
+        pods=pods,
+        services={**snapshot.services, **automatic},
+        graph=replace(snapshot.graph, edges=edges),
+    )
 
 
 def with_daemons(snapshot: Snapshot) -> Snapshot:

@@ -22,10 +22,12 @@ from kindred.sources.kubernetes.decode.kinds import KINDS, Item, decode, decode_
 from kindred.sources.kubernetes.decode.nodes import NodeRecord
 from kindred.sources.kubernetes.decode.owners import Owner
 from kindred.sources.kubernetes.decode.pods import PodRecord
+from kindred.sources.kubernetes.decode.proxies import CILIUM_CONFIG, has_topology
 from kindred.sources.kubernetes.decode.specs import changed
 from kindred.sources.kubernetes.decode.volumes import Volumes
 from kindred.sources.kubernetes.dependencies.index import Dependencies
 from kindred.sources.kubernetes.dependencies.names import Names
+from kindred.sources.kubernetes.routes import Routes
 from kindred.sources.kubernetes.workloads import Group, admitted_spec, presumed_owner
 
 log = logging.getLogger(__name__)
@@ -96,11 +98,17 @@ class Cluster:
         self._autoscalers: dict[str, set[Autoscaler]] = {}
         self._admission = Admission()
         self._volumes = Volumes()
+        self.routes: Routes = Routes(
+            self.nodes,
+            self.workloads,
+            self.namespaces,
+            on_change=lambda namespace: self._dependencies.routing_changed(namespace),
+        )
         self._dependencies = Dependencies(
             self._stored["Service"],
             self._stored["ConfigMap"],
             infer=infer,
-            routed=self._routed,
+            routed=self.routes.complete,
             on_outdated=self._listener.graph_outdated,
         )
 
@@ -113,6 +121,8 @@ class Cluster:
         item = decode_document(document, namespace)
         if item:
             self.put(item)
+            if item.kind == "ConfigMap" and item.key.endswith(f"/{CILIUM_CONFIG}"):
+                self.routes.set_cilium_topology(has_topology(document))
         return item is not None
 
     def put(self, item: Item) -> None:
@@ -182,6 +192,7 @@ class Cluster:
             services=self.services,
             namespaces=self.namespaces.copy(),
             quotas=self.quotas.copy(),
+            data_plane=self.routes.data_plane,
         )
         if explained and (more := tuple(left_out(snapshot))):
             return replace(snapshot, graph=replace(self.graph, notices=self.graph.notices + more))
@@ -198,6 +209,7 @@ class Cluster:
         match kind:
             case "Node":
                 self._set_node(key, new)
+                self.routes.node_changed(old.version if old else (), new.version if new else ())
             case "Namespace":
                 _update(
                     self.namespaces, key, new, lambda *_: self._listener.namespace_changed(key, new)
@@ -206,6 +218,8 @@ class Cluster:
                     self._dependencies.routing_changed(key)
             case "Service":
                 self._dependencies.service_changed(key)
+            case "EndpointSlice":
+                self.routes.slice_changed(old, new)
             case "ConfigMap":
                 self._dependencies.config_map_changed(key)
             case "LimitRange":
@@ -224,12 +238,7 @@ class Cluster:
                 self._revisit_users(self._volumes.set_volume(key, new))
             case _:
                 self._set_owner(old, new)
-
-    def _routed(self, service: Service) -> Service:
-        labels = self.namespaces.get(service.key.partition("/")[0], {})
-        if labels.get(ROUTING_KEY) == "enabled" and not service.exempt:
-            return replace(service, options=("local", "zone"))
-        return service
+                self.routes.set_proxy(kind, key, new.proxy if new else None)
 
     def _set_quota(self, namespace: str, old: Quota | None, new: Quota | None) -> None:
         quotas = [each for each in (*self.quotas.get(namespace, ()), new) if each and each != old]
@@ -273,7 +282,12 @@ class Cluster:
             self._derive(group)
         elif group.replicas_are_pods:
             workload = replace(self.workloads[group.key], replicas=group.count)
-            _update(self.workloads, group.key, workload, self._listener.workload_changed)
+            _update(self.workloads, group.key, workload, self._workload_changed)
+
+    def _workload_changed(self, old: Workload | None, new: Workload | None) -> None:
+        if (either := new or old) and not (old and new and old.replicas == new.replicas):
+            self.routes.workload_changed(either.namespace)
+        self._listener.workload_changed(old, new)
 
     def _set_owner(self, old: Owner | None, new: Owner | None) -> None:
         if new:
@@ -326,7 +340,7 @@ class Cluster:
         else:
             del self._groups[key]
         self._dependencies.set_facts(key, facts)
-        _update(self.workloads, key, workload, self._listener.workload_changed)
+        _update(self.workloads, key, workload, self._workload_changed)
         if old and workload and (old.kind == "Pod") != (workload.kind == "Pod"):
             self._revisit(each for each in group.pods.values() if each.shape.owner is None)
 

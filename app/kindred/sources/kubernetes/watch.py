@@ -5,15 +5,17 @@ import random
 import threading
 import time
 from collections.abc import Iterable, Iterator
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, nullcontext, suppress
 
-from msgspec import Raw, Struct, json
+from msgspec import MsgspecError, Raw, Struct, json
 
 from kindred.kube.client import ApiError, Client
 from kindred.kube.watch import ListWatch
 from kindred.model.errors import InputError
 from kindred.sources.kubernetes.cluster import Cluster
+from kindred.sources.kubernetes.decode import slices
 from kindred.sources.kubernetes.decode.kinds import KINDS, Item, Kind, decode
+from kindred.sources.kubernetes.decode.proxies import CILIUM_CONFIG, has_topology, parse_version
 
 log = logging.getLogger(__name__)
 
@@ -28,6 +30,10 @@ _UNFINISHED = "status.phase!=Succeeded,status.phase!=Failed"
 class _Name(Struct, frozen=True):
     namespace: str = ""
     name: str = ""
+
+
+class _ServerVersion(Struct, rename="camel"):
+    git_version: str
 
 
 class _Named(Struct):
@@ -55,6 +61,7 @@ def read_cluster(client: Client, cluster: Cluster, *, config_maps: bool = False)
             if not _can_do_without(kind, error):
                 raise
             warnings.append(f"going on without {kind.plural}: {error}")
+    _read_data_plane(client, cluster, nullcontext())
     return warnings
 
 
@@ -69,7 +76,7 @@ class Watcher:
         *,
         config_maps: bool = False,
     ) -> None:
-        self._cluster, self._lock = cluster, lock
+        self._client, self._cluster, self._lock = client, cluster, lock
         kinds = watched_kinds(config_maps=config_maps)
         self._unlisted = {kind.name for kind in kinds}
         self._synced, self._stopped = threading.Event(), threading.Event()
@@ -159,6 +166,12 @@ class Watcher:
             self._apply(items)
         with self._lock:
             self._cluster.expire()
+        self._follow_data_plane(kind)
+
+    def _follow_data_plane(self, kind: Kind) -> None:
+        """What cannot be watched is read beside the kind that shows whether Cilium is there."""
+        if kind.name == "DaemonSet" and not self._stopped.is_set():
+            _read_data_plane(self._client, self._cluster, self._lock)
 
     def _apply(self, items: list[Item]) -> None:
         for start in range(0, len(items), _BATCH):
@@ -167,6 +180,7 @@ class Watcher:
                     self._cluster.put(item)
 
     def _mark_listed(self, kind: Kind) -> None:
+        self._follow_data_plane(kind)
         self._unlisted.discard(kind.name)
         if not self._unlisted:
             self._synced.set()
@@ -180,12 +194,35 @@ class Watcher:
         self._problems[kind.name] = problem
 
 
+def _read_data_plane(
+    client: Client, cluster: Cluster, lock: AbstractContextManager[object]
+) -> None:
+    """What cannot be read stays as it was."""
+    with suppress(ApiError, MsgspecError):
+        server = json.decode(client.request("GET", "/version"), type=_ServerVersion)
+        with lock:
+            cluster.routes.set_server(parse_version(server.git_version))
+    with lock:
+        namespace = cluster.routes.cilium_namespace
+    if namespace:
+        with suppress(ApiError, MsgspecError):
+            path = f"/api/v1/namespaces/{namespace}/configmaps/{CILIUM_CONFIG}"
+            enabled = has_topology(json.decode(client.request("GET", path)))
+            with lock:
+                cluster.routes.set_cilium_topology(enabled)
+
+
 def _can_do_without(kind: Kind, error: ApiError) -> bool:
     return error.status in (403, 404) and kind.name not in _REQUIRED
 
 
 def _list_watch(client: Client, kind: Kind) -> ListWatch:
-    return ListWatch(client, kind.path, fields=_UNFINISHED if kind.name == "Pod" else "")
+    return ListWatch(
+        client,
+        kind.path,
+        fields=_UNFINISHED if kind.name == "Pod" else "",
+        labels=slices.SELECTOR if kind.name == "EndpointSlice" else "",
+    )
 
 
 def _decoded(kind: Kind, objects: Iterable[Raw]) -> Iterator[Item]:

@@ -124,7 +124,7 @@ def test_a_long_list_is_cut():
         ({}, "", "even"),
         ({"trafficDistribution": "PreferSameNode"}, "", "local"),
         ({"trafficDistribution": "PreferClose"}, "", "zone"),
-        ({"trafficDistribution": "PreferSameNode"}, "Auto", "zone"),
+        ({"trafficDistribution": "PreferSameNode"}, "Auto", "even"),
         ({"internalTrafficPolicy": "Local"}, "Auto", "local"),
         ({"trafficDistribution": "PreferSameNode", "clusterIP": "None"}, "", "even"),
     ],

@@ -19,6 +19,7 @@ from kindred.sources.kubernetes.decode.owners import decode_owner
 from kindred.sources.kubernetes.decode.pods import decode_pod
 from kindred.sources.kubernetes.decode.quotas import decode_quota
 from kindred.sources.kubernetes.decode.services import decode_service
+from kindred.sources.kubernetes.decode.slices import decode_slice
 from kindred.sources.kubernetes.decode.volumes import decode_claim, decode_volume
 
 MAX_DEPTH = 100
@@ -103,6 +104,7 @@ KINDS = {
         Kind("PersistentVolume", "v1", "persistentvolumes", decode_volume, namespaced=False),
         Kind("PersistentVolumeClaim", "v1", "persistentvolumeclaims", decode_claim),
         Kind("Service", "v1", "services", decode_service),
+        Kind("EndpointSlice", "discovery.k8s.io/v1", "endpointslices", decode_slice),
         Kind("ConfigMap", "v1", "configmaps", _decode_config_map),
         Kind(
             "HorizontalPodAutoscaler",

@@ -5,9 +5,11 @@ import sys
 from frozendict import frozendict
 from msgspec import Raw, Struct, field, json
 
+from kindred.model.data_plane import Version
 from kindred.model.node import Node, Taint
 from kindred.sources.kubernetes.decode import wire
 from kindred.sources.kubernetes.decode.declarations import number, quoted
+from kindred.sources.kubernetes.decode.proxies import parse_version
 from kindred.sources.kubernetes.decode.quantity import Quantity, parse_all, to_resources
 
 PRICE = "kindred/monthly-price"
@@ -18,6 +20,8 @@ class NodeRecord(Struct, frozen=True):
     node: Node
     # A mistake that does not stop the node from being used.
     problem: str = ""
+    # Of its kubelet.
+    version: Version = ()
 
 
 class _Spec(wire.Wire):
@@ -29,10 +33,15 @@ class _Address(wire.Wire):
     address: str = ""
 
 
+class _Info(wire.Wire):
+    kubelet_version: str = ""
+
+
 class _Status(wire.Wire):
     allocatable: dict[str, Quantity] = field(default_factory=dict)
     capacity: dict[str, Quantity] = field(default_factory=dict)
     addresses: tuple[_Address, ...] = ()
+    node_info: _Info = field(default_factory=_Info)
 
 
 class _Node(wire.Object):
@@ -56,4 +65,4 @@ def decode_node(raw: bytes | Raw) -> tuple[str, NodeRecord]:
         addresses=tuple(each.address for each in status.addresses),
         price=price,
     )
-    return node.name, NodeRecord(node, problem)
+    return node.name, NodeRecord(node, problem, parse_version(status.node_info.kubelet_version))

@@ -18,6 +18,7 @@ from kindred.sources.kubernetes.decode.pods import (
     owner_of,
     revision_of,
 )
+from kindred.sources.kubernetes.decode.proxies import Proxy, proxy_of
 from kindred.sources.kubernetes.decode.requests import Demand, Resize, count
 
 _Count = Annotated[int, Meta(ge=0, lt=1 << 31)]
@@ -53,6 +54,7 @@ class Owner(Struct, frozen=True):
     unobserved: bool
     min_ready_seconds: int
     single: str
+    proxy: Proxy | None = None
 
     @property
     def key(self) -> str:
@@ -145,6 +147,7 @@ def decode_owner(kind: str, api_version: str, raw: bytes | Raw) -> tuple[str, Ow
         unobserved=str(status.observed_generation) != str(meta.generation),
         min_ready_seconds=spec.min_ready_seconds,
         single=_single(spec, template),
+        proxy=proxy_of(template.labels, source) if template and not parent else None,
     )
 
 

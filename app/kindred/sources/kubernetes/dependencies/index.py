@@ -78,10 +78,11 @@ class Dependencies:
             del records[key]
         self._outdate(_namespace(key))
 
-    def routing_changed(self, namespace: str) -> None:
-        """`routed` may now answer otherwise for its Services."""
-        if (ns := self._namespaces.get(namespace)) and ns.records:
-            self._outdate(namespace)
+    def routing_changed(self, namespace: str | None) -> None:
+        """`routed` may now answer otherwise for its Services. None is every namespace."""
+        for name in self._namespaces if namespace is None else (namespace,):
+            if (ns := self._namespaces.get(name)) and ns.records:
+                self._outdate(name)
 
     def config_map_changed(self, key: str) -> None:
         if (ns := self._namespaces.get(_namespace(key))) and key in ns.wanted_config_maps:
