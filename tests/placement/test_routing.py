@@ -4,6 +4,7 @@ import pytest
 from msgspec.structs import replace
 
 from kindred.model.graph import Edge, Service
+from kindred.model.node import REGION_LABEL
 from kindred.placement.policy import Policy
 from kindred.placement.routing import deliver, delivered, nearest_safe
 from tests import builders as b
@@ -37,6 +38,26 @@ def test_the_sums_equal_following_each_call(routing):
         on_node, in_zone, loads = call_by_call(inflow, endpoints, routing)
         assert (found.node, found.zone) == pytest.approx((on_node, in_zone))
         assert found.loads == pytest.approx(loads)
+
+
+def test_one_endpoint_without_a_zone_ends_routing_by_zone_but_not_by_node():
+    nodes = NODES | {"x": b.node("x")}
+    inflow, endpoints = {"a1": 3.0, "a2": 6.0, "x": 3.0}, {"a1": 1, "b1": 1, "x": 1}
+    assert deliver(inflow, endpoints, "zone", nodes)[1:] == (
+        12,
+        2,
+        4,
+        0,
+        dict.fromkeys(endpoints, 1),
+    )
+    local = deliver(inflow, endpoints, "local", nodes)
+    assert local[1:] == (12, 6, 8, 0, {"a1": 1.25, "b1": 0.5, "x": 1.25})
+
+
+def test_zones_of_one_name_in_two_regions_share_their_calls():
+    nodes = NODES | {"far": b.node("far", zone="a", labels={REGION_LABEL: "far"})}
+    found = deliver({"a1": 6.0}, {"a1": 1, "b1": 1, "far": 1}, "zone", nodes)
+    assert found[1:] == (6, 3, 3, 0, {"a1": 1.5, "b1": 0, "far": 1.5})
 
 
 def test_a_node_only_service_drops_calls_from_other_nodes():

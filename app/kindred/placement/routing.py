@@ -2,7 +2,8 @@
 
 Each replica of a caller sends an equal share of its calls. They go evenly to the endpoints on its
 node under "local"; if there are none, or under "zone", to those in its zone; and if there are none,
-or under "even", to all.
+or under "even", to all. The step by zone goes by the zone's label alone, whatever the region, and
+is left out if any endpoint's node has no such label.
 """
 
 from collections import Counter, defaultdict
@@ -50,6 +51,19 @@ class Delivered(NamedTuple):
     services: Mapping[str, Delivery]
 
 
+def _zone_label(nodes: Mapping[str, Node], name: str) -> str:
+    return nodes[name].zone if name in nodes else ""
+
+
+def _zone_hints(endpoints: Mapping[str, int], nodes: Mapping[str, Node]) -> Mapping[str, int]:
+    """The endpoints for each zone. kube-proxy follows no such hint unless all have one."""
+    hinted: Counter[str] = Counter()
+    for name, here in endpoints.items():
+        if here:
+            hinted[_zone_label(nodes, name)] += here
+    return {} if "" in hinted else hinted
+
+
 def deliver(
     inflow: Mapping[str, float],
     endpoints: Mapping[str, int],
@@ -60,6 +74,7 @@ def deliver(
 ) -> Delivery:
     """`inflow` is the calls that start on each node. There must be some, and an endpoint."""
     count, in_zone = sum(endpoints.values()), by_zone(endpoints, nodes)
+    hinted = _zone_hints(endpoints, nodes) if routing != "even" else {}
     # The calls that each endpoint gets from its node alone, from its zone, and from anywhere.
     of_node: defaultdict[str, float] = defaultdict(float)
     of_zone: defaultdict[str, float] = defaultdict(float)
@@ -73,9 +88,9 @@ def deliver(
         elif node_only:
             dropped += calls
             continue
-        elif near and routing != "even":
-            of_zone[zone] += calls / near
-            among = near
+        elif (label := _zone_label(nodes, name)) in hinted:
+            among = hinted[label]
+            of_zone[label] += calls / among
         else:
             of_all += calls / count
             among = count
@@ -83,7 +98,7 @@ def deliver(
         stays += calls * near / among
     total = sum(inflow.values())
     loads = {
-        name: (of_node[name] + of_zone[zone_name(nodes, name)] + of_all) * count / total
+        name: (of_node[name] + of_zone[_zone_label(nodes, name)] + of_all) * count / total
         for name, here in endpoints.items()
         if here
     }
