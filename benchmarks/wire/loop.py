@@ -1,24 +1,20 @@
 """The whole loop: no labels, traffic learned through Prometheus, pods moved, bytes measured."""
 
-from contextlib import closing
-from pathlib import Path
+from contextlib import ExitStack
 from typing import NamedTuple
 
 import httpx
 import yaml
 
 from benchmarks.wire import apps
-from benchmarks.wire.client import Client
-from benchmarks.wire.cluster import bindings, deploy, replicas
-from benchmarks.wire.fleet import Fleet
-from benchmarks.wire.prediction import predict
-from benchmarks.wire.trials import Result, Rig
+from benchmarks.wire.trials import Bench, Result, measure
 from kindred.cli.scheduler_config import configuration
 from kindred.model.errors import KindredError
 from kindred.rebalance.eviction_filter import OPT_IN
 from kindred.sandbox.client import Object
 from kindred.sandbox.control_plane import ControlPlane
-from kindred.sandbox.processes import free_port, wait_for
+from kindred.sandbox.processes import Process, free_port, wait_for
+from testing.wire.client import Client
 
 # Only the pace differs from the defaults.
 _FLAGS = (
@@ -40,42 +36,41 @@ class Outcome(NamedTuple):
     failed: int
 
 
-def close_loop(rig: Rig) -> Outcome:
-    cluster, app = rig.cluster, apps.shop()
-    cluster.clear()
-    with closing(Fleet(rig.group, rig.network, app, "local")) as fleet:
-        prometheus = _start_prometheus(cluster, fleet.targets)
-        url = cluster.start_kindred(*_FLAGS, f"--prometheus-url={prometheus}").url
-        cluster.start_scheduler(configuration(url))
-        fleet.follow(deploy(cluster, app.manifests("kindred", "local", declared=False)))
+def close_loop(bench: Bench) -> Outcome:
+    rig, app = bench.rig, apps.shop(declared=False)
+    cluster, client = rig.cluster, Client(rig, app)
+    rig.clear()
+    with ExitStack() as stack:
+        prometheus = _start_prometheus(cluster)
+        stack.callback(prometheus.kill)
+        kindred = cluster.start_kindred(*_FLAGS, f"--prometheus-url={prometheus.url}")
+        stack.callback(kindred.kill)
+        url = kindred.url
+        stack.callback(cluster.start_scheduler(configuration(url)).kill)
+        rig.deploy(app.manifests("kindred", "local"))
         if _learned(url):
             raise KindredError("Kindred knows edges before any call was made")
 
-        with Client(fleet) as client:
-
-            def result() -> Result:
-                predicted = predict(cluster, app, rig.bytes_per_call)
-                return Result(client.measure(rig.seconds), predicted)
-
-            before = result()
-            with client.calling():
-                wait_for(lambda: _learned(url).keys() == app.calls.keys(), "edges", interval=0.5)
-                learned = _learned(url)
-                _opt_in(cluster, "enabled")
-                moves = _follow_moves(cluster, fleet, url)
-                # A late move would spoil the figures.
-                _opt_in(cluster, None)
-            after = result()
+        before = measure(bench, app, client)
+        with client.calling():
+            wait_for(lambda: _learned(url).keys() == app.calls.keys(), "edges", interval=0.5)
+            learned = _learned(url)
+            _opt_in(cluster, "enabled")
+            moves = _follow_moves(url)
+            # A late move would spoil the figures.
+            _opt_in(cluster, None)
+            rig.settle()
+        after = measure(bench, app, client)
     total = sum(app.calls.values())
     error = max(abs(learned[pair] - rate / total) for pair, rate in app.calls.items())
-    return Outcome(before, after, len(learned), error, moves, client.sent, client.failed)
+    return Outcome(before, after, len(learned), error, moves, client.sent, len(client.failures))
 
 
 def _opt_in(cluster: ControlPlane, value: str | None) -> None:
     cluster.api.patch("Namespace", "shop", {"metadata": {"labels": {OPT_IN: value}}})
 
 
-def _follow_moves(cluster: ControlPlane, fleet: Fleet, url: str) -> int:
+def _follow_moves(url: str) -> int:
     """Until the rebalancer has been settled for some rounds. Returns its count of moves."""
     status = _get(f"{url}/debug/rebalance")
     busy_at = status["rounds"]
@@ -87,19 +82,16 @@ def _follow_moves(cluster: ControlPlane, fleet: Fleet, url: str) -> int:
             raise KindredError(f"the rebalancer backed off: {status['state']}")
         if status["state"] != "settled" or status["moves_this_hour"] != moves:
             busy_at = status["rounds"]
-        # Between an eviction and its replacement the old process serves on.
-        if whole := len(pods := bindings(cluster.api)) == replicas(fleet.app.items):
-            fleet.follow(pods)
-        return whole and status["rounds"] >= busy_at + _ROUNDS
+        return status["rounds"] >= busy_at + _ROUNDS
 
-    wait_for(settled, "the rebalancer to settle", timeout=180, interval=0.3)
+    wait_for(settled, "the rebalancer to settle", timeout=400, interval=0.3)
     return int(status["moves_this_hour"])
 
 
-def _start_prometheus(cluster: ControlPlane, targets: Path) -> str:
+def _start_prometheus(cluster: ControlPlane) -> Process:
     address, config = f"127.0.0.1:{free_port()}", cluster.directory / "prometheus.yaml"
-    targets.write_text("[]")
-    job = {"job_name": "pods", "file_sd_configs": [{"files": [str(targets)]}]}
+    pods = {"role": "pod", "kubeconfig_file": str(cluster.kubeconfig)}
+    job = {"job_name": "pods", "kubernetes_sd_configs": [pods]}
     settings = {"global": {"scrape_interval": "1s"}, "scrape_configs": [job]}
     config.write_text(yaml.safe_dump(settings))
     flags = [
@@ -107,9 +99,10 @@ def _start_prometheus(cluster: ControlPlane, targets: Path) -> str:
         f"--storage.tsdb.path={cluster.directory / 'prometheus'}",
         f"--web.listen-address={address}",
     ]
-    process = cluster.start("prometheus", [cluster.program("prometheus"), *flags])
+    command = [cluster.program("prometheus"), *flags]
+    process = cluster.start("prometheus", command, url=f"http://{address}")
     process.wait_until(lambda: "ready to receive web requests" in process.log())
-    return f"http://{address}"
+    return process
 
 
 def _learned(url: str) -> dict[tuple[str, str], float]:

@@ -1,25 +1,18 @@
-"""The calibration, and one placement measured against its prediction."""
+"""One placement, measured against its prediction."""
 
-from contextlib import closing
 from typing import NamedTuple
 
-from benchmarks.wire import apps
-from benchmarks.wire.client import Client, Sample
-from benchmarks.wire.cluster import bindings, deploy
-from benchmarks.wire.fleet import Binding, Fleet
-from benchmarks.wire.network import Network
-from benchmarks.wire.prediction import Prediction, predict
+from benchmarks.wire.prediction import predict
+from kindred.model.graph import Routing
 from kindred.sandbox.client import key_of
-from kindred.sandbox.control_plane import ControlPlane
-from kindred.sandbox.processes import ProcessGroup
+from testing.wire.app import DISTRIBUTIONS, App
+from testing.wire.client import Client, Sample
+from testing.wire.network import Bytes
+from testing.wire.rig import Rig
 
-_CALIBRATION_RATE, _CALIBRATION_SECONDS = 20, 5
 
-
-class Rig(NamedTuple):
-    cluster: ControlPlane
-    group: ProcessGroup
-    network: Network
+class Bench(NamedTuple):
+    rig: Rig
     bytes_per_call: float
     # How long each placement is measured.
     seconds: float
@@ -27,36 +20,24 @@ class Rig(NamedTuple):
 
 class Result(NamedTuple):
     measured: Sample
-    predicted: Prediction
+    predicted: Bytes
 
 
-def calibrate(group: ProcessGroup, network: Network) -> float:
-    """The bytes of one call, between two processes put on two nodes with no scheduler."""
-    app = apps.booking(_CALIBRATION_RATE)
-    (ends,) = app.calls
-    with closing(Fleet(group, network, app, "even")) as fleet:
-        fleet.follow({key: Binding(key, node) for key, node in zip(ends, network, strict=False)})
-        with Client(fleet) as client:
-            return client.measure(_CALIBRATION_SECONDS).bytes_per_second / app.rate
+def trial(bench: Bench, app: App, scheduler: str, routing: Routing) -> Result:
+    bench.rig.deploy(app.manifests(scheduler, routing))
+    return measure(bench, app, Client(bench.rig, app))
 
 
-def trial(rig: Rig, app: apps.App, scheduler: str, routing: str) -> Result:
-    deploy(rig.cluster, app.manifests(scheduler, routing))
-    return _run(rig, app, routing)
-
-
-def patched(rig: Rig, app: apps.App) -> Result:
+def patched(bench: Bench, app: App) -> Result:
     """The pods stay where the last trial left them, and every Service turns local-first."""
-    patch = {"spec": {"trafficDistribution": apps.DISTRIBUTIONS["local"]}}
+    patch = {"spec": {"trafficDistribution": DISTRIBUTIONS["local"]}}
     for item in app.items:
         if item["kind"] == "Service":
-            rig.cluster.api.patch("Service", key_of(item), patch)
-    return _run(rig, app, "local")
+            bench.rig.cluster.api.patch("Service", key_of(item), patch)
+    bench.rig.settle()
+    return measure(bench, app, Client(bench.rig, app))
 
 
-def _run(rig: Rig, app: apps.App, routing: str) -> Result:
-    predicted = predict(rig.cluster, app, rig.bytes_per_call)
-    with closing(Fleet(rig.group, rig.network, app, routing)) as fleet:
-        fleet.follow(bindings(rig.cluster.api))
-        with Client(fleet) as client:
-            return Result(client.measure(rig.seconds), predicted)
+def measure(bench: Bench, app: App, client: Client) -> Result:
+    predicted = predict(bench.rig.cluster, app, bench.bytes_per_call)
+    return Result(client.measure(bench.seconds), predicted)

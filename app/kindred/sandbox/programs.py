@@ -18,11 +18,12 @@ _PACKAGES = {
     "kube-apiserver": "kubernetes-server",
     "kube-controller-manager": "kubernetes-server",
     "kube-scheduler": "kubernetes-server",
+    "kube-proxy": "kubernetes-node",
     "kubectl": "kubernetes-client",
     "helm": "kubernetes-helm",
     "redis-cli": "redis-server",
 }
-_FOLLOW_KUBERNETES = {"kubernetes-server", "kubernetes-client"}
+_FOLLOW_KUBERNETES = {"kubernetes-server", "kubernetes-client", "kubernetes-node"}
 
 
 def cache_directory() -> Path:

@@ -1,0 +1,1 @@
+"""A cluster whose pods are real processes, with the real kube-proxy on each node."""
