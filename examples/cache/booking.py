@@ -1,71 +1,89 @@
-"""The booking service. It starts the payment service, and the two meet only in the cache.
+"""The booking service. It quotes prices, and leaves each booking in the cache for payment.
 
-redis-server --bind 127.0.0.1 --save "" &
-python examples/cache/booking.py redis://127.0.0.1:6379
+    REDIS_URL=redis://127.0.0.1:6379 uvicorn --app-dir examples/cache booking:app
+
+To start both services and make some bookings:
+
+    python examples/cache/booking.py redis://127.0.0.1:6379
 """
 
-import subprocess
-import sys
-import time
+import asyncio
+import os
 import uuid
-from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
+from contextlib import asynccontextmanager
+from decimal import Decimal
+from typing import Annotated
 
-from kindred_cache import Cache, CacheError
+from fastapi import Body, Depends, FastAPI, HTTPException
+from fastapi.responses import JSONResponse
+from models import Booking, Quote, Room, Stay
+from prometheus_client import REGISTRY, make_asgi_app
 
+from kindred_cache import AsyncCache, Collector, UnavailableError
 
-def book(cache: Cache) -> None:
-    hotel = uuid.uuid4().hex[:8]
-    computed = []
-
-    @cache.memoize(ttl=60)
-    def nightly_rate(hotel: str, room: str) -> int:
-        computed.append(room)
-        time.sleep(0.2)  # stands for a call to a pricing service
-        return 120
-
-    with ThreadPoolExecutor(100) as guests:
-        list(guests.map(nightly_rate, [hotel] * 100, ["double"] * 100))
-    print(f"booking: 100 guests asked for the rate; it was computed {len(computed)} time")
-
-    # Watch before writing, so that no answer is missed.
-    with cache.watch(f"booking:{hotel}:") as changes:
-        unpaid = set()
-        for nights in (1, 2, 3):
-            key = f"booking:{hotel}:{nights}"
-            total = nights * nightly_rate(hotel, "double")
-            cache.set(key, {"nights": nights, "total": total, "state": "reserved"}, ttl=600)
-            unpaid.add(key)
-        while unpaid:
-            change = changes.poll(timeout=30)
-            if change is None:
-                sys.exit("booking: no answer from the payment service")
-            for key in sorted(unpaid if change.missed else unpaid & {change.key}):
-                if cache.get(key, {}).get("state") == "paid":
-                    print(f"booking: confirmed {key}")
-                    unpaid.remove(key)
+cache = AsyncCache(os.environ.get("REDIS_URL", "redis://127.0.0.1:6379"), namespace="checkout")
+REGISTRY.register(Collector(cache))
 
 
-def main(url: str) -> None:
-    with Cache(url, namespace="checkout") as cache:
-        cache.set("payment:ready", False, ttl=60)
-        payment = subprocess.Popen([sys.executable, Path(__file__).with_name("payment.py"), url])
-        try:
-            while not cache.get_versioned("payment:ready").value:
-                if payment.poll() is not None:
-                    sys.exit("booking: the payment service did not start")
-                time.sleep(0.05)
-            book(cache)
-        finally:
-            payment.terminate()
-            payment.wait()
+@asynccontextmanager
+async def lifespan(_: FastAPI):
+    async with cache:
+        yield
+
+
+app = FastAPI(lifespan=lifespan)
+app.mount("/metrics", make_asgi_app())
+
+
+@app.exception_handler(UnavailableError)
+async def unavailable(*_):
+    return JSONResponse({"detail": "try again shortly"}, 503)
+
+
+class Rates:
+    """Stands for a database."""
+
+    def __init__(self) -> None:
+        self.by_room = {"single": Decimal("80.00"), "double": Decimal("120.00")}
+
+    async def nightly(self, room: Room) -> Decimal:
+        await asyncio.sleep(0.2)
+        return self.by_room[room]
+
+
+RATES = Rates()
+Database = Annotated[Rates, Depends(lambda: RATES)]
+
+
+@app.post("/quotes")
+@cache.memoize(ttl=60, stale=30, ignore=["rates"], tags=lambda stay, rates: [f"rate:{stay.room}"])
+async def quote(stay: Stay, rates: Database) -> Quote:
+    return Quote(stay=stay, total=stay.nights * await rates.nightly(stay.room))
+
+
+@app.put("/rates/{room}", status_code=204)
+async def change_rate(room: Room, rate: Annotated[Decimal, Body(gt=0)], rates: Database) -> None:
+    rates.by_room[room] = rate
+    await cache.invalidate_tags(f"rate:{room}")
+
+
+@app.post("/bookings", status_code=201)
+async def book(stay: Stay, rates: Database) -> Booking:
+    booking = Booking(id=uuid.uuid4().hex, stay=stay, total=(await quote(stay, rates)).total)
+    await cache.set(f"booking:{booking.id}", booking.model_dump(mode="json"), ttl=600)
+    return booking
+
+
+@app.get("/bookings/{id}")
+async def look_up(id: str) -> Booking:
+    # `get` may be a second behind the payment service. This never is.
+    found, _ = await cache.get_versioned(f"booking:{id}")
+    if found is None:
+        raise HTTPException(404, "no such booking, or it has lapsed")
+    return Booking.model_validate(found)
 
 
 if __name__ == "__main__":
-    sys.stdout.reconfigure(line_buffering=True)
-    if len(sys.argv) != 2:
-        sys.exit(__doc__)
-    try:
-        main(sys.argv[1])
-    except CacheError as error:
-        sys.exit(str(error))
+    import tour
+
+    tour.main()

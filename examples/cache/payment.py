@@ -1,36 +1,35 @@
 """The payment service. It reads each booking from the cache instead of asking for it.
 
-A real one would keep its payments in a database: a cache may lose any entry, and any notice.
+    REDIS_URL=redis://127.0.0.1:6379 uvicorn --app-dir examples/cache payment:app --port 8001
+
+A real one would keep its payments in a database: a cache may forget any entry.
 """
 
-import asyncio
-import sys
+import os
 
-from kindred_cache import AsyncCache
+from fastapi import FastAPI, HTTPException
+from models import Booking
 
+from kindred_cache import Cache
 
-async def charge(cache: AsyncCache, key: str) -> None:
-    booking, version = await cache.get_versioned(key)
-    if booking is None or booking["state"] != "reserved":
-        return
-    # Every replica hears the notice. Only the one that wins this step charges.
-    claimed = await cache.compare_and_set(
-        key, {**booking, "state": "charging"}, version=version, ttl=600
-    )
-    if claimed:
-        print(f"payment: charged {booking['total']} for {key}", flush=True)
-        await cache.compare_and_set(key, {**booking, "state": "paid"}, version=claimed, ttl=600)
+# Plain `def` routes run in threads, and use the blocking client.
+cache = Cache(os.environ.get("REDIS_URL", "redis://127.0.0.1:6379"), namespace="checkout")
+app = FastAPI()
 
 
-async def main(url: str) -> None:
-    async with AsyncCache(url, namespace="checkout") as cache, cache.watch("booking:") as changes:
-        await cache.set("payment:ready", True, ttl=60)
-        async for change in changes:
-            if change.missed:
-                print("payment: reconnected, and may have missed bookings", flush=True)
-            else:
-                await charge(cache, change.key)
-
-
-if __name__ == "__main__":
-    asyncio.run(main(sys.argv[1]))
+@app.post("/payments/{id}")
+def pay(id: str) -> Booking:
+    key = f"booking:{id}"
+    if cache.incr(f"attempts:{id}", ttl=60) > 5:
+        raise HTTPException(429, "too many attempts this minute")
+    found, version = cache.get_versioned(key)
+    if found is None:
+        raise HTTPException(404, "no such booking, or it has lapsed")
+    booking = Booking.model_validate(found)
+    paid = booking.model_copy(update={"state": "paid"})
+    # Of several requests, on any replicas, one wins this step.
+    if booking.state == "paid" or not cache.compare_and_set(
+        key, paid.model_dump(mode="json"), version=version, ttl=600
+    ):
+        raise HTTPException(409, "already paid")
+    return paid

@@ -46,7 +46,11 @@ class Blocking:
             async def memoized(*args, **kwargs):
                 return await asyncio.to_thread(function, *args, **kwargs)
 
-            return lambda *args, **kwargs: self._run(memoized(*args, **kwargs))
+            def blocking(*args, **kwargs):
+                return self._run(memoized(*args, **kwargs))
+
+            blocking.invalidate = Blocking(memoized, self._loop).invalidate
+            return blocking
 
         return decorate
 

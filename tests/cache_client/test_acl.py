@@ -51,6 +51,11 @@ def test_the_acl_allows_all_that_the_client_does(connect, guarded, passwords):
         assert writer.expire("k", None)
         assert writer.memoize(ttl=100, key=str)(abs)(-4) == reader.get("-4") == 4
         assert writer.delete("k")
+        writer.set_many({"n": 1}, tags=["t"])
+        assert writer.incr("n") == 2
+        writer.invalidate_tags("t")
+        with pytest.raises(ValueError, match="invalid literal"):
+            writer.memoize(ttl=100, key=str)(lambda text: int(text))("x")
         assert watch.poll(20).key == "k"
     assert guarded.admin.acl_log() == []
 
@@ -79,6 +84,7 @@ def test_the_acl_allows_all_that_the_client_does(connect, guarded, passwords):
         ("EVAL", "return redis.call('PUBLISH', 'kc1:shop.eu:changes', 'x')", 0),
         ("SUBSCRIBE", "kc1:shop.eu:changes"),
         ("SUBSCRIBE", "__keyevent@0__:del"),
+        ("SUBSCRIBE", "kc1:shop.eu:notices"),
         ("PSUBSCRIBE", "kc1:*"),
         ("PUBLISH", "kc1:shop.eu:changes", "x"),
         ("PUBSUB", "CHANNELS"),

@@ -86,6 +86,7 @@ def test_sentinel_failover(connect):
         "redis://:s3cret@127.0.0.1,127.0.0.1",
         "redis://:s3cret@127.0.0.1?ssl_ca_certs=ca.pem",
         "redis+sentinel://:s3cret@127.0.0.1",
+        "redis+cluster://:s3cret@127.0.0.1/1",
         None,
     ],
 )
@@ -169,7 +170,7 @@ def work(name, run):
         assert cache.get(name) == run(awaited.get(name)) == [name, step]
 
 with cache.watch("last") as watch:
-    with cache._store.local._lock:
+    with cache._local._lock:
         child = os.fork()
         if child == 0:
             work("child", asyncio.new_event_loop().run_until_complete)

@@ -28,7 +28,7 @@ def test_chains_are_bounded_and_readers_may_fall_behind(connect, server):
         writer.set("k", value)
         lengths.append(server.admin.llen(stored("k")))
         assert all(reader.get("k") == value for lag, reader in readers.items() if step % lag == 0)
-    assert lengths[:35] == [*range(2, 35), 2, 3]
+    assert lengths[:35] == [*range(3, 35), 3, 4, 5]
     assert max(lengths) == 34
 
 
@@ -37,7 +37,7 @@ def test_differences_never_outweigh_their_base(connect, server):
     for step in range(1, 20):
         value[:300] = rows(300, seed=step)
         writer.set("k", value)
-        _, base, *links = server.admin.lrange(stored("k"), 0, -1)
+        _head, _stamp, base, *links = server.admin.lrange(stored("k"), 0, -1)
         assert sum(map(len, links)) <= len(base)
 
 
@@ -48,7 +48,7 @@ def test_writers_taking_turns_share_a_chain(connect, server):
     for step in range(6):
         value[step] = step
         writers[step % 2].set("k", value)
-    assert server.admin.llen(stored("k")) == 8
+    assert server.admin.llen(stored("k")) == 9
     assert connect().get("k") == value
 
 
@@ -81,7 +81,7 @@ def test_a_value_that_looks_like_a_zstandard_dictionary(connect, server):
     writer, value = connect(), b"\x37\xa4\x30\xec" + random.Random(0).randbytes(20_000)
     writer.set("k", value)
     writer.set("k", value + b"more")
-    assert server.admin.llen(stored("k")) == 3
+    assert server.admin.llen(stored("k")) == 4
     assert connect().get("k") == value + b"more"
 
 

@@ -19,6 +19,8 @@ CHAIN = [
     bytes.fromhex("aaaaaaaaaaaaaaaa 28b52ffd202d5500002063617422010020a480"),
 ]
 CHAIN_BEFORE = [bytes.fromhex("4b43014aaaaaaaaaaaaaaaaa0000002d280c42a5"), CHAIN[1]]
+STAMP = bytes.fromhex("28b52ffde0 1400000000000000 a10000") + b"KCS1" + b"0" * 16
+VALUE = bytes(8) + bytes.fromhex("28b52ffde0 0700000000000000 390000") + b'{"a":1}'
 
 
 def head(data, kind=b"B"):
@@ -35,6 +37,8 @@ def test_literal_entries_are_read(connect, server):
     cache = connect()
     plant(server, [SMALL])
     assert cache.get_versioned("k") == ({"a": 1}, "0102030405060708")
+    plant(server, [SMALL[:20], STAMP, VALUE])
+    assert connect().get("k") == {"a": 1}
     plant(server, CHAIN_BEFORE)
     assert cache.get_versioned("k").value == "the quick brown fox jumps over the lazy dog"
     plant(server, CHAIN)
@@ -54,7 +58,12 @@ def test_a_write_gives_the_literal_entry_and_notice(connect, server, monkeypatch
         notices.get_message(timeout=20)
         cache.set("k", {"a": 1})
         assert server.admin.keys() == [b"kc1:shop:v:k"]
-        assert server.admin.lrange("kc1:shop:v:k", 0, -1) == [SMALL]
+        history = str(server.admin.info()["master_replid"])[:16].encode()
+        assert server.admin.lrange("kc1:shop:v:k", 0, -1) == [
+            SMALL[:20],
+            STAMP[:20] + history,
+            VALUE,
+        ]
         cache.delete("k")
         heard = [notices.get_message(timeout=20)["data"] for _ in range(2)]
     assert heard == [b"\1\2\3\4\5\6\7\x08k", b"\0\0\0\0\0\0\0\0k"]
@@ -63,10 +72,10 @@ def test_a_write_gives_the_literal_entry_and_notice(connect, server, monkeypatch
 def test_a_written_chain_is_read_by_the_documented_rules(connect, server):
     cache, data = connect(), random.Random(0).randbytes(10_000)
     old, new = cache.set("k", data), cache.set("k", data + b"!")
-    first, base, link = server.admin.lrange(stored("k"), 0, -1)
+    first, _stamp, base, link = server.admin.lrange(stored("k"), 0, -1)
     assert first[:16] == b"KC\x01B" + bytes.fromhex(new) + b"\0\0\x27\x11"
     assert first[16:] == struct.pack(">I", zlib.crc32(first[:16] + data + b"!"))
-    assert (zstandard.decompress(base), link[:8].hex()) == (data, old)
+    assert (zstandard.decompress(base[8:]), link[:8].hex()) == (data, old)
     parent = zstandard.ZstdCompressionDict(data, dict_type=zstandard.DICT_TYPE_RAWCONTENT)
     assert zstandard.ZstdDecompressor(dict_data=parent).decompress(link[8:]) == data + b"!"
 
@@ -82,6 +91,8 @@ def test_a_corrupt_entry_is_a_logged_miss_and_frees_its_key(connect, server, cap
         [head(b"{", b"J") + b"{"],
         [head(b"[" * 100_000, b"J") + b"[" * 100_000],
         [head(b"\x80\x04N.", b"P") + b"\x80\x04N."],
+        [SMALL[:20], STAMP],
+        [SMALL[:20], STAMP + b"junk", VALUE],
         CHAIN[:1],
         CHAIN[:2],
         [CHAIN[0], b""],

@@ -178,6 +178,20 @@ def test_a_decorator_sees_how_arguments_are_passed(memoize):
     assert [wrapper(1), wrapper(nights=1), wrapper(1, tax=2)] == [[], ["nights"], ["tax"]]
 
 
+def test_ignoring_a_decorators_state_does_not_hide_the_function(memoize):
+    def retrying(function):
+        policy = types.SimpleNamespace(function=function)
+
+        @functools.wraps(function)
+        def wrapper(page):
+            return policy.function(page)
+
+        return wrapper
+
+    found = [memoize(ignore=["policy"])(retrying(by_value(tenant)))(1) for tenant in "ab"]
+    assert found == ["a/1", "b/1"]
+
+
 def test_an_object_that_poses_as_a_function_is_refused(memoize):
     class Scaled:
         def __call__(self, nights): ...

@@ -12,7 +12,7 @@ import pytest
 
 from kindred.sandbox.processes import wait_for
 from kindred_cache import MAX_VALUE_BYTES, AsyncCache, Cache, InputError, _memoize, _scripts
-from kindred_cache._steps import Eval, Join
+from kindred_cache._steps import Join, Sleep
 from tests.cache_client.support import stored, together
 
 LEASE = "kc1:shop:l:k"
@@ -43,28 +43,22 @@ def test_a_hundred_callers_in_ten_services_compute_once(connect, server, monkeyp
     assert results == [{"room": "suite"}] * 100
     assert len(set(map(id, results))) == 100
     assert calls == ["suite"]
-    [key] = server.admin.keys()
+    [key] = server.admin.keys(stored("*"))
     assert 50 < server.admin.ttl(key) <= 100
 
 
-def test_calls_share_an_entry_exactly_when_their_arguments_match(connect):
+def test_an_argument_counts_however_it_is_passed(server):
     calls = []
+    with Cache(server.url, namespace="shop", timeout=20) as cache:
 
-    @connect().memoize(ttl=100)
-    def record(a, b=2):
-        calls.append(a)
+        @cache.memoize(ttl=100)
+        def record(a, b=2):
+            calls.append(a)
 
-    day = datetime.date(2030, 1, 1)
-    distinct = [1, 1.0, True, "1", b"1", [1], (1,), {1}, {1: 1}, {"1": 1}, None, "None", ["a,b"]]
-    distinct += [["a", "b"], day, str(day), Decimal(1), Quote(day, Decimal(1), (1, 2))]
-    for argument in distinct:
-        assert record(argument) is record(argument) is None
-    assert len(calls) == len(distinct)
-    record({"x": 1, "y": 2})
-    record({"y": 2, "x": 1})
-    assert len(calls) == len(distinct) + 2
-    with pytest.raises(InputError, match="give memoize a key="):
-        record(object())
+        assert record(1) is record(1, 2) is record(b=2, a=1) is record(2) is None
+        with pytest.raises(TypeError, match="argument"):
+            record()
+    assert calls == [1, 2]
 
 
 def test_a_hit_has_the_annotated_type(connect, server):
@@ -77,33 +71,74 @@ def test_a_hit_has_the_annotated_type(connect, server):
     connect().set("k", "left by an older release")
     assert [connect().memoize(ttl=100, key=fixed)(quote)() for _ in range(2)] == [expected] * 2
     assert len(calls) == 1
-    with pytest.raises(InputError, match="annotate the return type"):
-        connect().memoize(ttl=100, key=lambda: "other")(lambda: expected)()
     assert server.admin.keys() == [stored("k").encode()]
 
 
 def test_a_result_over_the_limit_is_returned_and_not_stored(connect, server, caplog):
     huge = connect().memoize(ttl=100, key=fixed)(lambda: bytes(MAX_VALUE_BYTES + 1))
     assert len(huge()) == MAX_VALUE_BYTES + 1
-    assert server.admin.keys() == []
+    assert server.admin.keys("kc1:shop:[vl]:*") == []
     assert "size limit" in caplog.text
 
 
-def test_when_the_leader_raises_one_other_takes_over(connect, monkeypatch):
+@pytest.mark.parametrize("outcome", ["raises", "is refused", "is too large"])
+def test_callers_do_not_take_turns_at_a_call_that_stores_nothing(
+    connect, server, monkeypatch, outcome
+):
+    """The three services that waited can pass the barrier only if they compute side by side."""
     monkeypatch.setattr(_memoize, "LEASE_SECONDS", 3600)
-    calls = []
+    monkeypatch.setattr(_memoize, "MAX_VALUE_BYTES", 1)
+    calls, barrier, waiting = [], threading.Barrier(3), []
+    clients = [connect() for _ in range(4)]
+    for client in clients:
+        waiting.append(watch_waits(getattr(client, "_target", client)))
 
-    def flaky():
+    def fail():
         calls.append(1)
-        time.sleep(0.1)
         if len(calls) == 1:
-            raise KeyError("first")
-        return 7
+            wait_for(lambda: sum(steps.count(Join) for steps in waiting) == 8, "those who join")
+            wait_for(lambda: sum(Sleep in steps for steps in waiting) == 3, "those who poll")
+        else:
+            barrier.wait(20)
+        if outcome == "raises":
+            raise KeyError("no such room")
+        return object() if outcome == "is refused" else "large"
 
-    futures = together([connect().memoize(ttl=100, ignore=["calls"])(flaky) for _ in range(4)] * 5)
-    assert [type(f.exception()) for f in futures if f.exception()] == [KeyError]
-    assert [f.result() for f in futures if not f.exception()] == [7] * 19
-    assert len(calls) == 2
+    services = [client.memoize(ttl=100, key=fixed, wait=3600)(fail) for client in clients]
+    expected = {"raises": KeyError, "is refused": InputError, "is too large": type(None)}[outcome]
+    assert [type(future.exception()) for future in together(services * 3)] == [expected] * 12
+    assert len(calls) == 4
+    assert not server.admin.exists(LEASE, stored("k"))
+
+
+def watch_waits(client):
+    steps, perform = [], client._perform
+    client._perform = lambda step: steps.append(type(step)) or perform(step)
+    return steps
+
+
+def test_a_failure_from_before_a_delete_is_not_shared(connect):
+    cache, rooms = connect(), {}
+    steps, started = watch_waits(getattr(cache, "_target", cache)), threading.Event()
+
+    @cache.memoize(ttl=100, key=fixed)
+    def room():
+        found = dict(rooms)
+        started.set()
+        wait_for(lambda: Join in steps, "the second caller")
+        return found["double"]
+
+    with ThreadPoolExecutor() as pool:
+        first = pool.submit(room)
+        assert started.wait(60)
+        rooms["double"] = 1
+        room.invalidate()
+        assert (room(), type(first.exception())) == (1, KeyError)
+
+
+def test_an_error_comes_out_as_it_was_raised(server):
+    with Cache(server.url, namespace="shop", timeout=20) as cache, pytest.raises(StopIteration):
+        cache.memoize(ttl=100, key=fixed)(next)(iter([]))
 
 
 def test_when_the_leader_dies_one_other_takes_over(connect, server):
@@ -182,8 +217,9 @@ def test_misuse_is_refused_when_decorating(server):
         cache.memoize(ttl=1)(coroutine)
     with pytest.raises(InputError, match="key="):
         cache.memoize(ttl=1)(lambda: 1)
-    with pytest.raises(InputError, match="ttl"):
-        cache.memoize(ttl=0)
+    for options in ({"ttl": 0}, {"ttl": None, "stale": 1}, {"ttl": 1, "ignore": "database"}):
+        with pytest.raises(InputError, match=r"ttl|ignore"):
+            cache.memoize(**options)
 
 
 def test_a_write_that_has_expired_since_still_wins(connect, server):
@@ -211,7 +247,7 @@ def test_a_call_after_a_delete_does_not_share_an_answer_from_before_it(server, s
             if isinstance(step, Join):
                 joined.set()
             reply = perform(step)
-            late = isinstance(step, Eval) and step.script is getattr(_scripts, script)
+            late = isinstance(step, list) and step[0].script is getattr(_scripts, script)
             if late and not answered.is_set():
                 answered.set()
                 assert joined.wait(60)

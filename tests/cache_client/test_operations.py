@@ -1,15 +1,20 @@
 import copy
+import dataclasses
 import datetime
+import heapq
 import json
 import time
 
+import msgspec
+import pydantic
 import pytest
+from fastapi.encoders import jsonable_encoder
 
 from kindred.sandbox.processes import wait_for
 from kindred_cache import MAX_VALUE_BYTES, InputError
 from kindred_cache._format import JSON, Entry
-from kindred_cache._local import LocalCopies
-from tests.cache_client.support import rows, stored
+from kindred_cache._local import Copy, LocalCopies
+from tests.cache_client.support import rows, stored, together
 
 
 def test_values_come_back_equal(connect):
@@ -155,8 +160,80 @@ def test_callers_cannot_change_the_local_copy(connect):
 
 
 def test_a_slow_read_does_not_hide_a_later_write():
-    local, began = LocalCopies(10_000), time.monotonic()
-    local.keep("k", Entry(b"new", JSON, b"2"), asked=time.monotonic(), lifetime=3600)
+    local, began = LocalCopies(10_000, 3600), time.monotonic()
+    local.keep("k", Copy(Entry(b"new", JSON, b"2"), asked=time.monotonic()))
     assert local.fresh("k").entry.data == b"2"
-    local.keep("k", Entry(b"old", JSON, b"1"), asked=began, lifetime=3600)
+    local.keep("k", Copy(Entry(b"old", JSON, b"1"), asked=began))
     assert local.fresh("k") is None
+
+
+def test_code_written_in_c_cannot_change_a_view(connect):
+    cache, value = connect(max_stale=3600), {"heap": [1, 2, [3]]}
+    cache.set("k", value)
+    view = cache.view("k")
+    for items in (view["heap"], view["heap"][2]):
+        for change in (heapq.heappop, heapq.heapify, list.clear, list.__init__):
+            with pytest.raises(TypeError):
+                change(items)
+    view.__init__(other=1)
+    assert cache.view("k") == value
+
+
+def test_a_view_of_a_list_serves_as_a_list(connect):
+    cache, value = connect(), [1, [2], {"a": []}]
+    cache.set("k", value)
+    view = cache.view("k")
+    assert isinstance(view, list)
+    assert (repr(view), view[1:]) == (repr(value), value[1:])
+    assert view + value == value + view == value * 2
+    assert (value == view, view != value, view == tuple(value), view < [2]) == (1, 0, 0, 1)
+    assert [type(made) for made in (view.copy(), copy.copy(view), view * 2)] == [list] * 3
+    assert jsonable_encoder(view) == pydantic.TypeAdapter(list).validate_python(view) == value
+    assert msgspec.json.encode(view) == pydantic.TypeAdapter(object).dump_json(view)
+    assert dataclasses.asdict(dataclasses.make_dataclass("Reply", ["a"])(view)) == {"a": value}
+    assert cache.memoize(ttl=9)(len)(view) == 3
+
+
+def test_many_keys_take_one_round_trip(connect, server):
+    writer, reader = connect(), connect()
+    values = {str(n): n for n in range(100)} | {"none": None, "large": rows(5000), "bytes": b""}
+    for cache in (writer, reader):
+        cache.set("warm", cache.get("warm"))
+    before = server.admin.info("stats")["total_reads_processed"]
+    writer.set_many(values, ttl=100)
+    assert reader.get_many([*values, "absent", "1"]) == writer.get_many(values) == values
+    assert server.admin.info("stats")["total_reads_processed"] - before < 30
+    assert 50 < server.admin.ttl(stored("7")) <= 100
+    many = dict.fromkeys(rows(600), 1)
+    writer.set_many(many)
+    assert (reader.get_many(many), reader.get_many([])) == (many, {})
+    for bad in ({"1": "changed", "2": object()}, {"1": "changed", "": 1}, ["1"]):
+        with pytest.raises(InputError):
+            writer.set_many(bad)
+    with pytest.raises(InputError, match="list of text"):
+        reader.get_many("key")
+    assert connect().get("1") == 1
+
+
+def test_incr(connect, server):
+    cache = connect(max_stale=3600)
+    assert [cache.incr("n", ttl=100), cache.get("n"), cache.incr("n", -3, ttl=9)] == [1, 1, -2]
+    assert cache.get("n") == -2
+    assert 50 < server.admin.ttl(stored("n")) <= 100
+    cache.set("n", 2**53 - 2)
+    assert cache.incr("n") == connect().get("n") == 2**53 - 1
+    for value in (2**53 - 1, 2**70, 1.0, "1", b"1", True, None, rows(1000)):
+        cache.set("n", value)
+        with pytest.raises(InputError, match="whole number"):
+            cache.incr("n")
+        assert connect().get("n") == value
+    for by in (0.5, True, 2**53):
+        with pytest.raises(InputError, match="by="):
+            cache.incr("other", by)
+    server.admin.set(stored("junk"), "junk")
+    assert cache.incr("junk") == 1
+
+
+def test_concurrent_incr_gives_each_number_once(connect):
+    calls = [lambda cache=cache: [cache.incr("n") for _ in range(50)] for cache in (connect(),) * 4]
+    assert sorted(n for future in together(calls) for n in future.result()) == [*range(1, 201)]

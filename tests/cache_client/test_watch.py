@@ -61,3 +61,15 @@ def test_a_silent_server_is_noticed(connect, own_server):
         assert [watch.poll(0.4) for _ in range(4)] == [None] * 4
         own_server.resume()
         assert watch.poll(20) == Change(missed=True)
+
+
+def test_a_watch_hears_only_its_own_database(connect, server):
+    caches = [connect(server.url.replace("/0", f"/{number}")) for number in (0, 1, 10)]
+    with ExitStack() as stack:
+        watches = [stack.enter_context(cache.watch()) for cache in caches]
+        versions = [cache.set("k", 1) for cache in caches]
+        for cache in caches:
+            cache.delete("k")
+        for watch, version in zip(watches, versions, strict=True):
+            heard = [watch.poll(20), watch.poll(20), watch.poll(0.05)]
+            assert heard == [Change("k", version), Change("k", None), None]

@@ -3,6 +3,7 @@
 from kindred_cache._async import AsyncCache, AsyncWatch
 from kindred_cache._errors import AccessError, CacheError, InputError, UnavailableError
 from kindred_cache._format import MAX_VALUE_BYTES
+from kindred_cache._stats import Collector
 from kindred_cache._store import Versioned
 from kindred_cache._sync import Cache, Watch
 from kindred_cache._watch import Change
@@ -15,6 +16,7 @@ __all__ = [
     "Cache",
     "CacheError",
     "Change",
+    "Collector",
     "InputError",
     "UnavailableError",
     "Versioned",

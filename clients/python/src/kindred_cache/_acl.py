@@ -57,7 +57,8 @@ def main(argv: Sequence[str] | None = None) -> None:
 def _rules(names: Names) -> str:
     # Key patterns do not restrain SCAN, KEYS or FLUSHALL, so the commands are listed one by one.
     commands = " ".join(f"+{command}" for command in COMMANDS)
-    return f"~{names.prefix}* resetchannels &{names.channel.decode()} -@all {commands}"
+    channels = f"&{names.changes.decode()} &{names.notices.decode()}"
+    return f"~{names.prefix}* resetchannels {channels} -@all {commands}"
 
 
 def _password_hash(path: Path) -> str:

@@ -2,18 +2,22 @@
 
 import asyncio
 import functools
-from collections.abc import Awaitable, Callable, Collection, Coroutine
+from collections.abc import Awaitable, Callable, Collection, Coroutine, Iterable, Mapping
 from contextlib import suppress
 from typing import Any, ParamSpec, Self, TypeVar
 
-from redis.exceptions import NoScriptError, ResponseError
+from redis.exceptions import NoPermissionError
 
-from kindred_cache._client import Client
-from kindred_cache._errors import CacheError, InputError, UnavailableError
-from kindred_cache._server import FAILURES, pack
+from kindred_cache._calls import Failure, Function, Settings, Tags
+from kindred_cache._client import Client, Memoized
+from kindred_cache._errors import CacheError, InputError
+from kindred_cache._pools import AsyncPool, read_reply_async
+from kindred_cache._results import UNUSABLE
+from kindred_cache._server import FAILURES, Address
 from kindred_cache._steps import (
+    Call,
     Compute,
-    Eval,
+    Exchange,
     Join,
     Ping,
     Receive,
@@ -23,13 +27,11 @@ from kindred_cache._steps import (
     drive_async,
 )
 from kindred_cache._store import Versioned
-from kindred_cache._surroundings import WRAPPERS
 from kindred_cache._watch import Change, Listener
 
 P = ParamSpec("P")
 R = TypeVar("R")
 
-_CONNECTIONS = 32
 _THREAD_FROM_BYTES = 128 * 1024
 
 
@@ -37,10 +39,15 @@ class AsyncCache(Client):
     """One namespace of a shared cache. It belongs to one event loop until it is closed."""
 
     _asynchronous = True
+    _pools: dict[Address, AsyncPool]
 
     async def get(self, key: str, default: Any = None) -> Any:
         """The value, as a copy that the caller may change."""
         return await drive_async(self._store.get(key, default), self._perform)
+
+    async def get_many(self, keys: Iterable[str]) -> dict[str, Any]:
+        """The keys that exist and their values, in one round trip to each server."""
+        return await drive_async(self._store.get_many(keys), self._perform)
 
     async def view(self, key: str, default: Any = None) -> Any:
         """The value, read-only and shared, so that a repeated read parses nothing."""
@@ -50,16 +57,38 @@ class AsyncCache(Client):
         """The value and version that Redis holds now."""
         return await drive_async(self._store.get_versioned(key), self._perform)
 
-    async def set(self, key: str, value: object, *, ttl: float | None = None) -> str:
+    async def set(
+        self, key: str, value: object, *, ttl: float | None = None, tags: Iterable[str] = ()
+    ) -> str:
         """Store JSON data or bytes for `ttl` seconds, or with no expiry. Returns the version."""
-        return await drive_async(self._store.set(key, value, ttl), self._perform)
+        return await drive_async(self._store.set(key, value, ttl, tags), self._perform)
+
+    async def set_many(
+        self, values: Mapping[str, object], *, ttl: float | None = None, tags: Iterable[str] = ()
+    ) -> None:
+        """Set each key. Nothing is written if any is unfit, but the writes are not one step."""
+        await drive_async(self._store.set_many(values, ttl, tags), self._perform)
 
     async def compare_and_set(
-        self, key: str, value: object, *, version: str | None, ttl: float | None = None
+        self,
+        key: str,
+        value: object,
+        *,
+        version: str | None,
+        ttl: float | None = None,
+        tags: Iterable[str] = (),
     ) -> str | None:
         """Set only if the key is at `version` (None: absent). Returns the new version, or None."""
-        steps = self._store.compare_and_set(key, value, version, ttl)
+        steps = self._store.compare_and_set(key, value, version, ttl, tags)
         return await drive_async(steps, self._perform)
+
+    async def incr(self, key: str, by: int = 1, *, ttl: float | None = None) -> int:
+        """Add to a whole number and return it. Only a new key, which starts at 0, gets `ttl`."""
+        return await drive_async(self._store.incr(key, by, ttl), self._perform)
+
+    async def invalidate_tags(self, *tags: str) -> None:
+        """Forget every entry that has any of these tags."""
+        await drive_async(self._store.invalidate_tags(tags), self._perform)
 
     async def delete(self, key: str) -> bool:
         """Returns whether the key existed."""
@@ -80,39 +109,48 @@ class AsyncCache(Client):
         key: Callable[..., str] | None = None,
         wait: float = 30.0,
         ignore: Collection[str] = (),
-    ) -> Callable[[Callable[P, Awaitable[R]]], Callable[P, Coroutine[Any, Any, R]]]:
+        tags: Tags = (),
+        stale: float = 0,
+    ) -> Callable[
+        [Callable[P, Awaitable[R]]], Memoized[P, Coroutine[Any, Any, R], Coroutine[Any, Any, None]]
+    ]:
         """Share an async function's results, as `Cache.memoize` does."""
-        describe = self._memoizing(ttl, key, wait, ignore)
+        settings = Settings(ttl, key, wait, ignore, tags, stale)
 
-        def decorate(function: Callable[P, Awaitable[R]]) -> Callable[P, Coroutine[Any, Any, R]]:
-            memoized = describe(function)
+        def decorate(function: Callable[P, Awaitable[R]]) -> Any:
+            memoized = Function(function, settings)
 
-            @functools.wraps(function)
-            async def wrapper(*args: P.args, **kwargs: P.kwargs) -> R:
-                def call() -> Awaitable[R]:
+            async def attempt(args: Any, kwargs: Any) -> object:
+                try:
                     pending = function(*args, **kwargs)
                     if not isinstance(pending, Awaitable):
-                        raise InputError(f"{memoized.calls.name} is not async: use Cache.memoize")
-                    return pending
+                        raise InputError(f"{memoized.name} is not async: use Cache.memoize")
+                    return await pending
+                except Exception as error:
+                    return Failure(error)
 
-                steps = self._memoizer.call(memoized, memoized.calls.key(args, kwargs), call)
-                result: R = await drive_async(steps, self._perform)
+            async def wrapper(*args: Any, **kwargs: Any) -> Any:
+                call = memoized.invocation(args, kwargs)
+                if (result := self._memoizer.local(call)) is UNUSABLE:
+                    steps = self._memoizer.call(call, lambda: attempt(args, kwargs))
+                    result = await drive_async(steps, self._perform)
+                    if type(result) is Failure:
+                        raise result.error
                 return result
 
-            WRAPPERS[wrapper] = function
-            return wrapper
+            async def invalidate(*args: Any, **kwargs: Any) -> None:
+                await drive_async(self._invalidate(memoized, args, kwargs), self._perform)
+
+            return self._dress(wrapper, function, invalidate)
 
         return decorate
 
     async def aclose(self) -> None:
         """Close the connections. A later call, on any event loop, opens new ones."""
-        pool, sentinels = self._pool, self._sentinels
+        pools = self._pools
         self._start()
-        with suppress(*FAILURES):
-            await pool.disconnect()
-        for sentinel in sentinels:
-            with suppress(*FAILURES):
-                await sentinel.aclose()
+        for pool in pools.values():
+            await pool.close()
 
     async def __aenter__(self) -> Self:
         return self
@@ -122,13 +160,17 @@ class AsyncCache(Client):
 
     def _start(self) -> None:
         super()._start()
-        self._turns = asyncio.Semaphore(_CONNECTIONS)
         self._loop: asyncio.AbstractEventLoop | None = None
-        self._failure: UnavailableError | None = None
 
-    async def _perform(self, step: Eval | Work | Sleep | Join | Compute) -> Any:
-        if isinstance(step, Eval):
-            return await self._eval(step)
+    async def _perform(self, step: list[Call] | Exchange | Work | Sleep | Join | Compute) -> Any:
+        if isinstance(step, Exchange):
+            return await self._pool(step.address).exchange(step)
+        if isinstance(step, list):
+            try:
+                return await drive_async(self._router.run(step), self._perform)
+            except CacheError:
+                self._stats.errors += 1
+                raise
         if isinstance(step, Work):
             if step.size < _THREAD_FROM_BYTES:
                 return step.function()
@@ -144,48 +186,24 @@ class AsyncCache(Client):
             if renewal:
                 renewal.cancel()
 
-    async def _renew(self, renew: Eval, every: float) -> None:
+    async def _renew(self, renew: list[Call], every: float) -> None:
         task = asyncio.current_task()
         # On Python 3.11, redis-py's wait_for can swallow a cancellation.
         while task and not task.cancelling():
             await asyncio.sleep(every)
             with suppress(CacheError):
-                await self._eval(renew)
+                await self._perform(renew)
 
-    async def _eval(self, step: Eval) -> Any:
+    def _pool(self, address: Address) -> AsyncPool:
         loop = asyncio.get_running_loop()
         if self._loop is None:
             self._loop = loop
         elif self._loop is not loop:
             raise InputError("this AsyncCache belongs to another event loop; aclose() it there")
-        failure = self._failure
-        async with self._turns:
-            # Those queued behind a failure share it, rather than each waiting out the timeout.
-            if self._failure is not failure:
-                raise UnavailableError(str(self._failure))
-            try:
-                return await self._send(step)
-            except FAILURES as error:
-                explained = self._server.explain(error)
-                if isinstance(explained, UnavailableError) and not isinstance(error, ResponseError):
-                    self._failure = UnavailableError(str(explained))
-                raise explained from None
-
-    async def _send(self, step: Eval) -> Any:
-        script, keys, arguments = step
-        pool = self._pool
-        connection = await pool.get_connection()
-        try:
-            await connection.send_packed_command(pack(b"EVALSHA", script.sha, keys, arguments))
-            return await connection.read_response()
-        except NoScriptError:
-            await connection.send_packed_command(pack(b"EVAL", script.source, keys, arguments))
-            return await connection.read_response()
-        except BaseException:
-            await connection.disconnect(nowait=True)  # an unread reply must not reach the next
-            raise
-        finally:
-            await pool.release(connection)
+        if (pool := self._pools.get(address)) is None:
+            connection = functools.partial(self._server.connection, address, asynchronous=True)
+            pool = self._pools[address] = AsyncPool(connection, self._server.timeout)
+        return pool
 
 
 class AsyncWatch:
@@ -193,7 +211,7 @@ class AsyncWatch:
 
     def __init__(self, cache: AsyncCache, prefix: str) -> None:
         self._cache = cache
-        self._listener = Listener(cache._store, prefix, patience=cache._timeout)
+        self._listener = Listener(cache, prefix)
         self._connection: Any = None
         self._open = False
 
@@ -225,16 +243,19 @@ class AsyncWatch:
         if connection is not None:
             await connection.disconnect(nowait=True)
 
-    async def _perform(self, step: Subscribe | Receive | Ping | Sleep) -> Any:
-        if isinstance(step, Sleep):
-            return await asyncio.sleep(step.seconds)
+    async def _perform(self, step: Subscribe | Receive | Ping | Sleep | Exchange) -> Any:
+        if isinstance(step, Sleep | Exchange):
+            return await self._cache._perform(step)
         try:
             if isinstance(step, Subscribe):
                 await self._disconnect()
-                pool = self._cache._pool
-                self._connection = pool.connection_class(**pool.connection_kwargs)
+                self._connection = self._cache._server.connection(step.address, asynchronous=True)
                 await self._connection.connect()
-                await self._connection.send_command("SUBSCRIBE", step.channel)
+                await self._connection.send_command("SUBSCRIBE", *step.channels)
+                if isinstance(reply := await read_reply_async(self._connection), NoPermissionError):
+                    await self._connection.send_command("SUBSCRIBE", step.channels[-1])
+                elif isinstance(reply, Exception):
+                    raise reply
                 return await self._connection.read_response()
             if self._connection is None or not self._connection.is_connected:
                 raise ConnectionError("the connection was lost")

@@ -1,65 +1,75 @@
-"""What memoize needs to know of a function: a key for each call, and its result as bytes."""
+"""A memoized function and its settings, and one call of it."""
 
-import inspect
-import typing
-from collections.abc import Callable, Collection
-from functools import cached_property
-from typing import Any
-
-import msgspec
+from collections.abc import Callable, Collection, Iterable
+from typing import Any, NamedTuple
 
 from kindred_cache._errors import InputError
-from kindred_cache._format import BYTES, JSON
-from kindred_cache._keys import Keys
+from kindred_cache._keys import Identity, Keys
+from kindred_cache._names import check_tags, check_texts
+from kindred_cache._results import Results
+from kindred_cache._seconds import check_seconds, milliseconds
 
-UNUSABLE: Any = object()
+Tags = Iterable[str] | Callable[..., Iterable[str]]
 
 
-class Calls:
+class Settings:
     def __init__(
-        self, function: Callable[..., Any], key: Callable[..., str] | None, ignore: Collection[str]
+        self,
+        ttl: float | None,
+        key: Callable[..., str] | None,
+        wait: float,
+        ignore: Collection[str],
+        tags: Tags,
+        stale: float,
     ) -> None:
-        self._function = function
-        self._signature = inspect.signature(function)
-        self._keys = Keys(function, key, ignore)
-        self.name = self._keys.name
+        milliseconds(ttl)
+        self.wait = check_seconds("wait", wait, zero=True)
+        self.stale = check_seconds("stale", stale, zero=True)
+        if stale and ttl is None:
+            raise InputError("stale=: needs a ttl, after which a result is stale")
+        self.lifetime = None if ttl is None else check_seconds("ttl + stale", ttl + stale)
+        if key is not None and not callable(key):
+            raise InputError("key=: must be a function from the call's arguments to a key")
+        self.key = key
+        self.ignore = check_texts("ignored name", ignore)
+        self.tags = tags if callable(tags) else check_tags(tags)
 
-    def key(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> str:
-        return self._keys.identify(args, kwargs).key
 
-    def encode(self, result: object) -> tuple[bytes, bytes]:
-        """Kind and data, provided that a hit would equal this result."""
-        if isinstance(result, bytes):
-            return BYTES, result
+class Function:
+    def __init__(self, function: Callable[..., Any], settings: Settings) -> None:
+        self.settings = settings
+        self.keys = Keys(function, settings.key, settings.ignore)
+        self.name = self.keys.name
+        self.results = Results(function, self.name, public=settings.key is not None)
+
+    def invocation(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> "Invocation":
+        identity, tags = self.keys.identify(args, kwargs), self.settings.tags
+        if callable(tags):
+            tags = check_tags(tags(*args, **kwargs))
+        # The family is a tag, so that `invalidate` reaches the other releases of this function.
+        if identity.family:
+            tags = (*tags, identity.family)
+        return Invocation(self, args, kwargs, identity, tags)
+
+
+class Invocation(NamedTuple):
+    function: Function
+    args: tuple[Any, ...]
+    kwargs: dict[str, Any]
+    identity: Identity
+    tags: tuple[str, ...]
+
+    def inputs_changed(self) -> bool:
+        """A hit would not change them, and the result may belong to their new values."""
+        if self.identity.inputs is None:
+            return False
         try:
-            data = msgspec.json.encode(result)
-            if self.decode(JSON, data) == result:
-                return JSON, data
-        except (TypeError, ValueError, OverflowError, RecursionError, msgspec.MsgspecError):
-            pass
-        raise InputError(
-            f"{self.name}: its result, of type {type(result).__name__}, would not come back equal "
-            "from JSON; return JSON data, or annotate the return type"
-        )
+            return self.function.keys.identify(self.args, self.kwargs)[1:] != self.identity[1:]
+        except InputError:
+            return True
 
-    def decode(self, kind: bytes, data: bytes) -> Any:
-        """The result, or UNUSABLE if it does not fit the type that the function returns now."""
-        if kind == BYTES:
-            return data
-        try:
-            return self._decoder.decode(data)
-        except (msgspec.DecodeError, UnicodeError, RecursionError):
-            return UNUSABLE
 
-    @cached_property
-    def _decoder(self) -> msgspec.json.Decoder[Any]:
-        # Resolved at first use and alone, since other annotations may exist only for type checkers.
-        def returns() -> None: ...
+class Failure(NamedTuple):
+    """What the function raised. It is carried as a value, since steps would alter StopIteration."""
 
-        function = inspect.unwrap(self._function)
-        returns.__annotations__ = {"return": self._signature.return_annotation}
-        try:
-            hint = typing.get_type_hints(returns, getattr(function, "__globals__", {}))["return"]
-            return msgspec.json.Decoder(Any if hint is inspect.Signature.empty else hint)
-        except (NameError, TypeError):
-            return msgspec.json.Decoder()
+    error: Exception

@@ -38,7 +38,7 @@ def label(cls: type) -> Label:
         name = f"{module_name(cls.__module__)}:{cls.__qualname__}"
         token = "" if _imported(name) is cls else os.urandom(8).hex()
         fields: list[object] = [getattr(cls, "_fields", None)]
-        fields += [(base.__name__, inspect.get_annotations(base)) for base in cls.__mro__]
+        fields += [(base.__name__, _annotations(base)) for base in cls.__mro__]
         if issubclass(cls, enum.Enum):
             fields.append({name: member.value for name, member in cls.__members__.items()})
         shape = hashlib.sha256(stable_repr(fields).encode()).hexdigest()[:12]
@@ -61,6 +61,13 @@ def find(wanted: Sequence[str], hint: object) -> type:
     raise LookupError(name)
 
 
+def _annotations(cls: type) -> dict[str, Any]:
+    try:
+        return inspect.get_annotations(cls)
+    except NameError:  # from Python 3.14, one may name what only type checkers import
+        return dict.fromkeys(getattr(cls, "__dataclass_fields__", ()))
+
+
 def _imported(name: str) -> object:
     module, _, path = name.partition(":")
     found: Any = sys.modules.get(module)
@@ -75,6 +82,6 @@ def _mentioned(hint: object, seen: set[type]) -> Iterator[type]:
         seen.add(cls)
         yield cls
         inner += getattr(cls, "__pydantic_generic_metadata__", {}).get("args", ())
-        inner += [each for base in cls.__mro__ for each in inspect.get_annotations(base).values()]
+        inner += [each for base in cls.__mro__ for each in _annotations(base).values()]
     for each in inner:
         yield from _mentioned(each, seen)

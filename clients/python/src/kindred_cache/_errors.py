@@ -1,4 +1,8 @@
-"""Everything the package raises."""
+"""Everything the package raises, and its log."""
+
+import logging
+
+log = logging.getLogger("kindred_cache")
 
 
 class CacheError(Exception):

@@ -17,6 +17,8 @@ from zoneinfo import ZoneInfo
 
 import msgspec
 
+from kindred_cache._views import VIEWS, thaw
+
 _IMMUTABLE_TYPE = 1 << 8  # a flag of classes written in C
 
 
@@ -211,6 +213,8 @@ class Flattener:
             return ("fields", {name: _nested(item) for name, item in fields.items()})
         if name := _NAMES.get(cls):
             return (name, *self.parts(_KINDS[name], value))
+        if cls in VIEWS:
+            return self.flatten(thaw(value))
         if isinstance(value, type) and _FACTORIES.get(value.__name__) is value:
             return ("type", value.__name__)
         return self.instance(value)

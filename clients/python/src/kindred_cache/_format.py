@@ -20,6 +20,12 @@ _MAGIC = b"KC\x01"
 _FIELDS = struct.Struct(">3sc8sI")  # magic, kind, version, size; a CRC-32 follows
 HEAD_BYTES = _FIELDS.size + 4
 
+# A stamp is a Zstandard frame of uncompressed blocks, so that a script can read and fill it.
+_RAW_FRAME = b"\x28\xb5\x2f\xfd\xe0"
+_BLOCK_BYTES = 128 * 1024
+_STAMP = b"KCS1" + bytes(16)  # the script puts the server's history in place of the zeros
+STAMP_BYTES = len(_RAW_FRAME) + 8 + 3 + len(_STAMP)
+
 
 class CorruptError(Exception):
     """What Redis holds is not an entry in this format."""
@@ -67,11 +73,25 @@ def pack_link(entry: Entry, parent: Entry) -> tuple[Entry, bytes] | None:
     return entry._replace(spare_links=parent.spare_links - 1, spare_bytes=spare_bytes), link
 
 
+def pack_stamp(notes: bytes) -> bytes:
+    content = _STAMP + notes
+    parts = [_RAW_FRAME, len(content).to_bytes(8, "little")]
+    for start in range(0, len(content), _BLOCK_BYTES):
+        block = content[start : start + _BLOCK_BYTES]
+        last = start + _BLOCK_BYTES >= len(content)
+        parts += [(len(block) << 3 | last).to_bytes(3, "little"), block]
+    return b"".join(parts)
+
+
+def unpack_stamp(stamp: bytes) -> bytes:
+    return stamp[STAMP_BYTES:] if len(stamp) < _BLOCK_BYTES else inflate(stamp, b"")[len(_STAMP) :]
+
+
 def unpack(head: bytes, chain: Sequence[bytes]) -> Entry:
     """Rebuild a value from its whole list."""
     if not chain:
         return _verified(head, head[HEAD_BYTES:], 0, 0)
-    base = Entry(NO_VERSION, BYTES, _inflate(chain[0], b""), MAX_LINKS, len(chain[0]))
+    base = Entry(NO_VERSION, BYTES, inflate(chain[0], b""), MAX_LINKS, len(chain[0]))
     return advance(head, base, chain[1:])
 
 
@@ -81,7 +101,7 @@ def advance(head: bytes, held: Entry, links: Sequence[bytes]) -> Entry:
         raise CorruptError(f"more than {MAX_LINKS} differences")
     data = held.data
     for link in links:
-        data = _inflate(link[len(NO_VERSION) :], data)
+        data = inflate(link[len(NO_VERSION) :], data)
     spare_bytes = held.spare_bytes - sum(map(len, links))
     return _verified(head, data, held.spare_links - len(links), spare_bytes)
 
@@ -99,7 +119,7 @@ def _verified(head: bytes, data: bytes, spare_links: int, spare_bytes: int) -> E
     return entry
 
 
-def _inflate(frame: bytes, parent: bytes) -> bytes:
+def inflate(frame: bytes, parent: bytes) -> bytes:
     try:
         # Zstandard writes no more than a frame declares, so this bounds the memory used.
         if not 0 <= zstandard.frame_content_size(frame) <= MAX_VALUE_BYTES:

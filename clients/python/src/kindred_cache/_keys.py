@@ -35,6 +35,8 @@ class _Describer(Flattener):
     def parts(self, kind: Any, value: Any) -> list[Any]:
         if kind.base not in (set, frozenset):
             return super().parts(kind, value)
+        if all(type(item) is str for item in value):
+            return sorted(map(ascii, value))
         # A set of numbers has an order that follows from how it was built. Others have none.
         if all(isinstance(item, int | float) for item in value):
             self.aside.append(super().parts(kind, value))
@@ -86,7 +88,7 @@ class Keys:
         self.name = f"{module_name(getattr(function, '__module__', ''))}.{qualified}"
         if key is not None:
             return
-        if qualified.endswith("<lambda>") or not isinstance(function, FUNCTIONS):
+        if qualified.endswith("<lambda>") or type(function) not in FUNCTIONS:
             raise InputError(f"{self.name}: its name does not identify it; give memoize a key=")
         self._signature = inspect.signature(function)
         self._wrapped = hasattr(function, "__wrapped__")
@@ -96,14 +98,18 @@ class Keys:
         if isinstance(function, FunctionType):
             _bytecode.source_digest(function)  # now, since the file may be replaced later
 
-    def identify(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Identity:
+    def identify(
+        self, args: tuple[Any, ...], kwargs: dict[str, Any], *, partial: bool = False
+    ) -> Identity:
+        """With `partial`, ignored arguments may be left out."""
         if self._key is not None:
             return Identity(self._key(*args, **kwargs))
         seen = self._seen
         if seen is None or not seen.surroundings.unchanged():
             seen = self._seen = self._look()
         describer = _Describer()
-        arguments = self._describe(describer, "argument", self._arguments(args, kwargs).items())
+        given = self._arguments(args, kwargs, partial)
+        arguments = self._describe(describer, "argument", given.items())
         captured = self._describe(describer, "captured variable", seen.surroundings.captured)
         context = [(name, get()) for name, get in seen.surroundings.context]
         rest = seen.digest + self._describe(describer, "context variable", context)
@@ -113,10 +119,17 @@ class Keys:
         key = f"{family}:{_digest(rest + ascii((describer.aside, manner)))}"
         return Identity(key, family, (family, rest))
 
-    def _arguments(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[str, Any]:
+    def _arguments(
+        self, args: tuple[Any, ...], kwargs: dict[str, Any], partial: bool
+    ) -> dict[str, Any]:
         if not kwargs and self._positions is not None and len(args) == len(self._positions):
             return dict(zip(self._positions, args, strict=True))
         try:
+            if partial:
+                absent = (
+                    self._ignore - self._signature.bind_partial(*args, **kwargs).arguments.keys()
+                )
+                kwargs = {**kwargs, **dict.fromkeys(absent & self._signature.parameters.keys())}
             bound = self._signature.bind(*args, **kwargs)
         except TypeError:
             if not self._wrapped:
@@ -127,8 +140,10 @@ class Keys:
 
     def _look(self) -> _Seen:
         found = Surroundings(self._function, self._ignore)
-        constants = self._describe(_Describer(), "global", found.constants)
-        return _Seen(found, ascii(found.functions), _digest(ascii(found.code) + constants))
+        describer = _Describer()
+        constants = self._describe(describer, "global", found.constants)
+        rest = ascii((found.code, describer.aside))
+        return _Seen(found, ascii(found.functions), _digest(constants + rest))
 
     def _describe(self, describer: _Describer, role: str, values: Collection[Any]) -> str:
         trees = []

@@ -5,138 +5,237 @@ one that takes the key's lease computes and the others poll. The lease is renewe
 function runs, so it lapses only if its holder dies or loses Redis.
 """
 
+import functools
 import math
 import os
 import random
 from collections.abc import Callable
 from concurrent.futures import Future
 from contextlib import suppress
-from dataclasses import dataclass
 from time import monotonic
 from typing import Any, NamedTuple
 
 from kindred_cache import _scripts
-from kindred_cache._calls import UNUSABLE, Calls
-from kindred_cache._errors import AccessError, CacheError, UnavailableError
+from kindred_cache._calls import Failure, Invocation
+from kindred_cache._entries import Entries
+from kindred_cache._errors import AccessError, CacheError, InputError, UnavailableError, log
 from kindred_cache._format import MAX_VALUE_BYTES, NO_VERSION, Entry
-from kindred_cache._steps import Compute, Eval, Join, Sleep, Steps
-from kindred_cache._store import Store, log, milliseconds
+from kindred_cache._local import Copy
+from kindred_cache._notes import Notes
+from kindred_cache._results import UNUSABLE
+from kindred_cache._seconds import milliseconds
+from kindred_cache._steps import Call, Compute, Join, Sleep, Steps
 
 LEASE_SECONDS = 3.0
 _REST_SECONDS = 1.0
 _LONGEST_POLL = 0.1
-
-
-@dataclass(frozen=True, slots=True)
-class Memoized:
-    calls: Calls
-    ttl: float | None
-    wait: float
+_OUTAGES = (UnavailableError, AccessError)
 
 
 class _Shared(NamedTuple):
-    """What a call leaves for those who waited. It reflects every write from before `as_of`."""
+    """What a call leaves for those who waited. It reflects every write from before `as_of`.
 
-    entry: Entry | None = None
+    With no `outcome`, the result is its caller's alone, and the others compute theirs.
+    """
+
+    outcome: Copy | Failure | None = None
     as_of: float = -math.inf
 
 
+class _Lease(NamedTuple):
+    holder: bytes
+    seen: bytes
+
+
 class Memoizer:
-    def __init__(self, store: Store) -> None:
-        self._store = store
+    def __init__(self, entries: Entries) -> None:
+        self._entries = entries
+        self._stats = entries.stats
         self._flights: dict[str, Future[_Shared]] = {}
         self._rest_until = 0.0
 
-    def call(self, memoized: Memoized, key: str, function: Callable[[], Any]) -> Steps[Any]:
-        self._store.names.value(key)  # a bad key is an error whether or not Redis is up
-        began, shared = monotonic(), _Shared()
-        deadline = began + memoized.wait
+    def local(self, call: Invocation) -> Any:
+        """The result from a local copy, or UNUSABLE."""
+        if type(key := call.identity.key) is not str:
+            self._entries.names.value(key)
+        copy = self._entries.local.fresh(key)
+        if copy is None or _overdue(copy) > 0 or (value := _value(call, copy)) is UNUSABLE:
+            return UNUSABLE
+        self._stats.local_hits += 1
+        self._stats.saved_bytes += len(copy.entry.data)
+        return value
+
+    def call(self, call: Invocation, function: Callable[[], Any]) -> Steps[Any]:
+        """The result, or a Failure. `function` gives either."""
+        key, began = call.identity.key, monotonic()
+        self._entries.names.value(key)  # a bad key is an error whether or not Redis is up
+        deadline = began + call.function.settings.wait
         while True:
-            entry = shared.entry
-            # An answer from before this call may be one that its caller has just deleted.
-            if shared.as_of < began:
-                entry = copy.entry if (copy := self._store.local.fresh(key)) else None
-            if entry and (value := memoized.calls.decode(entry.kind, entry.data)) is not UNUSABLE:
-                return value
             mine: Future[_Shared] = Future()
             mine.set_running_or_notify_cancel()  # so that a cancelled waiter cannot cancel it
-            flight = self._flights.setdefault(key, mine)
-            if flight is mine:
+            if (flight := self._flights.setdefault(key, mine)) is mine:
                 break
+            if (value := (yield from self._meanwhile(call))) is not UNUSABLE:
+                return value
             yield Join(flight, max(deadline - monotonic(), 0))
-            if not flight.done():
-                return (yield from _compute(memoized, Compute(function)))[1]
-            shared = flight.result()
+            outcome, as_of = flight.result() if flight.done() else _Shared(None, math.inf)
+            # An answer from before this call may be one that its caller has just deleted.
+            if as_of < began:
+                value = self.local(call)
+            elif outcome is None:
+                return (yield from self._compute(call, Compute(function)))[1]
+            elif isinstance(outcome, Failure):
+                return outcome
+            elif (value := _value(call, outcome)) is not UNUSABLE:
+                self._stats.local_hits += 1
+            if value is not UNUSABLE:
+                return value
         shared = _Shared()
         try:
-            shared, value = yield from self._fetch_or_compute(memoized, key, function, deadline)
+            shared, value = yield from self._lead(call, function, deadline)
             return value
         finally:
             if self._flights.get(key) is mine:
                 del self._flights[key]
             mine.set_result(shared)
 
-    def _fetch_or_compute(
-        self, memoized: Memoized, key: str, function: Callable[[], Any], deadline: float
+    def _meanwhile(self, call: Invocation) -> Steps[Any]:
+        """A result that may be served while another caller in this process refreshes it."""
+        if not call.function.settings.stale:
+            return UNUSABLE
+        copy = self._entries.local.fresh(call.identity.key)
+        if copy is None and monotonic() >= self._rest_until:
+            try:
+                copy = yield from self._entries.read(call.identity.key, call.tags)
+            except _OUTAGES as error:
+                self._rest(error)
+        value = _value(call, copy) if copy else UNUSABLE
+        if copy and value is not UNUSABLE:
+            self._count_hit(copy)
+        return value
+
+    def _lead(
+        self, call: Invocation, function: Callable[[], Any], deadline: float
     ) -> Steps[tuple[_Shared, Any]]:
         """What waiting callers may use, and this caller's result."""
-        name, lease = self._store.names.value(key), self._store.names.lease(key)
-        token, lease_ms, pause = os.urandom(16), milliseconds(LEASE_SECONDS), 0.002
-        seen: bytes | None = None
+        key, names = call.identity.key, self._entries.names
+        keys = (*names.entry(key), names.failure(key))
+        holder, pause, failed_before, lease = os.urandom(16), 0.002, None, None
         try:
             while monotonic() >= self._rest_until:
-                asked = monotonic()
-                entry, value = yield from self._store.read(
-                    key, lambda found: memoized.calls.decode(found.kind, found.data), local=False
-                )
-                if entry and value is not UNUSABLE:
-                    return _Shared(entry, asked), value
-                version = entry.version if entry else NO_VERSION
-                if (yield Eval(_scripts.CLAIM, 2, (name, lease, version, token, lease_ms))):
-                    seen = version
+                copy = yield from self._entries.read(key, call.tags)
+                value = _value(call, copy) if copy else UNUSABLE
+                if copy is None or value is UNUSABLE or _overdue(copy) > 0:
+                    seen = copy.entry.version if copy else NO_VERSION
+                    claim = Call(_scripts.CLAIM, keys, (seen, holder, milliseconds(LEASE_SECONDS)))
+                    ((taken, failed),) = yield [claim]
+                    if taken:
+                        lease = _Lease(holder, seen)
+                        break
+                if copy and value is not UNUSABLE:
+                    self._count_hit(copy)
+                    return _Shared(copy, copy.asked), value
+                # Taking turns at a function that fails would keep the last caller for long.
+                if monotonic() >= deadline or (failed and failed_before not in (None, failed)):
                     break
-                if monotonic() >= deadline:
-                    break
+                failed_before = failed
                 yield Sleep(pause * random.uniform(0.5, 1))
                 pause = min(pause * 2, _LONGEST_POLL)
-        except (UnavailableError, AccessError) as error:
+        except _OUTAGES as error:
             self._rest(error)
-        if seen is None:
-            # While Redis is down nothing can be deleted, so whoever arrives shares the result.
-            asked = math.inf if monotonic() < self._rest_until else monotonic()
-            entry, value = yield from _compute(memoized, Compute(function))
-            return _Shared(entry, asked), value
+        if lease:
+            try:
+                return (yield from self._compute_and_store(call, function, lease))
+            except GeneratorExit:
+                raise
+            except BaseException:
+                yield from self._release(call, lease, failed=False)
+                raise
+        began = monotonic()
+        outcome, value = yield from self._compute(call, Compute(function))
+        return self._unconfirmed(call, outcome, began), value
 
-        renew = Eval(_scripts.RENEW, 1, (lease, token, lease_ms))
+    def _compute_and_store(
+        self, call: Invocation, function: Callable[[], Any], lease: _Lease
+    ) -> Steps[tuple[_Shared, Any]]:
+        entries, key, settings = self._entries, call.identity.key, call.function.settings
+        renewal = (lease.holder, milliseconds(LEASE_SECONDS))
+        renew = [Call(_scripts.RENEW, entries.names.entry(key)[1:], renewal)]
+        tags = None
         try:
-            entry, value = yield from _compute(
-                memoized, Compute(function, renew, LEASE_SECONDS / 4)
-            )
-        except GeneratorExit:
-            raise
-        except BaseException:
-            yield from self._release(lease, token)
-            raise
+            # Before the function runs, so that an invalidation in the meantime wins.
+            tags = yield from entries.hold_tags(call.tags, LEASE_SECONDS)
+            renew += entries.tag_holds(call.tags, LEASE_SECONDS)
+        except _OUTAGES as error:
+            self._rest(error)
+        began, every = monotonic(), LEASE_SECONDS / 4
+        outcome, value = yield from self._compute(call, Compute(function, renew, every))
         asked = monotonic()
-        if len(entry.data) > MAX_VALUE_BYTES:
-            log.warning("Not storing a result of %s: over the size limit", memoized.calls.name)
-            held = yield from self._release(lease, token)
-            return _Shared(entry, asked) if held else _Shared(), value
+        storable = isinstance(outcome, Copy) and _fits(call, outcome)
         try:
-            # Refused if the key was set or deleted meanwhile. A write ends the lease.
-            if (yield from self._store.write(key, entry, memoized.ttl, expected=seen, token=token)):
-                return _Shared(entry, asked), value
-        except (UnavailableError, AccessError) as error:
+            lifetime = settings.lifetime if storable else LEASE_SECONDS
+            stands = tags == (yield from entries.hold_tags(call.tags, lifetime))
+            if isinstance(outcome, Copy) and storable and stands:
+                notes = Notes(tags or (), settings.stale, outcome.notes.exact)
+                # Refused if the key was set or deleted meanwhile. A write ends the lease.
+                stands = yield from entries.write(
+                    key,
+                    outcome.entry,
+                    settings.lifetime,
+                    notes,
+                    asked=asked,
+                    expected=lease.seen,
+                    holder=lease.holder,
+                )
+                if stands:
+                    return _Shared(outcome, asked), value
+        except _OUTAGES as error:
             self._rest(error)
-            return _Shared(entry, math.inf), value
-        yield from self._release(lease, token)
-        return _Shared(), value
+            return self._unconfirmed(call, outcome, began), value
+        held = yield from self._release(call, lease, failed=not storable)
+        return _Shared(outcome, asked if held and stands else began), value
 
-    def _release(self, lease: bytes, token: bytes) -> Steps[bool]:
+    def _compute(self, call: Invocation, step: Compute) -> Steps[tuple[Copy | Failure | None, Any]]:
+        """What others may have of the result, and the result."""
+        self._stats.misses += 1
+        value = yield step
+        if call.inputs_changed():
+            _warn_of_change(call.function.name)
+            return None, value
+        if isinstance(value, Failure):
+            return value, value
+        try:
+            kind, data, exact = call.function.results.encode(value)
+        except InputError as error:
+            return Failure(error), Failure(error)
+        # Those who waited check only the names of the tags.
+        notes = Notes(tuple((tag, b"") for tag in call.tags), 0, exact)
+        return Copy(Entry(os.urandom(8), kind, data), notes), value
+
+    def _unconfirmed(
+        self, call: Invocation, outcome: Copy | Failure | None, began: float
+    ) -> _Shared:
+        """With no word from Redis, an outcome is as good as a local copy from when it began."""
+        local = self._entries.local
+        changed = local.changed_since(began, call.identity.key, call.tags)
+        return _Shared(outcome, began if changed else began + local.max_stale)
+
+    def _release(self, call: Invocation, lease: _Lease, *, failed: bool) -> Steps[bool]:
         """Whether the lease was still held, which means that nobody has written the key."""
+        key, names = call.identity.key, self._entries.names
+        arguments = (lease.holder, milliseconds(LEASE_SECONDS if failed else None))
         with suppress(CacheError):
-            return bool((yield Eval(_scripts.RENEW, 1, (lease, token, b"0"))))
+            (held,) = yield [
+                Call(_scripts.RELEASE, (names.entry(key)[1], names.failure(key)), arguments)
+            ]
+            return bool(held)
         return False
+
+    def _count_hit(self, copy: Copy) -> None:
+        if _overdue(copy) > 0:
+            self._stats.stale_hits += 1
+        else:
+            self._stats.redis_hits += 1
 
     def _rest(self, error: CacheError) -> None:
         """Leave Redis alone for a moment, so that a hung server does not delay every call."""
@@ -145,6 +244,32 @@ class Memoizer:
         self._rest_until = monotonic() + _REST_SECONDS
 
 
-def _compute(memoized: Memoized, step: Compute) -> Steps[tuple[Entry, Any]]:
-    value = yield step
-    return Entry(os.urandom(8), *memoized.calls.encode(value)), value
+def _overdue(copy: Copy) -> float:
+    """Seconds since it should have been computed again."""
+    return monotonic() - (copy.expires - copy.notes.stale) if copy.notes.stale else -math.inf
+
+
+def _value(call: Invocation, copy: Copy) -> Any:
+    entry, notes = copy.entry, copy.notes
+    if notes.stale and _overdue(copy) > call.function.settings.stale:
+        return UNUSABLE
+    # An entry that lacks one of this call's tags would outlive its invalidation.
+    if call.tags and not dict(notes.tags).keys() >= {*call.tags}:
+        return UNUSABLE
+    return call.function.results.decode(entry.kind, entry.data, notes.exact)
+
+
+@functools.lru_cache(maxsize=256)  # once, since it may happen on every call
+def _warn_of_change(name: str) -> None:
+    log.warning(
+        "Not storing a result of %s: an argument or a variable that it reads changed while it ran. "
+        "Name that in ignore= if it cannot affect the result",
+        name,
+    )
+
+
+def _fits(call: Invocation, copy: Copy) -> bool:
+    if len(copy.entry.data) + len(copy.notes.exact) <= MAX_VALUE_BYTES:
+        return True
+    log.warning("Not storing a result of %s: over the size limit", call.function.name)
+    return False

@@ -4,21 +4,38 @@ Logic is written once, as generators that yield steps. `Cache` performs a step b
 `AsyncCache` by awaiting; each sends the result, or throws the error, back into the generator.
 """
 
-from collections.abc import Callable, Generator
+from collections.abc import Callable, Generator, Sequence
 from concurrent.futures import Future
 from typing import Any, NamedTuple, TypeAlias, TypeVar
 
 from kindred_cache._scripts import Script
+from kindred_cache._server import Address
 
 T = TypeVar("T")
 
 
-class Eval(NamedTuple):
-    """Run a script. The first `keys` of `arguments` are key names."""
+class Call(NamedTuple):
+    """A script to run. A list of these is a step, and gives a list of replies.
+
+    A `durable` one fails unless the replicas confirm it.
+    """
 
     script: Script
-    keys: int
+    keys: tuple[bytes, ...]
     arguments: tuple[bytes, ...]
+    durable: bool = False
+
+
+class Exchange(NamedTuple):
+    """Send a packet and read its replies, with errors among them. Unless all are errors, do the
+    same with `then`. A connection from before this `generation` is opened again first.
+    """
+
+    address: Address
+    packet: bytes
+    replies: int
+    then: bytes = b""
+    generation: int = 0
 
 
 class Work(NamedTuple):
@@ -43,14 +60,15 @@ class Compute(NamedTuple):
     """Call the user's function, and meanwhile run `renew` every so many seconds."""
 
     function: Callable[[], Any]
-    renew: Eval | None = None
+    renew: list[Call] | None = None
     every: float = 0
 
 
 class Subscribe(NamedTuple):
-    """Replace a watch's connection with a new one, and wait until it is subscribed."""
+    """Give a watch a new connection, subscribed to both channels, or else to the last alone."""
 
-    channel: bytes
+    address: Address
+    channels: tuple[bytes, bytes]
 
 
 class Receive(NamedTuple):
@@ -63,8 +81,37 @@ class Ping(NamedTuple):
     """Ask for a reply on a watch's connection."""
 
 
-Step: TypeAlias = Eval | Work | Sleep | Join | Compute | Subscribe | Receive | Ping
+Step: TypeAlias = list[Call] | Exchange | Work | Sleep | Join | Compute | Subscribe | Receive | Ping
 Steps: TypeAlias = Generator[Step, Any, T]
+
+
+def together(every: Sequence[Steps[T]]) -> Steps[list[T]]:
+    """Advance all side by side, so that their calls travel in one batch."""
+    results: dict[int, T] = {}
+    replies: dict[int, Any] = dict.fromkeys(range(len(every)))
+    try:
+        while replies:
+            calls: dict[int, list[Call]] = {}
+            for index, reply in replies.items():
+                try:
+                    step = every[index].send(reply)
+                    while not isinstance(step, list):
+                        try:
+                            outcome = yield step
+                        except Exception as error:
+                            step = every[index].throw(error)
+                        else:
+                            step = every[index].send(outcome)
+                    calls[index] = step
+                except StopIteration as stop:
+                    results[index] = stop.value
+            batch = [call for own in calls.values() for call in own]
+            found = iter((yield batch) if batch else ())
+            replies = {index: [next(found) for _ in own] for index, own in calls.items()}
+    finally:
+        for steps in every:
+            steps.close()
+    return [results[index] for index in range(len(every))]
 
 
 def drive(steps: Steps[T], perform: Callable[[Any], Any]) -> T:

@@ -1,25 +1,20 @@
-"""Reads and writes, as steps that either client performs."""
+"""The public operations, as steps that either client performs."""
 
-import logging
-import math
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
-from functools import partial
 from time import monotonic
 from typing import Any, NamedTuple
 
 from kindred_cache import _format, _scripts, _values
-from kindred_cache._errors import CacheError, InputError
+from kindred_cache._entries import ANY, Entries
+from kindred_cache._errors import InputError
 from kindred_cache._format import NO_VERSION, CorruptError, Entry
-from kindred_cache._local import LocalCopies
-from kindred_cache._names import Names
-from kindred_cache._steps import Eval, Steps, Work
-
-log = logging.getLogger("kindred_cache")
-
-_ANY_VERSION = b""
-_MAX_SECONDS = 10**9
+from kindred_cache._names import check_tags, check_texts
+from kindred_cache._notes import NO_NOTES, Notes
+from kindred_cache._seconds import milliseconds
+from kindred_cache._steps import Call, Steps, together
+from kindred_cache._views import freeze
 
 
 class Versioned(NamedTuple):
@@ -29,166 +24,137 @@ class Versioned(NamedTuple):
     version: str | None
 
 
-def check_seconds(name: str, seconds: float, *, zero: bool = False) -> float:
-    number = isinstance(seconds, int | float) and not isinstance(seconds, bool)
-    if not number or not 0 <= seconds <= _MAX_SECONDS or (seconds == 0 and not zero):
-        least = "from 0" if zero else "above 0"
-        raise InputError(f"{name}={seconds!r}: must be seconds, {least} and up to {_MAX_SECONDS:,}")
-    return seconds
-
-
-def milliseconds(ttl: float | None) -> bytes:
-    return b"0" if ttl is None else b"%d" % math.ceil(check_seconds("ttl", ttl) * 1000)
-
-
 class Store:
-    def __init__(self, names: Names, *, max_stale: float, local_bytes: int) -> None:
-        self.names = names
-        self.local = LocalCopies(local_bytes)
-        self._max_stale = max_stale
+    def __init__(self, entries: Entries) -> None:
+        self._entries = entries
+        self._local = entries.local
+        self._stats = entries.stats
 
     def get(self, key: str, default: Any) -> Steps[Any]:
-        entry, value = yield from self.read(key, _decoded)
+        entry, value = yield from self._read(key, _values.decode)
         return default if entry is None else value
+
+    def get_many(self, keys: Iterable[str]) -> Steps[dict[str, Any]]:
+        wanted = check_texts("key", keys)
+        found = yield from together([self._read(key, _values.decode) for key in wanted])
+        return {key: value for key, (entry, value) in zip(wanted, found, strict=True) if entry}
 
     def view(self, key: str, default: Any) -> Steps[Any]:
         def frozen(entry: Entry) -> Any:
-            view = self.local.held_view(key, entry)
+            view = self._local.held_view(key, entry)
             if view is None:
-                view, size = _values.freeze(_decoded(entry))
+                view, size = freeze(_values.decode(entry))
                 if isinstance(view, dict | list | str):
-                    self.local.keep_view(key, entry, view, size)
+                    self._local.keep_view(key, entry, view, size)
             return view
 
-        entry, value = yield from self.read(key, frozen)
+        entry, value = yield from self._read(key, frozen)
         return default if entry is None else value
 
     def get_versioned(self, key: str) -> Steps[Versioned]:
-        entry, value = yield from self.read(key, _decoded, local=False)
+        entry, value = yield from self._read(key, _values.decode, local=False)
         return Versioned(value, None if entry is None else entry.version.hex())
 
-    def set(self, key: str, value: object, ttl: float | None) -> Steps[str]:
-        entry = Entry(os.urandom(8), *_values.encode(key, value))
-        yield from self.write(key, entry, ttl)
+    def set(self, key: str, value: object, ttl: float | None, tags: Iterable[str]) -> Steps[str]:
+        entry, asked = self._entry(key, value), monotonic()
+        notes = NO_NOTES if tags == () else (yield from self._notes(tags, ttl))
+        yield from self._entries.write(key, entry, ttl, notes, asked=asked)
         return entry.version.hex()
 
+    def set_many(
+        self, values: Mapping[str, object], ttl: float | None, tags: Iterable[str]
+    ) -> Steps[None]:
+        if not isinstance(values, Mapping):
+            raise InputError(f"set_many takes a dict of keys and values, not {values!r:.80}")
+        entries = {key: self._entry(key, values[key]) for key in check_texts("key", values)}
+        asked = monotonic()
+        notes = yield from self._notes(tags, ttl)
+        write = self._entries.write
+        yield from together([write(*pair, ttl, notes, asked=asked) for pair in entries.items()])
+
     def compare_and_set(
-        self, key: str, value: object, version: str | None, ttl: float | None
+        self, key: str, value: object, version: str | None, ttl: float | None, tags: Iterable[str]
     ) -> Steps[str | None]:
-        entry = Entry(os.urandom(8), *_values.encode(key, value))
-        written = yield from self.write(key, entry, ttl, expected=_parse_version(version))
-        return entry.version.hex() if written else None
+        entry, expected, asked = self._entry(key, value), _parse_version(version), monotonic()
+        notes = yield from self._notes(tags, ttl)
+        won = yield from self._entries.write(key, entry, ttl, notes, asked=asked, expected=expected)
+        return entry.version.hex() if won else None
+
+    def incr(self, key: str, by: int, ttl: float | None) -> Steps[int]:
+        limit = f"±{_scripts.MAX_COUNT:,}"
+        if type(by) is not int or abs(by) > _scripts.MAX_COUNT:
+            raise InputError(f"by={by!r:.80}: must be a whole number within {limit}")
+        steps = self._entries.change(
+            _scripts.INCR, key, os.urandom(8), b"%d" % by, milliseconds(ttl)
+        )
+        if (count := (yield from self._doubting(key, steps))) == _scripts.UNFIT:
+            raise InputError(f"key {key!r}: incr needs a whole number that stays within {limit}")
+        return int(count)
 
     def delete(self, key: str) -> Steps[bool]:
-        # Taking the lease too keeps a memoized call that is under way from storing its old answer.
-        step = Eval(_scripts.DELETE, 2, (self.names.value(key), self.names.lease(key)))
+        self._entries.names.value(key)
         try:
-            return bool((yield step))
+            return bool((yield from self._entries.change(_scripts.DELETE, key, ANY)))
         finally:
-            self.local.drop(key)
+            self._local.drop(key)
 
     def expire(self, key: str, ttl: float | None) -> Steps[bool]:
-        step = Eval(_scripts.EXPIRE, 1, (self.names.value(key), milliseconds(ttl)))
-        try:
-            return bool((yield step))
-        finally:
-            self.local.doubt(key)
+        steps = self._entries.change(_scripts.EXPIRE, key, milliseconds(ttl))
+        found = yield from self._doubting(key, steps)
+        # An entry with tags was read on the way, and would end with them.
+        if found and (held := self._local.held(key)):
+            yield from self._entries.hold_tags([tag for tag, _ in held.notes.tags], ttl)
+        return bool(found)
 
-    def read(
+    def invalidate_tags(self, tags: Iterable[str]) -> Steps[None]:
+        wanted, name = check_texts("tag", tags), self._entries.names.tag
+        try:
+            if wanted:
+                yield [Call(_scripts.DROP_TAG, (name(tag),), (), True) for tag in wanted]
+        finally:
+            for tag in wanted:
+                self._local.doubt_tag(tag)
+
+    def _doubting(self, key: str, steps: Steps[Any]) -> Steps[Any]:
+        self._entries.names.value(key)
+        try:
+            return (yield from steps)
+        finally:
+            self._local.doubt(key)
+
+    def _entry(self, key: str, value: object) -> Entry:
+        if type(key) is not str:
+            self._entries.names.value(key)
+        return Entry(os.urandom(8), *_values.encode(key, value))
+
+    def _notes(self, tags: Iterable[str], ttl: float | None) -> Steps[Notes]:
+        milliseconds(ttl)
+        held = yield from self._entries.hold_tags(check_tags(tags), ttl)
+        return Notes(held) if held else NO_NOTES
+
+    def _read(
         self, key: str, convert: Callable[[Entry], Any], *, local: bool = True
     ) -> Steps[tuple[Entry | None, Any]]:
-        """The entry and its conversion. A corrupt one is removed and reads as absent."""
-        if local and (copy := self.local.fresh(key)):
-            with suppress(CorruptError):
-                return copy.entry, convert(copy.entry)
-        name, held, asked = self.names.value(key), self.local.held(key), monotonic()
-        reply = yield Eval(_scripts.READ, 1, (name, held.version) if held else (name,))
-        if reply is None:
-            self.local.drop(key)
-            return None, None
-        first, chain = (reply, ()) if type(reply) is bytes else (reply[0], reply[1:])
-        ttl_ms, head = int.from_bytes(first[:8], "big", signed=True), first[8:]
-        try:
-            if not chain:
-                unchanged = held and held.version == _format.version_of(head)
-                entry = held if held and unchanged else _format.unpack(head, ())
+        """The entry and its conversion."""
+        if local and (copy := self._local.fresh(key)):
+            try:
+                value = convert(copy.entry)
+            except CorruptError:
+                pass  # the read below removes it
             else:
-                size = int.from_bytes(head[12:16], "big") * len(chain)
-                if held and not chain[0]:
-                    entry = yield Work(partial(_format.advance, head, held, chain[1:]), size)
-                else:
-                    entry = yield Work(partial(_format.unpack, head, chain), size)
-            lifetime = self._max_stale if ttl_ms < 0 else min(self._max_stale, ttl_ms / 1000)
-            self.local.keep(key, entry, asked=asked, lifetime=lifetime)
-            return entry, convert(entry)
-        except CorruptError as error:
-            log.warning("Discarding the corrupt entry %r: %s", name, error)
-            self.local.drop(key)
-            # Left in place it would block compare_and_set, and writers would extend its chain.
-            with suppress(CacheError):
-                yield Eval(_scripts.DELETE, 1, (name, head[: _format.HEAD_BYTES]))
-            return None, None
-
-    def write(
-        self,
-        key: str,
-        entry: Entry,
-        ttl: float | None,
-        *,
-        expected: bytes = _ANY_VERSION,
-        token: bytes = b"",
-    ) -> Steps[bool]:
-        """Store `entry` if the key is at version `expected` and `token` holds its lease."""
-        name, ms, asked = self.names.value(key), milliseconds(ttl), monotonic()
-        written: Entry | None = None
-        try:
-            if len(entry.data) >= _format.DIFF_FROM and not token:
-                written = yield from self._append(key, entry, ms, expected)
-            if written is None:
-                head, base = _format.pack_head(entry), b""
-                if len(entry.data) < _format.COMPRESS_FROM:
-                    head += entry.data
-                else:
-                    entry, base = yield Work(partial(_format.pack_base, entry), len(entry.data))
-                if token:
-                    lease = self.names.lease(key)
-                    step = Eval(_scripts.PUT, 2, (name, lease, head, ms, expected, base, token))
-                elif expected or base:
-                    step = Eval(_scripts.PUT, 1, (name, head, ms, expected, base))
-                else:
-                    step = Eval(_scripts.PUT, 1, (name, head, ms))
-                written = entry if (yield step) else None
-        finally:
-            if written is None:
-                self.local.doubt(key)
-        if written is not None:
-            lifetime = self._max_stale if ttl is None else min(self._max_stale, ttl)
-            self.local.keep(key, written, asked=asked, lifetime=lifetime)
-        return written is not None
-
-    def _append(self, key: str, entry: Entry, ms: bytes, expected: bytes) -> Steps[Entry | None]:
-        """Send only the difference from the held version, where that is possible."""
-        parent = self.local.held(key)
-        for last_try in (False, True):
-            if parent is None or parent.spare_links <= 0:
-                break
-            if expected not in (_ANY_VERSION, parent.version):
-                break
-            packed = yield Work(partial(_format.pack_link, entry, parent), len(entry.data))
-            if packed is None:
-                break
-            linked: Entry = packed[0]
-            arguments = (self.names.value(key), _format.pack_head(entry), ms, packed[1])
-            if (yield Eval(_scripts.APPEND, 1, arguments)):
-                return linked
-            if not last_try:
-                # Another writer was first. Catching up keeps the chain, which readers hold too.
-                parent, _ = yield from self.read(key, lambda _: None, local=False)
-        return None
-
-
-def _decoded(entry: Entry) -> Any:
-    return _values.decode(entry.kind, entry.data)
+                self._stats.local_hits += 1
+                self._stats.saved_bytes += len(copy.entry.data)
+                return copy.entry, value
+        if copy := (yield from self._entries.read(key)):
+            try:
+                value = convert(copy.entry)
+            except CorruptError as error:
+                yield from self._entries.discard(key, _format.pack_head(copy.entry), error)
+            else:
+                self._stats.redis_hits += 1
+                return copy.entry, value
+        self._stats.misses += 1
+        return None, None
 
 
 def _parse_version(version: str | None) -> bytes:

@@ -23,8 +23,8 @@ from uuid import UUID
 from kindred_cache import _bytecode
 from kindred_cache._classes import label, module_name
 
-# Each memoized wrapper, and the function that it stands for.
-WRAPPERS: "weakref.WeakKeyDictionary[Any, Any]" = weakref.WeakKeyDictionary()
+# Memoized functions, each of which stands for the function that it wraps.
+WRAPPERS: "weakref.WeakSet[Any]" = weakref.WeakSet()
 
 _UNSET = ("<unset>",)
 _LRU_CACHE = type(functools.cache(abs))
@@ -72,10 +72,10 @@ class Surroundings:
 
     def _value(self, name: str, value: Any, *, own: bool) -> None:
         """`own` values were captured by the memoized function, or by a function that it holds."""
-        if isinstance(value, FunctionType):
-            self._function(WRAPPERS.get(value, value), own=own)
-        elif isinstance(value, _LRU_CACHE):
-            self._value(name, value.__wrapped__, own=own)
+        if isinstance(value, _LRU_CACHE) or (type(value) is FunctionType and value in WRAPPERS):
+            self._value(name, vars(value)["__wrapped__"], own=own)
+        elif type(value) is FunctionType:  # not a proxy for one, which has state of its own
+            self._function(value, own=own)
         elif isinstance(value, MethodType):
             self._value(name, value.__func__, own=own)
             self._value(name, value.__self__, own=own)
@@ -99,37 +99,48 @@ class Surroundings:
         elif not isinstance(value, _HOLD_NO_DATA):
             self.captured.append((name, value))
 
-    def _function(self, function: Any, *, own: bool) -> None:
-        if not isinstance(function, FunctionType):
-            return self._value(function.__name__, function, own=own)
+    def _function(self, function: FunctionType, *, own: bool) -> None:
         if (function, own) in self._visited:
-            return self.code.append(self._visited[function, own])
+            self.code.append(self._visited[function, own])
+            return
         self._visited[function, own] = len(self._visited)
         code, scope = function.__code__, function.__globals__
         module = module_name(str(scope.get("__name__")))
         foreign = module.partition(".")[0] != self._package
         library = foreign and code.co_filename.startswith(_LIBRARIES)
-        reading = _bytecode.read(code)
-        self.code.append((module, code.co_qualname, reading.digest))
         if own:
             self.functions.append(f"{module}.{code.co_qualname}")
             script = scope.get("__file__") if module == "__main__" else None
             self.code.append((_bytecode.source_digest(function), script))
-        elif library:
-            # A library's decorator may hide a function of the program.
-            return self._value(module, vars(function).get("__wrapped__"), own=False)
+        if own or not library:
+            reading = _bytecode.read(code)
+            self.code.append((module, code.co_qualname, reading.digest))
+            # The memoized function's own defaults are among its arguments.
+            if len(self._visited) > 1:
+                self._defaults(function, own=own)
+            self._cells(function, reading, own=own)
+            for path in () if library else reading.globals:
+                if path[0] in scope and path[0] not in self._ignore:
+                    value = self._probe(functools.partial(scope.get, path[0]))
+                    self._value(path[0], value, own=False)
+                    self._attributes(value, path)
+        # A decorator may hold its function in an object that is ignored.
+        if (wrapped := vars(function).get("__wrapped__")) is not None:
+            self._value("__wrapped__", wrapped, own=own)
 
-        # The memoized function's own defaults are among its arguments.
-        if len(self._visited) > 1:
-            parameters = inspect.signature(function, follow_wrapped=False).parameters
-            for name, parameter in parameters.items():
-                if parameter.default is not parameter.empty and name not in self._ignore:
-                    # A default of the function inside a decorator is often a marker, as Depends().
-                    data = own and not _is_marker(parameter.default)
-                    self._value(name, parameter.default, own=data)
-        cells = dict(zip(code.co_freevars, function.__closure__ or (), strict=True))
-        for name, cell in cells.items():
-            if name in reading.counted or name in self._ignore:
+    def _defaults(self, function: FunctionType, *, own: bool) -> None:
+        names = function.__code__.co_varnames[: function.__code__.co_argcount]
+        defaults = dict(zip(names[::-1], (function.__defaults__ or ())[::-1], strict=False))
+        for name, default in {**defaults, **(function.__kwdefaults__ or {})}.items():
+            if name not in self._ignore:
+                self._value(name, default, own=own and not _is_marker(default))
+
+    def _cells(self, function: FunctionType, reading: _bytecode.Reading, *, own: bool) -> None:
+        names = function.__code__.co_freevars
+        for name, cell in zip(names, function.__closure__ or (), strict=True):
+            if name in self._ignore:
+                continue
+            if name in reading.counted and type(_content(cell)) is int:
                 continue
             value = self._probe(functools.partial(_content, cell))
             if not (type(value) is list and name in reading.appended):
@@ -137,31 +148,25 @@ class Surroundings:
             for path in reading.captured:
                 if path[0] == name:
                     self._attributes(value, path)
-        for path in () if library else reading.globals:
-            if path[0] in scope and path[0] not in self._ignore:
-                value = self._probe(functools.partial(scope.get, path[0]))
-                self._value(path[0], value, own=False)
-                self._attributes(value, path)
-        return None
 
     def _attributes(self, value: Any, path: tuple[str, ...]) -> None:
         """Follow `settings.region`, as far as that runs no code."""
         for name in path[1:]:
             if isinstance(value, _HOLD_NO_DATA) or name in self._ignore:
-                return None
+                return
             found = inspect.getattr_static(value, name, _UNSET)
             if isinstance(found, FunctionType):
-                return self._value(name, found, own=False)
+                self._value(name, found, own=False)
             if found is _UNSET and not isinstance(value, threading.local):
-                return None
+                return
             if hasattr(type(found), "__get__") and not isinstance(found, Slot):
-                return None
+                return
             value = self._probe(functools.partial(getattr, value, name, _UNSET))
             self._value(name, value, own=False)
-        return None
 
 
 def _is_marker(default: object) -> bool:
+    """A default such as `Depends(...)` stands for an argument that is always given."""
     return type(default) is object or type(default).__module__.startswith("fastapi.")
 
 

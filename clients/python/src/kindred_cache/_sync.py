@@ -6,18 +6,31 @@ import inspect
 import os
 import threading
 import time
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterable, Mapping
 from contextlib import suppress
 from typing import Any, ParamSpec, Self, TypeVar
 
-from redis.exceptions import NoScriptError
+from redis.exceptions import NoPermissionError
 
-from kindred_cache._client import Client
+from kindred_cache._calls import Failure, Function, Settings, Tags
+from kindred_cache._client import Client, Memoized
 from kindred_cache._errors import CacheError, InputError
-from kindred_cache._server import FAILURES, pack
-from kindred_cache._steps import Compute, Eval, Join, Ping, Receive, Sleep, Subscribe, Work, drive
+from kindred_cache._pools import Pool, read_reply
+from kindred_cache._results import UNUSABLE
+from kindred_cache._server import FAILURES, Address
+from kindred_cache._steps import (
+    Call,
+    Compute,
+    Exchange,
+    Join,
+    Ping,
+    Receive,
+    Sleep,
+    Subscribe,
+    Work,
+    drive,
+)
 from kindred_cache._store import Versioned
-from kindred_cache._surroundings import WRAPPERS
 from kindred_cache._watch import Change, Listener
 
 P = ParamSpec("P")
@@ -28,10 +41,15 @@ class Cache(Client):
     """One namespace of a shared cache. Safe to share between threads, and across a fork."""
 
     _asynchronous = False
+    _pools: dict[Address, Pool]
 
     def get(self, key: str, default: Any = None) -> Any:
         """The value, as a copy that the caller may change."""
         return drive(self._store.get(key, default), self._perform)
+
+    def get_many(self, keys: Iterable[str]) -> dict[str, Any]:
+        """The keys that exist and their values, in one round trip to each server."""
+        return drive(self._store.get_many(keys), self._perform)
 
     def view(self, key: str, default: Any = None) -> Any:
         """The value, read-only and shared, so that a repeated read parses nothing."""
@@ -41,15 +59,38 @@ class Cache(Client):
         """The value and version that Redis holds now."""
         return drive(self._store.get_versioned(key), self._perform)
 
-    def set(self, key: str, value: object, *, ttl: float | None = None) -> str:
+    def set(
+        self, key: str, value: object, *, ttl: float | None = None, tags: Iterable[str] = ()
+    ) -> str:
         """Store JSON data or bytes for `ttl` seconds, or with no expiry. Returns the version."""
-        return drive(self._store.set(key, value, ttl), self._perform)
+        return drive(self._store.set(key, value, ttl, tags), self._perform)
+
+    def set_many(
+        self, values: Mapping[str, object], *, ttl: float | None = None, tags: Iterable[str] = ()
+    ) -> None:
+        """Set each key. Nothing is written if any is unfit, but the writes are not one step."""
+        drive(self._store.set_many(values, ttl, tags), self._perform)
 
     def compare_and_set(
-        self, key: str, value: object, *, version: str | None, ttl: float | None = None
+        self,
+        key: str,
+        value: object,
+        *,
+        version: str | None,
+        ttl: float | None = None,
+        tags: Iterable[str] = (),
     ) -> str | None:
         """Set only if the key is at `version` (None: absent). Returns the new version, or None."""
-        return drive(self._store.compare_and_set(key, value, version, ttl), self._perform)
+        steps = self._store.compare_and_set(key, value, version, ttl, tags)
+        return drive(steps, self._perform)
+
+    def incr(self, key: str, by: int = 1, *, ttl: float | None = None) -> int:
+        """Add to a whole number and return it. Only a new key, which starts at 0, gets `ttl`."""
+        return drive(self._store.incr(key, by, ttl), self._perform)
+
+    def invalidate_tags(self, *tags: str) -> None:
+        """Forget every entry that has any of these tags."""
+        drive(self._store.invalidate_tags(tags), self._perform)
 
     def delete(self, key: str) -> bool:
         """Returns whether the key existed."""
@@ -70,36 +111,49 @@ class Cache(Client):
         key: Callable[..., str] | None = None,
         wait: float = 30.0,
         ignore: Collection[str] = (),
-    ) -> Callable[[Callable[P, R]], Callable[P, R]]:
-        """Share a function's results. Callers that miss together compute once.
+        tags: Tags = (),
+        stale: float = 0,
+    ) -> Callable[[Callable[P, R]], Memoized[P, R, None]]:
+        """Share a function's results for `ttl` seconds. Callers that miss together compute once.
 
-        `key` names a call's entry from its arguments. A caller that has waited `wait` seconds for
-        another, or that cannot use Redis, calls the function itself.
+        `key` names a call's entry from its arguments. Without it, `ignore` names the arguments and
+        variables that cannot affect the result. `tags` is a list, or a function from the arguments
+        to one. For `stale` seconds past `ttl`, callers get the old result while one computes anew.
+        A caller that has waited `wait` seconds, or cannot use Redis, calls the function itself.
         """
-        describe = self._memoizing(ttl, key, wait, ignore)
+        settings = Settings(ttl, key, wait, ignore, tags, stale)
 
-        def decorate(function: Callable[P, R]) -> Callable[P, R]:
-            memoized = describe(function)
+        def decorate(function: Callable[P, R]) -> Any:
+            memoized = Function(function, settings)
             if inspect.iscoroutinefunction(function):
-                raise InputError(f"{memoized.calls.name} is async: use AsyncCache.memoize")
+                raise InputError(f"{memoized.name} is async: use AsyncCache.memoize")
 
-            @functools.wraps(function)
-            def wrapper(*args: P.args, **kwargs: P.kwargs) -> R:
-                call = functools.partial(function, *args, **kwargs)
-                steps = self._memoizer.call(memoized, memoized.calls.key(args, kwargs), call)
-                result: R = drive(steps, self._perform)
+            def attempt(args: Any, kwargs: Any) -> object:
+                try:
+                    return function(*args, **kwargs)
+                except Exception as error:
+                    return Failure(error)
+
+            def wrapper(*args: Any, **kwargs: Any) -> Any:
+                call = memoized.invocation(args, kwargs)
+                if (result := self._memoizer.local(call)) is UNUSABLE:
+                    steps = self._memoizer.call(call, lambda: attempt(args, kwargs))
+                    result = drive(steps, self._perform)
+                    if type(result) is Failure:
+                        raise result.error
                 return result
 
-            WRAPPERS[wrapper] = function
-            return wrapper
+            def invalidate(*args: Any, **kwargs: Any) -> None:
+                drive(self._invalidate(memoized, args, kwargs), self._perform)
+
+            return self._dress(wrapper, function, invalidate)
 
         return decorate
 
     def close(self) -> None:
         """Close the connections. A later call opens new ones."""
-        self._pool.disconnect()
-        for sentinel in self._sentinels:
-            sentinel.close()
+        for pool in [*self._pools.values()]:
+            pool.close()
 
     def __enter__(self) -> Self:
         return self
@@ -107,9 +161,15 @@ class Cache(Client):
     def __exit__(self, *_: object) -> None:
         self.close()
 
-    def _perform(self, step: Eval | Work | Sleep | Join | Compute) -> Any:
-        if isinstance(step, Eval):
-            return self._eval(step)
+    def _perform(self, step: list[Call] | Exchange | Work | Sleep | Join | Compute) -> Any:
+        if isinstance(step, Exchange):
+            return self._pool(step.address).exchange(step)
+        if isinstance(step, list):
+            try:
+                return drive(self._router.run(step), self._perform)
+            except CacheError:
+                self._stats.errors += 1
+                raise
         if isinstance(step, Work):
             return step.function()
         if isinstance(step, Sleep):
@@ -125,29 +185,16 @@ class Cache(Client):
         finally:
             done.set()
 
-    def _renew(self, renew: Eval, every: float, done: threading.Event) -> None:
+    def _renew(self, renew: list[Call], every: float, done: threading.Event) -> None:
         while not done.wait(every):
             with suppress(CacheError):
-                self._eval(renew)
+                self._perform(renew)
 
-    def _eval(self, step: Eval) -> Any:
-        script, keys, arguments = step
-        pool = self._pool
-        try:
-            connection = pool.get_connection()
-            try:
-                connection.send_packed_command(pack(b"EVALSHA", script.sha, keys, arguments))
-                return connection.read_response()
-            except NoScriptError:
-                connection.send_packed_command(pack(b"EVAL", script.source, keys, arguments))
-                return connection.read_response()
-            except BaseException:
-                connection.disconnect()  # an unread reply must not reach the next caller
-                raise
-            finally:
-                pool.release(connection)
-        except FAILURES as error:
-            raise self._server.explain(error) from None
+    def _pool(self, address: Address) -> Pool:
+        if (pool := self._pools.get(address)) is None:
+            connection = functools.partial(self._server.connection, address, asynchronous=False)
+            pool = self._pools.setdefault(address, Pool(connection))
+        return pool
 
 
 class Watch:
@@ -162,7 +209,7 @@ class Watch:
     def _start(self) -> None:
         self._pid = os.getpid()
         self._connection: Any = None
-        self._listener = Listener(self._cache._store, self._prefix, patience=self._cache._timeout)
+        self._listener = Listener(self._cache, self._prefix)
 
     def __enter__(self) -> Self:
         drive(self._listener.subscribe(), self._perform)
@@ -194,16 +241,19 @@ class Watch:
         if connection is not None:
             connection.disconnect()
 
-    def _perform(self, step: Subscribe | Receive | Ping | Sleep) -> Any:
-        if isinstance(step, Sleep):
-            return time.sleep(step.seconds)
+    def _perform(self, step: Subscribe | Receive | Ping | Sleep | Exchange) -> Any:
+        if isinstance(step, Sleep | Exchange):
+            return self._cache._perform(step)
         try:
             if isinstance(step, Subscribe):
                 self._disconnect()
-                pool = self._cache._pool
-                self._connection = pool.connection_class(**pool.connection_kwargs)
+                self._connection = self._cache._server.connection(step.address, asynchronous=False)
                 self._connection.connect()
-                self._connection.send_command("SUBSCRIBE", step.channel)
+                self._connection.send_command("SUBSCRIBE", *step.channels)
+                if isinstance(reply := read_reply(self._connection), NoPermissionError):
+                    self._connection.send_command("SUBSCRIBE", step.channels[-1])
+                elif isinstance(reply, Exception):
+                    raise reply
                 return self._connection.read_response()
             if self._connection is None:
                 raise ConnectionError("the connection was lost")
