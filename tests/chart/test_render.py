@@ -40,7 +40,8 @@ def variables(objects):
 def rights(objects):
     return {
         (verb, group, resource)
-        for rule in objects["ClusterRole/kindred"]["rules"]
+        for role in ("ClusterRole/kindred", "Role/kindred")
+        for rule in objects[role]["rules"]
         for verb in rule["verbs"]
         for group in rule["apiGroups"]
         for resource in rule["resources"]
@@ -100,6 +101,7 @@ def test_its_own_role_is_enough_without_the_schedulers():
     setup = SimpleNamespace(
         config_maps=False, lease="", store=True, reviews_tokens=True, rebalance="on"
     )
+    setup.scheduler = "kindred"
     assert {
         (right.verb, right.group, right.resource) for right in needed(setup, groups=True)
     } <= granted

@@ -110,6 +110,8 @@ def test_version_1_of_the_plan(plan, write):
             "with_patches": local,
             "local_first": local,
             "no_spread_rule": local | together,
+            "all_movable": None,
+            "any_node": None,
         },
         "patches": [
             {
@@ -121,6 +123,7 @@ def test_version_1_of_the_plan(plan, write):
             }
         ],
         "withheld_patches": [],
+        "staying": [],
         "crossing": [
             {
                 "source": "shop/web",

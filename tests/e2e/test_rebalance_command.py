@@ -10,12 +10,14 @@ import pytest
 
 from kindred.cli.main import main
 from kindred.rebalance import migration
+from kindred.rebalance.live import checkpoint
 from kindred.rebalance.live.client import ServiceClient
 from kindred.sandbox.processes import ProcessGroup, wait_for
 from testing.exporters.series import Flow, istio
 from testing.exporters.servers import backfill, start_prometheus
 from tests.e2e import moving as m
 from tests.e2e.stack import Stack
+from tests.e2e.tenants import Tenant, World
 
 
 @pytest.fixture(scope="module")
@@ -109,6 +111,29 @@ def test_a_replacement_that_is_never_ready_stops_it_and_the_surge_is_undone(
     assert kept["metadata"]["uid"] == old["metadata"]["uid"]
     assert "kindred/move" not in kept["metadata"].get("annotations", {})
     assert stack.events(reason="RebalanceFailed")[0]["type"] == "Warning"
+
+
+def test_the_service_s_spread_rule_outlasts_a_command(stack, rebalance, monkeypatch):
+    tenant = Tenant("shop", "a1 a2 b1 b2 c1")
+    tenant.run("web", "a1 b1 c1", calls="db")
+    tenant.run("db", "a1 a2 b1", m.PINNED)
+    world = World(stack, [tenant])
+    world.opt_in()
+    try:
+        stack.restart_kindred("--max-share=0.3")
+        wait_for(lambda: '"max_share":0.3' in str(stack.api.list("Lease")), "its rules")
+        followed = rebalance("--yes", "--max-share=1")
+        assert (followed.returncode, "No move is worth" in followed.stdout) == (0, True)
+        assert "--max-share is looser than the service's rule" in followed.stderr
+        assert "shop/db: db-" in followed.stdout
+
+        monkeypatch.setattr(checkpoint, "published", lambda *_: None)
+        refused = rebalance("--yes", "--max-share=1")
+        assert refused.returncode == 1
+        assert "it would break the service's spread rule" in refused.stdout
+        assert not world.evicted()
+    finally:
+        stack.kindred.kill()
 
 
 def test_a_request_that_nobody_follows_up_expires(stack):

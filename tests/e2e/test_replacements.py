@@ -107,3 +107,25 @@ def test_one_replica_stays_available_throughout(stack):
     there = {"n3": 1, "n4": 1}
     wait_for(lambda: available() and stack.placement()["shop/web"] == there, "both moves")
     assert min(seen) == 1
+
+
+def test_the_cap_and_the_cooldown_outlast_a_restart_without_redis(stack):
+    flags = "--rebalance-per-hour=1", "--rebalance-cooldown=3600"
+    try:
+        stack.restart_kindred(*flags)
+        m.apart(stack)
+        before = m.uids(stack)
+        m.opt_in(stack)
+        wait_for(lambda: m.uids(stack) != before, "a move")
+        stack.restart_kindred(*flags)
+        m.whole(stack)
+        status = m.rounds(stack)
+        assert (status["moves_this_hour"], status["state"]) == (1, "at the hourly cap")
+        assert status["staying"]["moved recently"] == 2
+        assert len(before - m.uids(stack)) == 1
+
+        later = {"annotations": {"kindred/rebalancer": '{"version": 2}'}}
+        stack.api.patch("Lease", "kube-system/kindred-scheduler-moves", {"metadata": later})
+        wait_for(lambda: "it has format 2" in m.status(stack)["state"], "the refusal")
+    finally:
+        stack.kindred.kill()

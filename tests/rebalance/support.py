@@ -55,7 +55,7 @@ class Slow(DryRunClient):
         self.journal = Journal(self.marks, cooldown=600)
         self.evicted, self.under_way, self.peaks, self.undone = [], {}, [], []
         # For tests to set: where replacements go instead, and whether they ever start.
-        self.detour, self.starts = None, True
+        self.detour, self.starts, self.start_seconds = None, True, 1
 
     def evict(self, pod, *, only_ask=False):
         if not only_ask:
@@ -70,7 +70,7 @@ class Slow(DryRunClient):
     def pause(self, seconds):
         super().pause(max(seconds, 0.5))
         for pod, (since, node) in list(self.under_way.items()):
-            ready = self.starts and self.now() >= since + 2
+            ready = self.starts and self.now() >= since + 1 + self.start_seconds
             if self.now() >= since + 1:
                 self.ledger.remove_pod(pod.uid)
                 self.ledger.put_pod(replace(pod, uid=pod.uid + "+", node=node, ready=ready))

@@ -4,6 +4,7 @@ import pytest
 from frozendict import frozendict
 from msgspec.structs import replace
 
+from kindred.model.errors import KindredError
 from kindred.model.node import HOSTNAME_LABEL, Taint
 from kindred.model.pod import PeerRule
 from kindred.model.selectors import equal_to
@@ -11,6 +12,7 @@ from kindred.placement.quotas import QuotaCap, capped
 from kindred.rebalance.checks import choose_pods
 from kindred.rebalance.client import Refused
 from kindred.rebalance.eviction_filter import Budget
+from kindred.rebalance.journal import Journal
 from kindred.rebalance.limits import PER_NODE, Limits, parse_windows
 from kindred.rebalance.moves import Move
 from tests import builders as b
@@ -103,6 +105,7 @@ def many():
 @pytest.mark.parametrize("at_once", [1, 4, 20])
 def test_moves_overlap_within_the_caps(many, at_once):
     client = Slow(apart(10))
+    client.start_seconds = 10
     assert results(client.run(many, limits=Limits(at_once=at_once))) == ["moved"] * 20
     assert [len(pods) for pods in client.peaks[:2]] == [1, 1]
     assert max(map(len, client.peaks)) == min(at_once, 2 * PER_NODE)
@@ -177,6 +180,36 @@ def test_a_replacement_that_a_quota_bars_stops_the_round(many):
     client.evict = evict_for_good
     assert results(client.run(many)) == ["not_ready"]
     assert client.journal.paused_for() == 600
+
+
+def test_replacements_that_stop_coming_in_mid_round_cost_one_pod(many):
+    client = Slow(apart(10))
+    evict, lost = client.evict, []
+
+    def evict_until_it_breaks(pod):
+        if len(client.evicted) < 6:
+            return evict(pod)
+        lost.append(pod)
+        return client.ledger.remove_pod(pod.uid)
+
+    client.evict = evict_until_it_breaks
+    assert sorted(results(client.run(many))) == ["moved"] * 6 + ["not_ready"]
+    assert len(lost) == 1
+
+
+def test_a_move_is_stored_before_it_starts_or_does_not_start(many):
+    client, stored = Slow(apart(10)), []
+
+    def store(pending):
+        if len(stored) == 2:
+            raise KindredError("forbidden")
+        stored.append((len(client.evicted), [key.split(":")[1] for key in sorted(pending)]))
+
+    client.journal = Journal(client.marks, cooldown=600, store=store)
+    client.run(many)
+    assert stored == [(done, ["move", "node", "workload"]) for done in (0, 1)]
+    assert len(client.evicted) == 2
+    assert "could not be recorded" in client.evictor.halted
 
 
 def test_a_refused_eviction_is_skipped_and_the_rest_go_on():

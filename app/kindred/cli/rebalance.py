@@ -2,7 +2,7 @@
 
 import sys
 from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from contextlib import ExitStack, closing, contextmanager
 from typing import TYPE_CHECKING, Annotated
 
 import typer
@@ -14,11 +14,13 @@ from kindred.model.errors import KindredError
 
 if TYPE_CHECKING:
     from kindred.kube.client import Client
+    from kindred.placement.policy import Policy
     from kindred.rebalance.live.round import Round
     from kindred.rebalance.migration import MigrationEvent
     from kindred.scheduler.cache.cache import SchedulerCache
+    from kindred.scheduler.replication.cooldowns import Cooldowns
 
-_REASONS_SHOWN = 6
+_REASONS_SHOWN, _NAMES_SHOWN = 12, 3
 
 
 def rebalance(
@@ -52,17 +54,20 @@ def rebalance(
     policy = placement.policy()
     limits = Limits(min_gain=min_gain, per_hour=moves, timeout=timeout)
     collector = sources.collector()
-    cache = SchedulerCache(
-        policy, scheduler=scheduler_name, traffic=read_traffic(traffic) if traffic else None
-    )
-    with closing(Client.connect(kubeconfig, context=context)) as client, _watching(client, cache):
+    calls, cooldowns = read_traffic(traffic) if traffic else None, Cooldowns()
+    with closing(Client.connect(kubeconfig, context=context)) as client, ExitStack() as stack:
+        # Fails at once, with one message, if the cluster cannot be reached.
+        client.request("GET", "/api/v1/pods?limit=1")
+        policy = _follow_service(client, scheduler_name, policy, cooldowns)
+        cache = SchedulerCache(policy, scheduler=scheduler_name, traffic=calls)
+        stack.enter_context(_watching(client, cache))
         if collector:
             with cache.read() as state:
                 snapshot, names = state.index.snapshot(), state.index.names
             measured = collector.once(snapshot, names)
             warn(measured.problems)
             cache.set_measured(measured.graph, measured.load)
-        journal = Journal(Cooldowns(), cooldown=limits.cooldown)
+        journal = Journal(cooldowns, cooldown=limits.cooldown)
         round_ = Round(
             cache, SnapshotBuffer(), CommandClient(client, cache), limits, journal, Trend()
         )
@@ -76,12 +81,40 @@ def rebalance(
             print("Nothing was moved.")
 
 
+def _follow_service(
+    client: "Client", scheduler: str, own: "Policy", cooldowns: "Cooldowns"
+) -> "Policy":
+    """The policy under the service's rules. The workloads that it leaves alone are left alone."""
+    from kindred.cli.inputs import warn
+    from kindred.kube.client import ApiError
+    from kindred.placement.policy import Policy
+    from kindred.rebalance.journal import workload_marks
+    from kindred.rebalance.live.checkpoint import published
+
+    try:
+        found = published(client, scheduler)
+    except ApiError as error:
+        warn([f"the service may refuse some moves, since its rules cannot be read: {error}"])
+        return own
+    if found is None:
+        return own
+    if found.stored.moving:
+        cooldowns.merge(workload_marks(found.stored.marks))
+    policy = found.stored.rules.applied_to(own)
+    warn(
+        [
+            f"--{name.replace('_', '-')} is looser than the service's rule in the Lease "
+            f"{found.lease}, which holds"
+            for name in found.stored.rules.__struct_fields__
+            if getattr(own, name) not in (getattr(policy, name), getattr(Policy(), name))
+        ]
+    )
+    return policy
+
+
 @contextmanager
 def _watching(client: "Client", cache: "SchedulerCache") -> Iterator[None]:
-
     watcher = cache.watcher(client, config_maps=True)
-    # Fails at once, with one message, if the cluster cannot be reached.
-    client.request("GET", "/api/v1/pods?limit=1")
     watcher.start()
     try:
         while not watcher.wait_synced(5.0):
@@ -94,6 +127,8 @@ def _watching(client: "Client", cache: "SchedulerCache") -> Iterator[None]:
 
 def _show(round_: "Round") -> int:
     """Prints the moves that pass a dry run, and counts them."""
+    from kindred.formats.text_file import printable
+
     started = [progress for progress in round_.dry_run() if progress.result == "started"]
     for progress in started:
         print(f"{progress.move.workload}: {progress.step.describe(progress.move)}")
@@ -104,8 +139,17 @@ def _show(round_: "Round") -> int:
         print("No move is worth making.")
     else:
         print("No pod may be moved." if round_.staying else "No running pod names this scheduler.")
+    named = round_.named_staying()
     for why, pods in round_.staying.most_common(_REASONS_SHOWN):
-        print(f"{pods} {'pod stays' if pods == 1 else 'pods stay'}: {why}")
+        print(printable(f"{pods} {'pod stays' if pods == 1 else 'pods stay'}: {why}"))
+        workloads = [one for one in named if one.reason == why]
+        for one in workloads[:_NAMES_SHOWN]:
+            more = len(one.pods) - _NAMES_SHOWN
+            names = ", ".join(one.pods[:_NAMES_SHOWN]) + f" and {more:,} more" * (more > 0)
+            cost = f"; its calls between nodes are {100 * one.leaves_node:.3g}% of all traffic"
+            print(printable(f"  {one.workload}: {names}{cost * bool(one.leaves_node)}"))
+        if (more := len(workloads) - _NAMES_SHOWN) > 0:
+            print(f"  and {more:,} more workload{'s' * (more > 1)}")
     return len(started)
 
 

@@ -12,6 +12,7 @@ from kindred.doctor.setup import Setup
 from kindred.kube.client import ApiError, Client
 from kindred.model.group import GROUP
 from kindred.model.snapshot import Snapshot
+from kindred.rebalance.live.checkpoint import checkpoint_lease
 from kindred.sources.kubernetes.watch import watched_kinds
 
 _GROUPS = "release groups from their gates"
@@ -51,6 +52,11 @@ def needed(setup: Setup, *, groups: bool) -> Iterator[Right]:
     if setup.rebalance == "on":
         yield Right("rebalance", "create", "", "pods/eviction")
         yield Right("rebalance", "create", "", "pods")
+        space, _, name = checkpoint_lease(setup.lease, setup.scheduler).partition("/")
+        leases = "coordination.k8s.io", "leases", space
+        yield Right("start a record of its moves", "create", *leases)
+        for verb in ("get", "update"):
+            yield Right("record its moves", verb, *leases, name)
 
 
 def check_rights(setup: Setup, snapshot: Snapshot) -> Outcome:

@@ -57,6 +57,10 @@ class Node(Struct, frozen=True):
         return self.labels.get(REGION_LABEL, "")
 
     @property
+    def os(self) -> str:
+        return self.labels.get("kubernetes.io/os", "")
+
+    @property
     def arch(self) -> str:
         """The CPU architecture, or empty if the node does not say."""
         return self.labels.get(ARCH_LABEL) or self.labels.get("beta.kubernetes.io/arch", "")

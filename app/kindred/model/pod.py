@@ -6,7 +6,7 @@ from frozendict import frozendict
 from msgspec import Struct
 
 from kindred.model.group import Membership
-from kindred.model.node import HOSTNAME_LABEL, REGION_LABEL, ZONE_LABEL
+from kindred.model.node import HOSTNAME_LABEL, REGION_LABEL, ZONE_LABEL, Node
 from kindred.model.quota import Charge
 from kindred.model.resources import Resources
 from kindred.model.selectors import Labels, Selector
@@ -61,6 +61,22 @@ class PeerRule(Struct, frozen=True, cache_hash=True):
     honor_taints: bool = False
 
 
+class NodeKinds(Struct, frozen=True):
+    """The kinds of node to which a running workload may be moved."""
+
+    systems: tuple[str, ...]
+    # Empty allows any.
+    architectures: tuple[str, ...]
+    spot: bool
+
+    def refusal(self, node: Node) -> str:
+        if node.os not in self.systems:
+            return "an operating system that it does not run on"
+        if self.architectures and node.arch not in self.architectures:
+            return "an architecture that it does not run on (--allow-other-arch)"
+        return "a spot node (--allow-spot)" if node.spot and not self.spot else ""
+
+
 class PodSpec(Struct, frozen=True, cache_hash=True, weakref=True):
     """All that decides where a pod may run. Replicas share one instance."""
 
@@ -85,6 +101,8 @@ class PodSpec(Struct, frozen=True, cache_hash=True, weakref=True):
     # False for `preemptionPolicy: Never`.
     preempts: bool = True
     charge: Charge = Charge()
+    # Set only for a search that moves running pods.
+    node_kinds: NodeKinds | None = None
 
 
 class Pod(Struct, frozen=True, gc=False):

@@ -39,6 +39,8 @@ class Workload(Struct, frozen=True):
     autoscaler: Autoscaler | None = None
     # Why its template may not bear more replicas, or empty. Completes "It ...".
     single: str = ""
+    # Set only for a search that moves running pods: how many may end up on spot nodes.
+    max_on_spot: int | None = None
 
     @property
     def desired(self) -> int:

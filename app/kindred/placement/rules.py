@@ -24,6 +24,8 @@ def refusal(spec: PodSpec, node: Node) -> str:
         return "node selector or affinity does not match"
     if not all(_any_term(terms, node) for terms in spec.volume_terms):
         return "its volume is not reachable"
+    if spec.node_kinds and (unproven := spec.node_kinds.refusal(node)):
+        return unproven
     for rule in spec.peer_rules:
         needs_label = not rule.weight and rule.kind != "anti-affinity"
         if needs_label and rule.topology_key not in node.labels:
@@ -51,6 +53,7 @@ def node_demands(spec: PodSpec) -> object:
         spec.node_terms,
         spec.node_preferences,
         spec.tolerations,
+        spec.node_kinds,
         spec.volume_terms,
         keys,
     )

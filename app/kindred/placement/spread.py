@@ -50,6 +50,8 @@ def spot_cap(ledger: Ledger, key: str, replicas: int | None = None) -> int:
     size, table = max(ledger.size(key) if replicas is None else replicas, 1), ledger.table
     if not table.any_spot or not ledger.is_tenant(key):
         return size
+    if (workload := ledger.workloads.get(key)) and workload.max_on_spot is not None:
+        return workload.max_on_spot
     spec = _spec_of(ledger, key)
     usable, penalty = _usable(table, spec), table.preference_penalty(spec)
     spot, others = penalty[usable & table.spot], penalty[usable & ~table.spot]

@@ -58,8 +58,8 @@ class Bundler:
         draft, row = self._draft, self._table.rows[node]
         spare = (draft.spare(key, source) for source in self._sources(key))
         for _, pod in zip(range(_SOURCES_TRIED), filter(None, spare), strict=False):
-            gains, spread_out = draft.options(pod)
-            if spread_out[row]:
+            gains, allowed = draft.options(pod)
+            if allowed[row]:
                 return float(gains[:, row].sum()), pod
         return None
 
@@ -77,8 +77,8 @@ class Bundler:
     def _enter(self, pod: Pod, node: str, *, depth: int, giving_way_to: str = "") -> bool:
         draft, row, start = self._draft, self._table.rows[node], len(self._draft.log)
         if self._make_room(pod, node, depth) and draft.ledger.pods[pod.uid].node == pod.node:
-            gains, spread_out = draft.options(pod)
-            if spread_out[row] and draft.open_to(pod)[row]:
+            gains, allowed = draft.options(pod)
+            if allowed[row] and draft.open_to(pod)[row]:
                 draft.apply(Tried(pod, node, gains[:, row], giving_way_to))
                 return True
         draft.undo(start)
@@ -134,8 +134,8 @@ class Bundler:
         """To a slot that has room now, or else to any node, from which it may move on later."""
         if not (rows := self._draft.open_to(pod)).any():
             return None
-        gains, spread_out = self._draft.options(pod)
-        worth = np.where(rows & spread_out, gains.sum(axis=0), -np.inf)
+        gains, allowed = self._draft.options(pod)
+        worth = np.where(rows & allowed, gains.sum(axis=0), -np.inf)
         worth[[self._table.rows[node] for node in self._slots(pod.workload)]] += self._price
         row = int(worth.argmax())
         if worth[row] == -np.inf:

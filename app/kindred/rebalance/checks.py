@@ -7,8 +7,9 @@ from kindred.model.workload import is_available
 from kindred.placement import fit
 from kindred.placement.ledger import Ledger
 from kindred.rebalance.client import Refused
-from kindred.rebalance.eviction_filter import EvictionFilter, anyone_pending, pod_refusal
+from kindred.rebalance.eviction_filter import EvictionFilter, anyone_pending
 from kindred.rebalance.moves import Batch
+from kindred.rebalance.proven import move_refusal
 
 
 def available(ledger: Ledger, key: str, now: float) -> int:
@@ -26,8 +27,11 @@ def choose_pods(
             raise Refused(refusal, passing=True)
         members = ledger.members[move.workload].values()
         there = [pod for pod in members if pod.node == move.source and not pod.terminating]
-        if not (free := [pod for pod in there if not pod_refusal(ledger, pod)]):
-            raise Refused(f"it has no pod on {move.source} that may move")
+        reasons = [eviction_filter.pod_refusal(ledger, pod) for pod in there]
+        if not (free := [pod for pod, why in zip(there, reasons, strict=True) if not why]):
+            raise Refused(
+                ": ".join([f"it has no pod on {move.source} that may move", *reasons[:1]])
+            )
         # The youngest has the least to lose, in caches and connections.
         pods.append(max(free, key=lambda each: (each.placed_at, each.name)))
     check(ledger, eviction_filter, batch, pods, now)
@@ -37,13 +41,17 @@ def choose_pods(
 def check(
     ledger: Ledger, eviction_filter: EvictionFilter, batch: Batch, pods: Sequence[Pod], now: float
 ) -> None:
-    """The same before and after the slots are held. Raises Refused."""
+    """The same before and after the slots are held. Raises Refused.
+
+    Each of `pods` has the spec that its replacement will have, as far as that is known.
+    """
     leaving = [*pods, *(slot for pod in pods if (slot := ledger.pods.get(pod.placeholder_uid)))]
     for move, pod in zip(batch, pods, strict=True):
         current = ledger.pods.get(pod.uid)
         if current is None or current.terminating:
             raise Refused("the pod is gone")
-        if why := eviction_filter.refusal(ledger, move.workload) or pod_refusal(ledger, current):
+        why = eviction_filter.refusal(ledger, move.workload)
+        if why := why or eviction_filter.pod_refusal(ledger, current):
             raise Refused(why, passing=True)
         if available(ledger, move.workload, now) < ledger.workloads[move.workload].desired:
             raise Refused("not all its replicas are available", passing=True)
@@ -57,6 +65,8 @@ def check(
             if found := fit.refusal(ledger, pod.spec, move.target, without, beside=beside):
                 why = f"{move.target} cannot take it: {found.reason}"
                 raise Refused(why, passing=found.rule != "node")
+        if why := move_refusal(ledger, pod, move.target):
+            raise Refused(f"{move.target} cannot take it: {why}")
     keys = [move.workload for move in batch]
     if len(batch) > 1 and (anyone_pending(ledger) or not eviction_filter.may_trade(ledger, keys)):
         raise Refused("other pods could take the room, or be preempted for it", passing=True)

@@ -6,7 +6,7 @@ from typing import Protocol
 from msgspec.structs import replace
 
 from kindred.model.errors import KindredError
-from kindred.model.pod import Pod
+from kindred.model.pod import Pod, PodSpec
 from kindred.placement.ledger import Ledger
 
 
@@ -31,12 +31,13 @@ class EvictionClient(Protocol):
     def hold(self, pod: Pod, node: str, seconds: float) -> None:
         """Asks for a slot for the pod's replacement, which expires by itself. Raises Refused."""
 
-    def is_held(self, pod: Pod) -> bool: ...
+    def is_held(self, pod: Pod) -> bool:
+        """Raises Refused if it will not be."""
 
     def release(self, pod: Pod) -> None: ...
 
-    def admit(self, pod: Pod, *, surge: bool) -> None:
-        """Raises Refused unless the API server would create the pod's replacement."""
+    def admit(self, pod: Pod, *, surge: bool) -> PodSpec:
+        """The spec with which the API server would create its replacement. Raises Refused."""
 
     def evict(self, pod: Pod, *, only_ask: bool = False) -> None:
         """Raises Refused. With no answer it returns, since the pod may be on its way out."""
@@ -72,8 +73,9 @@ class DryRunClient:
     def release(self, pod: Pod) -> None:
         self.slots.pop(pod.uid, None)
 
-    def admit(self, pod: Pod, *, surge: bool) -> None:
+    def admit(self, pod: Pod, *, surge: bool) -> PodSpec:
         """A dry run lacks the right to ask."""
+        return pod.spec
 
     def evict(self, pod: Pod, *, only_ask: bool = False) -> None:
         if not only_ask:

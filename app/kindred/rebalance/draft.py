@@ -33,8 +33,8 @@ class Options(NamedTuple):
     """Where one pod could go. Both have a column for each row of the ledger's table."""
 
     gains: Floats
-    # Whether the move keeps the spread rule as well as it is kept now.
-    spread_out: Flags
+    # Whether the move keeps the spread rule as well as it is kept now, and adds no pod to spot.
+    allowed: Flags
 
 
 class Draft:
@@ -82,8 +82,12 @@ class Draft:
     def options(self, pod: Pod) -> Options:
         with self.lifted(pod):
             costs = self.costs(pod)
-        gains = costs[:, [self.ledger.table.rows[pod.node]]] - costs
-        return Options(gains, gains[_SPREAD] >= 0)
+        table = self.ledger.table
+        gains = costs[:, [table.rows[pod.node]]] - costs
+        allowed = gains[_SPREAD] >= 0
+        if not (self.ledger.policy.allow_spot or table.spot[table.rows[pod.node]]):
+            allowed &= ~table.spot
+        return Options(gains, allowed)
 
     def open_to(self, pod: Pod) -> Flags:
         """Where the replacement can start, both while the pod still counts and once it does not."""

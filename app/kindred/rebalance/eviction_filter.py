@@ -12,6 +12,7 @@ from kindred.model.selectors import Selector, matches
 from kindred.model.snapshot import Snapshot
 from kindred.model.workload import is_current
 from kindred.placement.ledger import Ledger
+from kindred.rebalance.staying import NEEDED, PINNED, is_required_affinity, labelled, pod_refusal
 
 OPT_IN = "kindred/rebalance"
 SURGE = "kindred/surge"
@@ -54,27 +55,33 @@ class EvictionFilter(Struct, frozen=True, kw_only=True):
         if workload.kind not in _KINDS:
             return "no owner" if workload.kind == "Pod" else f"owned by a {workload.kind}"
         if workload.pinned:
-            return "annotation kindred/pin"
+            return PINNED
         if spec.priority >= _SYSTEM_CRITICAL:
             return "system-critical priority"
         if key in self.cooling:
             return "moved recently"
         live = [pod for pod in pods if not pod.terminating]
-        # With other labels, a pod is of a revision that its replacement would not have.
-        if any(not is_current(pod, workload) or pod.spec.labels != spec.labels for pod in live):
+        if not all(is_current(pod, workload) for pod in live):
             return "a rollout is unfinished"
+        # Its replacement would lack a label that was added later, or be of another revision.
+        if any(pod.spec.labels != spec.labels for pod in live):
+            return "a rollout is unfinished, or its pods' labels differ"
         if len(live) != workload.desired or not all(pod.node and pod.ready for pod in live):
             return "not all its replicas are ready"
-        if any(r.kind == "affinity" and not r.weight for r in ledger.peers.selecting(spec)):
-            return "a required pod affinity selects it"
-        budgets = self.budgets_of(spec)
+        if any(map(is_required_affinity, ledger.peers.selecting(spec))):
+            return NEEDED
+        if workload.replicas == 1:
+            return self.surges.get(key, f"an only replica without the annotation {SURGE}")
+        return ""
+
+    def pod_refusal(self, ledger: Ledger, pod: Pod) -> str:
+        """Why this pod must stay, though its workload's others may move."""
+        budgets = self.budgets_of(labelled(pod))
         if len(budgets) > 1:
             return "several disruption budgets select it"
         if budgets and budgets[0].allowed < 1:
             return "its disruption budget allows none"
-        if workload.replicas == 1:
-            return self.surges.get(key, f"an only replica without the annotation {SURGE}")
-        return ""
+        return pod_refusal(ledger, pod)
 
     def budgets_of(self, spec: PodSpec) -> list[Budget]:
         found = self.budgets.get(spec.namespace, ())
@@ -102,14 +109,6 @@ def opted_in(labels: Mapping[str, str]) -> bool:
     return labels.get(OPT_IN) == "enabled"
 
 
-def pod_refusal(ledger: Ledger, pod: Pod) -> str:
-    """Why this pod must stay, though its workload's others may move."""
-    spec = ledger.workloads[pod.workload].spec
-    if pod.immovable or pod.spec == spec:
-        return pod.immovable
-    return "its volume or size is its own"
-
-
 def anyone_pending(ledger: Ledger) -> bool:
     return any(not (pod.node or pod.gated or pod.terminating) for pod in ledger.pods.values())
 
@@ -123,6 +122,6 @@ def marked(snapshot: Snapshot, ledger: Ledger, eviction_filter: EvictionFilter) 
         workloads[key] = replace(workload, replicas=sum(ledger.counts.get(key, {}).values()))
         for pod in ledger.members.get(key, {}).values():
             if pod.node:
-                why = refusal or pod_refusal(ledger, pod)
+                why = refusal or eviction_filter.pod_refusal(ledger, pod)
                 pods[pod.uid] = replace(pod, immovable=why) if why else pod
     return replace(snapshot, pods=pods, workloads=workloads)

@@ -2,9 +2,10 @@
 
 from collections import Counter
 from collections.abc import Callable, Generator, Iterator, Sequence
-from contextlib import ExitStack, closing
+from contextlib import ExitStack, closing, suppress
 from itertools import islice
 
+from kindred.model.errors import KindredError
 from kindred.model.plan import Placement
 from kindred.placement.ledger import Ledger
 from kindred.rebalance.client import EvictionClient, Refused
@@ -102,6 +103,9 @@ class Evictor:
 
     def _next(self) -> Migration | None:
         """The first that depends on no earlier move, and is within the caps."""
+        # So whatever keeps replacements from being made or scheduled costs one move.
+        if not all(migration.scheduled for migration in self._running):
+            return None
         moves = [move for migration in self._running for move in migration.batch]
         # One at a time at first, so that a broken cluster loses one pod and not several.
         room = min(self._limits.at_once, 1 + self._moved) - len(moves)
@@ -127,6 +131,11 @@ class Evictor:
             self.halted = f"the cap of {self._hourly} moves an hour is reached"
         elif not self._leads():
             self.halted = "this Kindred is not the leader"
+        else:
+            try:
+                self._journal.write_ahead(batch)
+            except KindredError as error:
+                self.halted = f"the move could not be recorded: {error}"
         if self.halted:
             raise Refused(self.halted)
 
@@ -161,6 +170,9 @@ class Evictor:
             if not self._journal.paused_for():
                 self._journal.back_off(max(self._limits.cooldown, self._limits.timeout))
             self.halted = f"{move.workload}: {event.why}"
+            # The next round saves it, if this fails.
+            with suppress(KindredError):
+                self._journal.save()
         return event
 
 

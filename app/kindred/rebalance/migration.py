@@ -6,6 +6,8 @@ from functools import partial
 from itertools import compress
 from typing import Literal, NamedTuple, TypeAlias
 
+from msgspec.structs import replace
+
 from kindred.model.pod import Pod
 from kindred.model.workload import Workload, is_available
 from kindred.placement.ledger import Ledger
@@ -65,6 +67,8 @@ class Migration:
         self._workloads: dict[str, Workload] = {}
         self._surging = False
         self._started = 0
+        # Whether each replacement exists and is on its target, so that only its start is left.
+        self.scheduled = False
 
     def run(self) -> Generator[MigrationEvent | None, None, None]:
         """Yields None whenever it waits. Closing it midway leaves the rest to the controllers."""
@@ -92,8 +96,9 @@ class Migration:
             if client.now() > deadline:
                 raise NotHeld("no running Kindred confirmed that it holds the slot")
             yield None
-        for pod in self._pods:
-            client.admit(pod, surge=self._surging)
+        for index, pod in enumerate(self._pods):
+            # Defaults and webhooks may have changed since the pod was made.
+            self._pods[index] = replace(pod, spec=client.admit(pod, surge=self._surging))
             if len(self.batch) > 1:
                 yield from self._retry(partial(client.evict, pod, only_ask=True))
         try:
@@ -159,6 +164,9 @@ class Migration:
                 ]
                 due = [not self._shrank(ledger, move.workload) for move, _ in movers]
                 landed = [[p.node for p in pods if self._is_available(ledger, p)] for pods in new]
+            there = zip(movers, new, strict=True)
+            arrived = [any(pod.node == move.target for pod in pods) for (move, _), pods in there]
+            self.scheduled = all(compress(arrived, due))
             if (gone and all(compress(landed, due))) or client.now() > deadline:
                 break
             if gone and len(self.batch) > 1:

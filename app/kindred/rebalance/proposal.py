@@ -13,6 +13,8 @@ from kindred.planner.task import Effort, Task
 from kindred.rebalance.eviction_filter import EvictionFilter
 from kindred.rebalance.limits import PER_NODE, Limits
 from kindred.rebalance.moves import Step
+from kindred.rebalance.proven import restricted
+from kindred.rebalance.repair import repair
 from kindred.rebalance.sequence import sequence
 
 # Prices of a move, as multiples of the least gain. Dear ones come first, to find the best moves.
@@ -33,6 +35,30 @@ def propose(
     stop: Callable[[], bool] = lambda: False,
 ) -> list[Step]:
     """At most `most` moves, for a snapshot from `marked`. The same input gives the same."""
+    snapshot = restricted(snapshot, policy)
+    ledger = Ledger(snapshot, policy)
+    repairs = repair(ledger, limit=most, stop=stop)
+    # No pod moves twice in a round.
+    moved = {move.workload for step in repairs for move in step.moves}
+    pods = {
+        uid: replace(pod, immovable="moved") if pod.workload in moved else pod
+        for uid, pod in ledger.pods.items()
+    }
+    rest, room = replace(snapshot, pods=pods), most - len(repairs)
+    gains = _improve(rest, policy, eviction_filter, limits, most=room, trading=trading, stop=stop)
+    return [] if stop() else repairs + gains
+
+
+def _improve(
+    snapshot: Snapshot,
+    policy: Policy,
+    eviction_filter: EvictionFilter,
+    limits: Limits,
+    *,
+    most: int,
+    trading: bool,
+    stop: Callable[[], bool],
+) -> list[Step]:
     from kindred.planner.search import search
 
     movable = sum(not pod.immovable for pod in snapshot.pods.values())
@@ -61,7 +87,7 @@ def propose(
     for multiple in _LADDER:
         if (room := most - sum(len(step.moves) for step in steps)) > 0 and not stop():
             steps += descend(ledger, multiple, room)
-    return [] if stop() else steps or first
+    return steps or first
 
 
 def with_local_gain(steps: Sequence[Step], snapshot: Snapshot, ledger: Ledger) -> Iterator[Step]:

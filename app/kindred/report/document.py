@@ -12,6 +12,7 @@ from kindred.model.plan import Placement
 from kindred.model.snapshot import Snapshot
 from kindred.placement.figures import Crossing, Figures
 from kindred.placement.policy import Goal, RoutingChoice
+from kindred.rebalance.staying import Staying
 from kindred.report.measured import Measured
 from kindred.report.patches import Patch, Withheld
 from kindred.sources.prometheus.summary import age
@@ -45,6 +46,9 @@ class Alternatives(Struct, frozen=True, kw_only=True):
     with_patches: Figures | None = None
     local_first: Figures | None = None
     no_spread_rule: Figures | None = None
+    # If the pods in `staying` could move; if workloads could go to spot and other architectures.
+    all_movable: Figures | None = None
+    any_node: Figures | None = None
 
 
 class PlanDocument(Struct, frozen=True, kw_only=True):
@@ -63,6 +67,7 @@ class PlanDocument(Struct, frozen=True, kw_only=True):
     placement: Placement
     unplaced: dict[str, int]
     unplaced_reasons: dict[str, str]
+    staying: list[Staying] = []
     # None unless measurements were asked for.
     measured: Measured | None = None
     assumptions: list[str]

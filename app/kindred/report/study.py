@@ -17,6 +17,8 @@ from kindred.placement.policy import Policy
 from kindred.placement.spread import spread_caps
 from kindred.planner.strategies import STRATEGIES
 from kindred.planner.task import Board, Effort, Task
+from kindred.rebalance.staying import marked_for_plan, staying, unmarked
+from kindred.report import moving
 from kindred.report.baseline import by_default_scheduler
 from kindred.report.document import Alternatives, PlanDocument, Settings, Size
 from kindred.report.measured import measured_part
@@ -47,8 +49,7 @@ def study(
     reading: Reading | None = None,
 ) -> Study:
     """`announce` is told the name of each search as it starts."""
-    task = Task(snapshot=snapshot, policy=policy, move_running=True)
-    before = by_default_scheduler(replace(task, move_running=False), effort.seed)
+    before = by_default_scheduler(Task(snapshot=snapshot, policy=policy), effort.seed)
     running = {key: held for key, held in before.before.items() if before.ledger.is_tenant(key)}
     baseline = before.plan()
     modelled = any(
@@ -56,17 +57,20 @@ def study(
     )
 
     announce("Searching")
-    plan = STRATEGIES[strategy](task, effort)
+    marked = marked_for_plan(snapshot, policy)
+    task, plan = moving.plan_moves(marked, policy, STRATEGIES[strategy], effort)
     interrupted = effort.stopped()
     after = Board(task)
     after.follow(plan)
 
-    def side_search(title: str, other: Policy) -> Plan | None:
+    def side_search(title: str, other: Policy, start: Snapshot = task.snapshot) -> Plan | None:
         if effort.stopped():
             return None
         announce(title)
         short = replace(effort, steps=max(int(plan.steps * _SIDE_SHARE), 1))
-        found = STRATEGIES[strategy](replace(task, policy=other, previous=plan), short)
+        found = STRATEGIES[strategy](
+            replace(task, snapshot=start, policy=other, previous=plan), short
+        )
         return None if effort.stopped() else found
 
     local_policy, loose_policy = replace(policy, routing="local"), replace(policy, max_share=1.0)
@@ -75,6 +79,9 @@ def study(
         local = side_search("With local-first routing", local_policy)
     if _spread_matters(after.ledger):
         loose = side_search("Without the spread rule", loose_policy)
+    stay, kept = staying(marked, policy, plan.placement), moving.kept_to_proven(task.snapshot)
+    free = side_search("With no pod pinned", policy, unmarked(task.snapshot)) if stay else None
+    anywhere = side_search("On any kind of node", policy, marked) if kept else None
 
     actual_policy = replace(policy, routing="auto")
     candidates = [plan, local] if local else [plan]
@@ -85,6 +92,8 @@ def study(
         with_patches=_best(advice.patched, actual_policy, *candidates) if advice.patches else None,
         local_first=_best(snapshot, local_policy, plan, local) if local else None,
         no_spread_rule=_best(snapshot, loose_policy, plan, loose) if loose else None,
+        all_movable=_best(snapshot, policy, free) if free else None,
+        any_node=_best(snapshot, policy, anywhere) if anywhere else None,
     )
     document = PlanDocument(
         settings=Settings(
@@ -109,7 +118,12 @@ def study(
         unplaced=dict(plan.unplaced),
         unplaced_reasons={key: _why(after, key) for key in plan.unplaced},
         measured=measured_part(reading, snapshot, before.ledger, after.ledger) if reading else None,
-        assumptions=[*assumptions, *_without_requests(after)],
+        staying=stay,
+        assumptions=[
+            *assumptions,
+            *_without_requests(after),
+            *moving.notes(stay, kept, figures, alternatives),
+        ],
         warnings=list(warnings),
     )
     return Study(document, before.ledger, after.ledger)

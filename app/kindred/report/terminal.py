@@ -11,7 +11,7 @@ from rich.table import Table
 from rich.text import Text
 
 from kindred.formats.text_file import printable
-from kindred.report import measured, wording
+from kindred.report import measured, moving, wording
 from kindred.report.document import GraphDocument, GraphEdge, PlanDocument
 from kindred.report.wording import count, percent
 
@@ -41,6 +41,13 @@ def print_plan(document: PlanDocument) -> None:
         header = ["Workload", "Pods", "Why"]
         print_table("Could not be placed", header, rows, numeric=[1], limit=_MAX_ROWS)
     _print_placement(document)
+    if document.staying:
+        rows = [
+            [short(one.workload), moving.some(one.pods), one.reason, percent(one.leaves_node)]
+            for one in document.staying
+        ]
+        header = ["Workload", "Pods", "Why", "Its traffic between nodes"]
+        print_table("Pods that stay where they are", header, rows, numeric=[3], limit=_MAX_ROWS)
     if document.crossing:
         zones = document.cluster.zones > 1
         header = ["Source", "Target", "Routing", "Leaves node", *["Leaves zone"] * zones]

@@ -11,12 +11,9 @@ from kindred.model.workload import Workload
 from kindred.scheduler.cache.cache import SchedulerCache
 from kindred.scheduler.controller import Controller, Manager
 from kindred.scheduler.heap import Heap
-from kindred.sources.kubernetes.decode.pods import MOVE
 
 _log = logging.getLogger(__name__)
 
-# The reason of the Event that tells `kindred rebalance` that its request is met.
-SLOT_HELD = "SlotHeld"
 _INTERVAL = 0.25
 # A dependency that is applied a moment after the workload that names it is no mistake.
 _GRACE_SECONDS = 2.0
@@ -39,7 +36,7 @@ class Housekeeping(Controller):
     ) -> None:
         super().__init__(manager, ready=synced)
         self._cache, self._events, self._started_up = cache, events, started_up
-        self._leading, self._heap, self._announced = manager.leading, Heap(self.clock), False
+        self._heap, self._announced = Heap(self.clock), False
         self._due: dict[Notice, float] = {}
 
     def reconcile(self) -> float:
@@ -59,10 +56,6 @@ class Housekeeping(Controller):
             gc.freeze()
             _log.info("ready", extra=size)
         self._report(notices)
-        for move in cache.replacements() if self._leading() else ():
-            if move.request:
-                text = f"Holding a slot on {move.node} for its replacement ({MOVE}: {move.request})"
-                self._events.record(Event(move.old, SLOT_HELD, text), ongoing=move.request)
         return _INTERVAL
 
     def _report(self, notices: Iterable[Notice]) -> None:

@@ -105,10 +105,14 @@ metadata:
   {{- include "kindred.metadata" (list . "kindred") | nindent 2 }}
 rules:
   # system:kube-scheduler may create any Lease, but renew only the default scheduler's.
+  # The second holds Kindred's rules, and the rebalancer's cooldowns and counts.
   - apiGroups: [coordination.k8s.io]
     resources: [leases]
-    resourceNames: [kindred-scheduler]
+    resourceNames: [kindred-scheduler, kindred-scheduler-moves]
     verbs: [get, update]
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    verbs: [create]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding

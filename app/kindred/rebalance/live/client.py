@@ -9,15 +9,15 @@ from urllib.parse import urlencode
 from msgspec import field, json
 
 from kindred.kube.client import ApiError, Client
-from kindred.model.pod import Pod
+from kindred.model.pod import Pod, PodSpec
 from kindred.model.selectors import NOTHING
 from kindred.model.snapshot import Snapshot
 from kindred.placement.ledger import Ledger
 from kindred.rebalance.client import Refused
 from kindred.rebalance.eviction_filter import Budget, EvictionFilter, opted_in
+from kindred.rebalance.live.slots import SLOT_HELD, SLOT_REFUSED, answer_text
 from kindred.rebalance.live.surge import MERGE, Surges
 from kindred.scheduler.cache.cache import SchedulerCache, move_request
-from kindred.scheduler.housekeeping import SLOT_HELD
 from kindred.sources.kubernetes.decode import wire
 from kindred.sources.kubernetes.decode.pods import MOVE
 from kindred.sources.kubernetes.decode.specs import label_selector
@@ -92,11 +92,11 @@ class ServiceClient:
     def release(self, pod: Pod) -> None:
         self._cache.unreserve([pod])
 
-    def admit(self, pod: Pod, *, surge: bool) -> None:
+    def admit(self, pod: Pod, *, surge: bool) -> PodSpec:
         try:
-            admit_replacement(self._client, pod, surge=surge)
+            return admit_replacement(self._client, pod, surge=surge)
         except ApiError as error:
-            raise Refused(f"its replacement might not be admitted: {error}") from None
+            raise Refused(f"its replacement might not start: {error}") from None
 
     def evict(self, pod: Pod, *, only_ask: bool = False) -> None:
         eviction = {
@@ -152,11 +152,17 @@ class CommandClient(ServiceClient):
         request = self._requests[pod.uid]
         if request not in self._confirmed and self.now() > self._asked_at.get(pod.uid, 0):
             self._asked_at[pod.uid] = self.now() + _ASK_EVERY
-            query = urlencode({"fieldSelector": f"involvedObject.uid={pod.uid},reason={SLOT_HELD}"})
+            query = urlencode({"fieldSelector": f"involvedObject.uid={pod.uid}"})
             with _refusals(certain=True):
                 path = f"/api/v1/namespaces/{pod.spec.namespace}/events?{query}"
-                if request.encode() in self._client.request("GET", path):
-                    self._confirmed.add(request)
+                reply = self._client.request("GET", path)
+            ending = answer_text("", request)
+            for event in json.decode(reply)["items"] or ():
+                if (message := event.get("message", "")).endswith(ending):
+                    if event.get("reason") == SLOT_REFUSED:
+                        raise Refused(message.removesuffix(ending))
+                    if event.get("reason") == SLOT_HELD:
+                        self._confirmed.add(request)
         return request in self._confirmed
 
     def release(self, pod: Pod) -> None:

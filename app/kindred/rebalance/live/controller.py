@@ -10,14 +10,18 @@ from prometheus_client import Counter
 from kindred.kube.client import ApiError, Client
 from kindred.kube.events import EventRecorder
 from kindred.kube.lease import Leadership
-from kindred.rebalance.journal import Journal, Marks
+from kindred.rebalance.journal import Journal
 from kindred.rebalance.limits import Limits
+from kindred.rebalance.live.checkpoint import Checkpoint, Stored, checkpoint_lease
 from kindred.rebalance.live.client import ServiceClient
 from kindred.rebalance.live.round import Round
+from kindred.rebalance.live.slots import SlotController
+from kindred.rebalance.service_rules import ServiceRules
 from kindred.rebalance.trend import Trend
 from kindred.scheduler.cache.cache import SchedulerCache
 from kindred.scheduler.cache.snapshots import SnapshotBuffer
-from kindred.scheduler.controller import Controller, Manager
+from kindred.scheduler.controller import Controller, Func, Manager
+from kindred.scheduler.replication.cooldowns import Cooldowns
 
 _log = logging.getLogger(__name__)
 
@@ -42,14 +46,20 @@ class RebalanceController(Controller):
         schedule: Schedule,
         *,
         leadership: Leadership,
-        cooldowns: Marks,
+        cooldowns: Cooldowns,
         ready: Callable[[], bool],
     ) -> None:
         super().__init__(manager, ready=ready)
         self._client, self._cache, self._events = client, cache, events
         self._schedule, self._leadership, self._buffer = schedule, leadership, SnapshotBuffer()
         self.retry_seconds = schedule.interval
-        self._journal = Journal(cooldowns, cooldown=schedule.limits.cooldown)
+        scheduler, rules = cache.scheduler, ServiceRules.of(cache.policy)
+        stored = Stored(scheduler=scheduler, moving=schedule.mode == "on", rules=rules)
+        lease = checkpoint_lease(leadership.lease, scheduler)
+        self._checkpoint = checkpoint = Checkpoint(client, lease, cooldowns, stored)
+        self._journal = Journal(cooldowns, cooldown=schedule.limits.cooldown, store=checkpoint.sync)
+        Func(manager, "checkpoint", checkpoint.renew).leader_only = True
+        SlotController(manager, cache, events, barred=self._bars_command, ready=ready)
         self._trend = Trend()
         self._last: Round | None = None
         self._state = "off" if schedule.mode == "off" else "starting"
@@ -67,14 +77,14 @@ class RebalanceController(Controller):
         self.stopping.wait(None if self._schedule.mode == "off" else self._schedule.interval)
 
     def reconcile(self) -> float:
-        if self._journal.paused_for():
-            return self.idle("backing off")
-        if not self._schedule.limits.is_open(time.time()):
-            return self.idle("outside the time window")
         try:
+            if self._schedule.mode == "on":
+                self._checkpoint.load()
+            if why := self._barred():
+                return self.idle(why)
             self._state = self._round()
         except ApiError as error:
-            if self._state != (state := f"cannot read the cluster: {error}"):
+            if self._state != (state := f"cannot use the cluster: {error}"):
                 _log.warning("not rebalancing: %s", error)
             self._state = state
         return self._schedule.interval
@@ -107,6 +117,17 @@ class RebalanceController(Controller):
             ],
         }
 
+    def _barred(self) -> str:
+        """Why nothing may move now, or the empty string."""
+        if self._journal.paused_for():
+            return "backing off"
+        return "" if self._schedule.limits.is_open(time.time()) else "outside the time window"
+
+    def _bars_command(self) -> str:
+        """A service that moves no pods has no pause or window to keep."""
+        why = self._barred()
+        return f"it is {why}" if why and self._schedule.mode == "on" else ""
+
     def _round(self) -> str:
         cache, limits = self._cache, self._schedule.limits
         client = ServiceClient(self._client, cache)
@@ -126,6 +147,7 @@ class RebalanceController(Controller):
                     self._moves.labels(progress.result).inc()
                 if event := round_.event(progress):
                     self._events.record(event)
+            self._journal.save()
         self._rounds += 1
         if round_.halted:
             _log.warning("stopped moving pods: %s", round_.halted)

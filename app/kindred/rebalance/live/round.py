@@ -16,6 +16,7 @@ from kindred.rebalance.live.client import ServiceClient
 from kindred.rebalance.migration import MigrationEvent
 from kindred.rebalance.moves import Step
 from kindred.rebalance.proposal import propose, with_local_gain
+from kindred.rebalance.staying import Staying, staying
 from kindred.rebalance.trend import Trend
 from kindred.scheduler.cache.cache import SchedulerCache
 from kindred.scheduler.cache.snapshots import SnapshotBuffer
@@ -44,9 +45,8 @@ class Round:
         self._ledger = ledger = Ledger(snapshot, self._policy)
         self._eviction_filter = client.eviction_filter(snapshot, cooling=journal.cooling())
         trend.add(snapshot.graph, snapshot.load)
-        self._problem = trend.cautious(
-            marked(snapshot, ledger, self._eviction_filter), ledger, relieved=journal.relieved()
-        )
+        self._marked = marked(snapshot, ledger, self._eviction_filter)
+        self._problem = trend.cautious(self._marked, ledger, relieved=journal.relieved())
         pods = [pod for pod in self._problem.pods.values() if pod.immovable != OTHER_SCHEDULER]
         # How many of Kindred's pods stay for each reason.
         self.staying = Counter(pod.immovable for pod in pods if pod.immovable)
@@ -73,6 +73,10 @@ class Round:
             stop=stop,
         )
         self.steps = list(with_local_gain(steps, self._snapshot, self._ledger))
+
+    def named_staying(self) -> list[Staying]:
+        found = staying(self._marked, self._policy, self._ledger.placement())
+        return [one for one in found if one.reason != OTHER_SCHEDULER]
 
     def dry_run(self) -> list[MigrationEvent]:
         client = DryRunClient(Ledger(self._snapshot, self._policy), self._client.now())
