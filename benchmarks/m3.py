@@ -5,6 +5,9 @@ of the cluster, taken here as 8,000 cores and 32,000 GiB with 110 pods a node. R
 capacities down, to millicores and MiB.
 
     python -m benchmarks.m3 PATH > m3.json    # a List of Nodes and Deployments
+
+With `--zones N`, the nodes are sorted by CPU and dealt to the zones in turn, each target of calls
+has a Service, and the namespace lets Kindred manage their routing.
 """
 
 import argparse
@@ -18,7 +21,7 @@ from typing import Any, Literal
 
 from frozendict import frozendict
 
-from kindred.model.graph import Edge, Graph
+from kindred.model.graph import ROUTING_KEY, Edge, Graph
 from kindred.model.node import HOSTNAME_LABEL, Node
 from kindred.model.plan import Placement
 from kindred.model.pod import Pod, PodSpec
@@ -84,15 +87,22 @@ def published_placement(path: Path, result: Path) -> Placement:
     return _placement(_read(path), json.loads(result.read_bytes()))
 
 
-def node_objects(snapshot: Snapshot) -> list[Object]:
+def node_objects(snapshot: Snapshot, *, zones: int = 0) -> list[Object]:
+    ranked = sorted(snapshot.nodes.values(), key=lambda node: node.allocatable[CPU])
+    zone_of = {node.name: f"zone-{n % zones + 1}" for n, node in enumerate(ranked) if zones}
     return [
         objects.node(
             node.name,
             cpu=f"{node.allocatable[CPU]}m",
             memory=f"{node.allocatable[MEMORY] // MIB}Mi",
+            zone=zone_of.get(node.name, ""),
         )
         for node in snapshot.nodes.values()
     ]
+
+
+def services(snapshot: Snapshot) -> list[Object]:
+    return [objects.service(key) for key in sorted({e.target for e in snapshot.graph.edges})]
 
 
 def deployments(
@@ -168,8 +178,12 @@ def _placement(data: Any, held: Mapping[str, Sequence[str]]) -> Placement:
 def main() -> None:
     parser = argparse.ArgumentParser(description="Print the M3 cluster as Kubernetes objects.")
     parser.add_argument("path", type=Path, help="M3.json, or its folder")
-    snapshot = load(parser.parse_args().path)
-    items = [objects.namespace(NAMESPACE), *node_objects(snapshot), *deployments(snapshot)]
+    parser.add_argument("--zones", type=int, default=0, help="with zones and managed Services")
+    arguments = parser.parse_args()
+    snapshot, zones = load(arguments.path), arguments.zones
+    items = [objects.namespace(NAMESPACE, labels={ROUTING_KEY: "enabled"} if zones else {})]
+    items += [*node_objects(snapshot, zones=zones), *deployments(snapshot)]
+    items += services(snapshot) if zones else []
     json.dump({"apiVersion": "v1", "kind": "List", "items": items}, sys.stdout)
 
 

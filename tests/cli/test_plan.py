@@ -11,11 +11,10 @@ from pathlib import Path
 import pytest
 import yaml
 
-from kindred.cli.main import main
 from kindred.planner.strategies import STRATEGIES
 from kindred.sandbox import objects
+from tests.cli.support import QUICK, running
 
-QUICK = ("--steps", "20000")
 NODES = [objects.node(f"n{n}", cpu="1", memory="4Gi", zone=f"z{n}") for n in (1, 2)]
 
 
@@ -28,53 +27,16 @@ def shop(replicas=2):
     ]
 
 
-def running(name, node, number=0, **fields):
-    """A pod of the Deployment `shop/NAME`."""
-    labels = {"app": name, "pod-template-hash": "5d4f8"}
-    pod = objects.pod(
-        f"shop/{name}-5d4f8-{number}", labels=labels, spec={"nodeName": node}, **fields
-    )
-    owner = {"apiVersion": "apps/v1", "kind": "ReplicaSet", "name": f"{name}-5d4f8", "uid": name}
-    pod["metadata"]["ownerReferences"] = [owner | {"controller": True}]
-    return pod
-
-
-@pytest.fixture
-def write(tmp_path):
-    def write(content, name="app.yaml"):
-        text = content if isinstance(content, str) else yaml.safe_dump_all(content)
-        (tmp_path / name).write_text(text)
-        return str(tmp_path / name)
-
-    return write
-
-
-@pytest.fixture
-def kindred(monkeypatch, capsys):
-    def kindred(*arguments, status=0):
-        monkeypatch.setattr(sys, "argv", ["kindred", *arguments])
-        with pytest.raises(SystemExit) as raised:
-            main()
-        output = capsys.readouterr()
-        assert raised.value.code == status, output.err
-        return output
-
-    return kindred
-
-
-@pytest.fixture
-def plan(kindred, write):
-    return lambda items, *flags: json.loads(
-        kindred("plan", write(items), "-o", "json", *QUICK, *flags).out
-    )
-
-
 def test_version_1_of_the_plan(plan, write):
     traffic = write("source,target,weight,bytes_per_second\nweb,cart,9,1000000\n", "calls.csv")
     big = objects.deployment("shop/big", cpu="2")
     document = plan([*NODES, *shop(), big], "--traffic", traffic, "--cloud", "aws")
     # Half of 1 MB/s crosses, which is 1,314 GB a month at two cents.
+    half = {"share": 0.5, "workload": "shop/cart", "workloads": 2}
     even = {
+        "delivered_node": 0.5,
+        "delivered_zone": 0.5,
+        "peak_endpoint_load": 1,
         "local_node": 0.5,
         "local_zone": 0.5,
         "nodes": 2,
@@ -84,11 +46,15 @@ def test_version_1_of_the_plan(plan, write):
         "cross_node_bytes_per_second": 500_000,
         "cross_zone_bytes_per_second": 500_000,
         "workloads_on_one_node": 0,
+        "exposure": {"node": half, "zone": half, "single_replicas": 0},
         "unplaced_pods": 1,
     }
     local = even | {"local_node": 1, "local_zone": 1, "monthly_cost": 62.16}
+    local |= {"delivered_node": 1, "delivered_zone": 1}
     local |= {"traffic_cost": 0, "cross_node_bytes_per_second": 0, "cross_zone_bytes_per_second": 0}
     together = {"nodes": 1, "node_cost": 31.08, "monthly_cost": 31.08, "workloads_on_one_node": 2}
+    whole = half | {"share": 1}
+    together["exposure"] = {"node": whole, "zone": whole, "single_replicas": 0}
     assert document["settings"].pop("steps") > 0
     assert document == {
         "version": 1,
@@ -97,6 +63,8 @@ def test_version_1_of_the_plan(plan, write):
             "goal": "traffic",
             "routing": "auto",
             "max_share": None,
+            "max_endpoint_load": 1.5,
+            "extra_pods": 0,
             "seed": 0,
             "interrupted": False,
         },
@@ -108,11 +76,15 @@ def test_version_1_of_the_plan(plan, write):
         "alternatives": {
             "actual_routing": None,
             "with_patches": local,
+            "managed_routing": local,
             "local_first": local,
             "no_spread_rule": local | together,
             "all_movable": None,
             "any_node": None,
+            "no_extra_pods": None,
         },
+        "managed_services": {},
+        "namespaces_to_label": ["shop"],
         "patches": [
             {
                 "service": "shop/cart",
@@ -124,6 +96,9 @@ def test_version_1_of_the_plan(plan, write):
         ],
         "withheld_patches": [],
         "staying": [],
+        "unsafe_routings": [],
+        "replica_advice": [],
+        "extra_pods": {},
         "crossing": [
             {
                 "source": "shop/web",
@@ -315,6 +290,7 @@ def test_ctrl_c_gives_the_best_so_far(write):
         (["--max-share", "0"], "--max-share"),
         (["--max-share", "nan"], "--max-share"),
         (["--move-cost", "-1"], "--move-cost"),
+        (["--extra-pods", "-1"], "--extra-pods"),
         (["--budget", "inf"], "--budget"),
         (["--strategy", "best"], "one of kindred, "),
         (["--node-size", "big"], "such as 4x16Gi"),

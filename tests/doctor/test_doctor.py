@@ -21,6 +21,7 @@ from testing.exporters.series import node_series
 from testing.exporters.servers import Exporter, Server, start_prometheus
 from testing.redis_server import RedisServer
 from tests.chart.support import render, shell, token_of
+from tests.cli.support import running
 
 RBAC = "rbac.authorization.k8s.io"
 
@@ -240,16 +241,38 @@ def test_labelled_pods_of_another_scheduler(cluster, doctor):
 def test_routing_that_throws_the_gain_away(cluster, doctor):
     items = [objects.node(name, zone=name) for name in "abc"]
     items += placed("web", "a", "b", **calls("cart, db, skewed"))
-    items += [*placed("cart", "a", "b"), *placed("db", "a", "b"), *placed("skewed", "a", "b", "c")]
+    items += [*placed("cart", "a", "b"), *placed("db", "a", "b"), *placed("skewed", *"abcc")]
     items += map(objects.service, ("cart", "skewed"))
     cluster.api.create_all([*items, objects.service("db", spec={"clusterIP": "None"})])
     status, (cart, db, skewed) = doctor("routing")
     assert status == "warning"
     assert "headless" in db["message"]
-    assert "1.50 times its share" in skewed["message"]
+    assert "2.00 times its share" in skewed["message"]
     assert "kubectl" not in db["fix"] + skewed["fix"]
+    assert "--max-endpoint-load 2," in skewed["fix"]
+    assert "kindred/routing=enabled" in cart["fix"]
     follow(cluster, cart)
     assert doctor("routing")[1] == [db, skewed]
+
+
+def test_a_few_more_pods_that_would_pay(cluster, doctor, tmp_path):
+    items = [objects.node(name, zone=name) for name in "abc"]
+    items += [objects.namespace("shop"), objects.service("shop/db")]
+    for name, homes in (("web", "abc"), ("db", "a")):
+        items.append(objects.deployment(f"shop/{name}", replicas=len(homes)))
+        items += [running(name, home, n) for n, home in enumerate(homes)]
+    for item in items:
+        cluster.api.create(item)
+    (rates := tmp_path / "calls.csv").write_text("source,target,bytes_per_second\nweb,db,2e7\n")
+    flags = "--traffic", rates, "--cloud", "aws"
+    status, (finding,) = doctor("replicas", *flags)
+    assert (status, "2 more pods would save $696" in finding["message"]) == ("warning", True)
+    assert "shop/db: 3 replicas instead of 1" in finding["fix"]
+    target = {"apiVersion": "apps/v1", "kind": "Deployment", "name": "db"}
+    scaler = {"apiVersion": "autoscaling/v2", "kind": "HorizontalPodAutoscaler"}
+    scaler["metadata"] = {"name": "db", "namespace": "shop"}
+    cluster.api.create(scaler | {"spec": {"scaleTargetRef": target, "maxReplicas": 1}})
+    assert doctor("replicas", *flags) == ("ok", [])
 
 
 def test_prometheus_and_nodes_without_metrics(cluster, doctor, nowhere):

@@ -36,6 +36,15 @@ def plan(
             number(float, "a number from 0 up", lambda n: n >= 0),
         ),
     ],
+    extra_pods: Annotated[
+        int,
+        options.placement_flag(
+            "Plan with up to this many more replicas, where they save most.",
+            "N",
+            "0",
+            integer(0, 10_000),
+        ),
+    ],
     strategy: options.Strategy,
     budget: Annotated[
         float | None,
@@ -94,7 +103,7 @@ def plan(
     )
     _check_size(snapshot)
     snapshot, assumptions = _with_nodes(snapshot, nodes, node_size, zones)
-    warnings += _unmatched(snapshot, policy)
+    warnings += [*_unmatched(snapshot, policy), *_data_plane(snapshot)]
 
     if strategy == "kindred":
         with message_if_slow("Preparing the search. The first run has to compile it.", seconds=3):
@@ -115,6 +124,7 @@ def plan(
             policy,
             strategy=strategy,
             effort=effort,
+            extra_pods=extra_pods,
             announce=progress.announce,
             assumptions=assumptions,
             warnings=warnings,
@@ -166,6 +176,15 @@ def _with_nodes(
         "and their labels, add the output of `kubectl get nodes -o yaml`."
     )
     return what_if.with_nodes(snapshot, count=count, size=size, zones=zones), [assumption]
+
+
+def _data_plane(snapshot: "Snapshot") -> list[str]:
+    """Warns where `trafficDistribution` would be refused, ignored or changed."""
+    if not any(edge.service for edge in snapshot.graph.edges):
+        return []
+    warnings = [f"{each.message}. {each.fix}" for each in snapshot.data_plane.caveats]
+    warn(warnings)
+    return warnings
 
 
 def _unmatched(snapshot: "Snapshot", policy: "Policy") -> list[str]:

@@ -1,4 +1,4 @@
-"""Whether the workloads' labels, and their Services, do what their authors meant."""
+"""Whether the workloads' labels do what their authors meant."""
 
 import json
 import shlex
@@ -9,9 +9,7 @@ from kindred.doctor.setup import Setup
 from kindred.model.graph import Graph
 from kindred.model.snapshot import Snapshot
 from kindred.model.workload import Workload, is_current
-from kindred.placement.ledger import NODE_BOUND_KINDS, Ledger
-from kindred.placement.policy import Policy
-from kindred.report.patches import advise
+from kindred.placement.ledger import NODE_BOUND_KINDS
 from kindred.report.wording import count
 
 _FIXES = {
@@ -75,44 +73,6 @@ def check_opt_in(setup: Setup, snapshot: Snapshot, declared: Graph) -> Outcome:
         fix = f"Set schedulerName: {setup.scheduler} in a workload's pod template."
         findings.append(Finding("warning", "No workload uses Kindred yet.", fix))
     return Outcome(f"{count(ours, 'workload')} with schedulerName {setup.scheduler}", findings)
-
-
-def check_routing(setup: Setup, snapshot: Snapshot) -> Outcome:
-    """Judged where the pods are now, so that a patch is safe to apply at once."""
-    ours = {pod.workload for pod in snapshot.pods.values() if pod.spec.scheduler == setup.scheduler}
-    concerned = {
-        edge.target
-        for edge in snapshot.graph.edges
-        if not ours.isdisjoint((edge.source, edge.target))
-    }
-    services = {k for k, one in snapshot.services.items() if concerned.intersection(one.workloads)}
-    advice = advise(snapshot, [Ledger(snapshot, Policy()).placement()])
-
-    def loss(key: str) -> str:
-        where = "within a zone" if snapshot.services[key].routing == "zone" else "over all replicas"
-        return f"The Service {key} spreads calls {where}, although nearer ones could take them"
-
-    findings = [
-        Finding(
-            "warning",
-            f"{loss(patch.service)}.",
-            f"Set trafficDistribution to {patch.traffic_distribution}"
-            + " (Kubernetes 1.34 or later)" * (patch.traffic_distribution == "PreferSameNode")
-            + f":\n{patch.command}",
-        )
-        for patch in advice.patches
-        if patch.service in services
-    ]
-    for one in advice.withheld:
-        if one.service in services:
-            fix = (
-                "Have its clients prefer a near endpoint, or call it through a ClusterIP Service."
-                if snapshot.services[one.service].headless
-                else "Give it a replica beside each of its callers first; `kindred plan` shows how."
-            )
-            message = f"{loss(one.service)}, and no patch will do: {one.reason}."
-            findings.append(Finding("warning", message, fix))
-    return Outcome(f"{count(len(services), 'Service')} in the graph", findings)
 
 
 def _hand_over(workload: Workload, scheduler: str) -> str:

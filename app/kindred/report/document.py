@@ -13,8 +13,9 @@ from kindred.model.snapshot import Snapshot
 from kindred.placement.figures import Crossing, Figures
 from kindred.placement.policy import Goal, RoutingChoice
 from kindred.rebalance.staying import Staying
+from kindred.report.advice.patches import Patch, Unsafe, Withheld
+from kindred.report.advice.replicas import Scaling
 from kindred.report.measured import Measured
-from kindred.report.patches import Patch, Withheld
 from kindred.sources.prometheus.summary import age
 
 VERSION = 1
@@ -25,6 +26,8 @@ class Settings(Struct, frozen=True, kw_only=True):
     goal: Goal
     routing: RoutingChoice
     max_share: float | None
+    max_endpoint_load: float
+    extra_pods: int
     seed: int
     steps: int
     interrupted: bool
@@ -41,14 +44,17 @@ class Size(Struct, frozen=True, kw_only=True):
 class Alternatives(Struct, frozen=True, kw_only=True):
     """Each is None where it cannot differ from the plan, or the search was interrupted."""
 
-    # The plan under the Services' own routing, when `--routing` assumes another.
+    # The plan's own placement: under the routing in force, and with the patches.
     actual_routing: Figures | None = None
     with_patches: Figures | None = None
+    # Each of these has a placement of its own.
+    managed_routing: Figures | None = None
     local_first: Figures | None = None
     no_spread_rule: Figures | None = None
     # If the pods in `staying` could move; if workloads could go to spot and other architectures.
     all_movable: Figures | None = None
     any_node: Figures | None = None
+    no_extra_pods: Figures | None = None
 
 
 class PlanDocument(Struct, frozen=True, kw_only=True):
@@ -61,8 +67,15 @@ class PlanDocument(Struct, frozen=True, kw_only=True):
     after: Figures
     moves: int
     alternatives: Alternatives
+    # The `trafficDistribution` that `after` counts on Kindred to set. Empty is none.
+    managed_services: dict[str, str]
+    namespaces_to_label: list[str]
     patches: list[Patch]
     withheld_patches: list[Withheld]
+    unsafe_routings: list[Unsafe]
+    replica_advice: list[Scaling]
+    # By workload: the replicas that `placement` has beyond those asked for.
+    extra_pods: dict[str, int]
     crossing: list[Crossing]
     placement: Placement
     unplaced: dict[str, int]

@@ -61,8 +61,8 @@ def _cost(condition: str, other: Figures | None, after: Figures) -> str:
     if other is None:
         return ""
     changes = []
-    if other.local_node > after.local_node:
-        share, now = percent(other.local_node), percent(after.local_node)
+    if other.delivered_node > after.delivered_node:
+        share, now = percent(other.delivered_node), percent(after.delivered_node)
         changes.append(f"{share} of traffic would stay on its node, not {now}")
     if other.monthly_cost < after.monthly_cost:
         changes.append(

@@ -1,24 +1,30 @@
 """What the cluster page shows, worked out from a snapshot."""
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from kindred.model.plan import Plan
 from kindred.model.pod import Pod
 from kindred.model.snapshot import Snapshot
 from kindred.model.workload import is_current
-from kindred.placement import traffic
+from kindred.placement.exposure import Exposure, exposure
 from kindred.placement.fit import why_unplaced
 from kindred.placement.ledger import Ledger
 from kindred.placement.policy import Policy
+from kindred.placement.routing import delivered
 from kindred.rebalance.moves import Move
+from kindred.report import advice_text
+from kindred.report.advice.patches import advise_routing, label_command, unlabelled_namespaces
+from kindred.report.advice.replicas import advise_replicas
 from kindred.report.view import View, build_view
-from kindred.report.wording import count
+from kindred.report.wording import count, percent
 
 MISTAKES_LISTED = 20
+_ADVICE_LISTED = 5
 
 
 class PageData(Struct, frozen=True, kw_only=True):
@@ -50,12 +56,27 @@ class Size(Struct, frozen=True, kw_only=True):
     own_pods: int
 
 
+class Outcome(Struct, frozen=True, kw_only=True):
+    # The shares delivered on the node and in the zone, and the busiest endpoint's load. None
+    # without traffic.
+    traffic: tuple[float, float, float] | None
+    exposure: Exposure
+
+
+class Advice(Struct, frozen=True, kw_only=True):
+    workloads: Sequence[str]
+    change: str
+    gain: str
+
+
 class Overview(Struct, frozen=True, kw_only=True):
     view: View
     goal: str
     size: Size
-    # "now" and "planned". None without traffic, or if nothing is planned.
-    local: dict[str, traffic.Local | None]
+    now: Outcome
+    planned: Outcome | None
+    max_endpoint_load: float
+    advice: list[Advice]
     waiting: int
     unplaced: int
     moves: Sequence[Move]
@@ -72,7 +93,7 @@ def overview(data: PageData) -> Overview:
     snapshot = data.snapshot
     now = Ledger(snapshot, data.policy)
     planned = _planned(data, now)
-    view = build_view({"Now": now, "Planned": planned} if planned else {"Now": now})
+    view = build_view(snapshot, {"Now": now, "Planned": planned} if planned else {"Now": now})
     placed = [pod for pod in snapshot.pods.values() if pod.node in snapshot.nodes]
     unplaced = {
         key: min(number, data.waiting[key])
@@ -98,10 +119,10 @@ def overview(data: PageData) -> Overview:
             pods=len(placed),
             own_pods=sum(pod.spec.scheduler == data.scheduler for pod in placed),
         ),
-        local={
-            "now": _local(now, snapshot),
-            "planned": _local(planned, snapshot) if planned else None,
-        },
+        now=_outcome(snapshot, now, replace(data.policy, manage_routing=False)),
+        planned=_outcome(snapshot, planned, data.policy) if planned else None,
+        max_endpoint_load=data.policy.max_endpoint_load,
+        advice=list(_advice(snapshot, now)),
         waiting=sum(data.waiting.values()),
         unplaced=sum(unplaced.values()),
         moves=data.moves,
@@ -146,9 +167,36 @@ def _why(ledger: Ledger, key: str) -> str:
     return why_unplaced(ledger, ledger.workloads[key].spec)
 
 
-def _local(ledger: Ledger, snapshot: Snapshot) -> traffic.Local | None:
+def _outcome(snapshot: Snapshot, ledger: Ledger, policy: Policy) -> Outcome:
     placement = ledger.placement()
-    if not any(edge.source in placement and edge.target in placement for edge in ledger.edges):
-        return None
-    routing = ledger.policy.routing
-    return traffic.local_share(ledger.edges, placement, snapshot.nodes, routing=routing)
+    kept = delivered(ledger.edges, snapshot.services, placement, snapshot.nodes, policy)
+    return Outcome(
+        traffic=(kept.node, kept.zone, kept.peak_load) if kept.services else None,
+        exposure=exposure(snapshot, placement),
+    )
+
+
+def _advice(snapshot: Snapshot, ledger: Ledger) -> Iterator[Advice]:
+    routing = advise_routing(snapshot, ledger, explained=_ADVICE_LISTED)
+    services = [snapshot.services[patch.service] for patch in routing.patches]
+    if keys := [key for one in services if not one.exempt for key in one.workloads]:
+        steps = [] if ledger.policy.manage_routing else ["set --manage-routing on"]
+        if spaces := unlabelled_namespaces(snapshot, ledger):
+            steps.append(f"run {label_command(spaces)}")
+        then = _outcome(routing.patched, ledger, ledger.policy).traffic or (0, 0, 0)
+        gain = f"Safe routing would deliver {percent(then[0])} on the node and {percent(then[1])}"
+        change = f"Let Kindred route the Services: {', and '.join(steps)}"
+        yield Advice(workloads=keys, change=change, gain=f"{gain} in the zone.")
+    for scaling in advise_replicas(snapshot, ledger, most=_ADVICE_LISTED).scalings:
+        needs = advice_text.needs(scaling)
+        yield Advice(
+            workloads=[change.workload for change in scaling.changes],
+            change=advice_text.changes(scaling),
+            gain=f"That would {advice_text.saving(scaling)}." + f" It needs {needs}." * bool(needs),
+        )
+    for one in routing.unsafe:
+        lacking = (
+            f"Without {one.traffic_distribution}, {one.service} loses {advice_text.price(one)}"
+        )
+        workloads = snapshot.services[one.service].workloads
+        yield Advice(workloads=workloads, change=one.fix, gain=f"{lacking}: {one.reason}.")

@@ -7,7 +7,7 @@ from importlib.resources import files
 import jinja2
 import msgspec
 
-from kindred.report import measured, wording
+from kindred.report import advice_text, measured, wording
 from kindred.report.study import Study
 from kindred.report.view import build_view
 
@@ -25,16 +25,18 @@ _DRAWING_SCRIPTS = ("layout.js", "colours.js", "graph.js", "nodes.js", "drawing.
 
 
 def render_report(study: Study) -> str:
-    view = build_view({wording.before_title(study.document): study.before, "After": study.after})
+    plan, short = study.document, wording.shortener(study.after.workloads)
+    scenes = {wording.before_title(plan): study.before, "After": study.after}
     return render(
         "report.html",
         [*_DRAWING_SCRIPTS, "report.js"],
         ["drawing.css"],
-        plan=study.document,
+        plan=plan,
         words=wording,
-        measured_sections=measured.sections,
-        short=wording.shortener(study.after.workloads),
-        view=msgspec.to_builtins(view, order="sorted"),
+        text=advice_text,
+        sections=[*advice_text.sections(plan, short), *measured.sections(plan.measured, short)],
+        short=short,
+        view=msgspec.to_builtins(build_view(study.snapshot, scenes), order="sorted"),
     )[0]
 
 

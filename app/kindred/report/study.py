@@ -1,6 +1,7 @@
 """Runs the searches behind a report: before, after, and what other settings would give."""
 
-from collections.abc import Callable, Sequence
+from collections import Counter
+from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
 from msgspec.structs import replace
@@ -9,6 +10,7 @@ from kindred.model.plan import Plan
 from kindred.model.resources import CPU, MEMORY
 from kindred.model.snapshot import Snapshot
 from kindred.placement import traffic
+from kindred.placement.calls import with_routing_managed
 from kindred.placement.figures import Figures, crossings, measure
 from kindred.placement.fit import feasible, why_unplaced
 from kindred.placement.ledger import Ledger
@@ -17,24 +19,105 @@ from kindred.placement.policy import Policy
 from kindred.placement.spread import spread_caps
 from kindred.planner.strategies import STRATEGIES
 from kindred.planner.task import Board, Effort, Task
+from kindred.rebalance.proven import passes_spot_cap
 from kindred.rebalance.staying import marked_for_plan, staying, unmarked
 from kindred.report import moving
+from kindred.report.advice.patches import advise_routing, unlabelled_namespaces
+from kindred.report.advice.replicas import advise_replicas
 from kindred.report.baseline import by_default_scheduler
 from kindred.report.document import Alternatives, PlanDocument, Settings, Size
 from kindred.report.measured import measured_part
-from kindred.report.patches import advise
 from kindred.report.wording import count
 from kindred.sources.prometheus.reading import Reading
 
 CROSSINGS_LISTED = 10
 # A side search takes this share of the main one's steps, so that it is reproducible too.
 _SIDE_SHARE = 0.1
+# Managed routing wants another placement altogether, and is most of what a new user can gain.
+_MANAGED_SHARE = 0.5
 
 
 class Study(NamedTuple):
     document: PlanDocument
+    snapshot: Snapshot
     before: Ledger
     after: Ledger
+
+
+class _Searches:
+    """The main search, and those that start from its plan."""
+
+    def __init__(
+        self,
+        snapshot: Snapshot,
+        policy: Policy,
+        strategy: str,
+        effort: Effort,
+        announce: Callable[[str], None],
+    ) -> None:
+        self._strategy, self._effort, self._announce = STRATEGIES[strategy], effort, announce
+        announce("Searching")
+        # The task's snapshot also keeps each running workload to the kinds of node that it is on.
+        self.marked = marked_for_plan(snapshot, policy)
+        self.task, self.plan = moving.plan_moves(self.marked, policy, self._strategy, effort)
+        self.steps, self.interrupted = self.plan.steps, effort.stopped()
+
+    def board(self) -> Board:
+        board = Board(self.task)
+        board.follow(self.plan)
+        return board
+
+    def figures(self) -> Figures:
+        return _figures(self.task.snapshot, self.task.policy, self.plan)
+
+    def add_pods(self, budget: int) -> Counter[str]:
+        """Grows the task by the replicas that save most, and plans again."""
+        snapshot, ledger = self.task.snapshot, self.board().ledger
+        pods = advise_replicas(snapshot, ledger, budget).pods
+        if not (extra := Counter(pod.workload for pod in pods)):
+            return extra
+        sizes = {key: ledger.size(key) + more for key, more in extra.items()}
+        self.marked, snapshot = _scaled(self.marked, sizes), _scaled(snapshot, sizes)
+        for pod in pods:
+            ledger.put_pod(pod)
+        self.task = replace(self.task, snapshot=snapshot)
+        self.plan = replace(self.plan, placement=ledger.placement())
+        self.plan = self.board().plan()
+        found = self._again("With the extra pods", self.task, 1.0)
+        self.interrupted = found is None
+        # A reference strategy starts afresh, and may not find the room again.
+        fits = found and sum(found.unplaced.values()) <= sum(self.plan.unplaced.values())
+        if found and fits and not passes_spot_cap(snapshot, found.placement):
+            self.plan = found
+        return extra
+
+    def alternative(
+        self, title: str, share: float = _SIDE_SHARE, **changes: object
+    ) -> Figures | None:
+        """Of the better placement for the changed task: the plan's, or one found from it."""
+        task = replace(self.task, **changes)
+        if (found := self._again(title, task, share)) is None:
+            return None
+        limit = task.policy.max_endpoint_load
+        return max(
+            (_figures(task.snapshot, task.policy, plan) for plan in (found, self.plan)),
+            key=lambda one: (
+                -one.unplaced_pods,
+                round(one.peak_endpoint_load, 5) <= limit,
+                (one.delivered_node + one.delivered_zone) * (task.policy.goal == "traffic"),
+            ),
+        )
+
+    def _again(self, title: str, task: Task, share: float) -> Plan | None:
+        """None after Ctrl-C."""
+        if (effort := self._effort).stopped():
+            return None
+        self._announce(title)
+        steps = self.steps or effort.steps
+        effort = replace(effort, steps=steps and max(int(steps * share), 1))
+        effort = replace(effort, seconds=effort.seconds * share)
+        found = self._strategy(replace(task, previous=self.plan), effort)
+        return None if effort.stopped() else found
 
 
 def study(
@@ -43,57 +126,59 @@ def study(
     *,
     strategy: str,
     effort: Effort,
+    extra_pods: int = 0,
     announce: Callable[[str], None] = lambda _: None,
     assumptions: Sequence[str] = (),
     warnings: Sequence[str] = (),
     reading: Reading | None = None,
 ) -> Study:
     """`announce` is told the name of each search as it starts."""
-    before = by_default_scheduler(Task(snapshot=snapshot, policy=policy), effort.seed)
+    unmanaged = replace(policy, manage_routing=False)
+    before = by_default_scheduler(Task(snapshot=snapshot, policy=unmanaged), effort.seed)
     running = {key: held for key, held in before.before.items() if before.ledger.is_tenant(key)}
     baseline = before.plan()
     modelled = any(
         baseline.placement.get(key, {}) != running.get(key, {}) for key in before.demands
     )
 
-    announce("Searching")
-    marked = marked_for_plan(snapshot, policy)
-    task, plan = moving.plan_moves(marked, policy, STRATEGIES[strategy], effort)
-    interrupted = effort.stopped()
-    after = Board(task)
-    after.follow(plan)
+    searches = _Searches(snapshot, policy, strategy, effort, announce)
+    plain = searches.figures()
+    extra = searches.add_pods(extra_pods) if extra_pods else Counter[str]()
+    figures = searches.figures() if extra else plain
+    planned, plan, after = searches.task.snapshot, searches.plan, searches.board()
 
-    def side_search(title: str, other: Policy, start: Snapshot = task.snapshot) -> Plan | None:
-        if effort.stopped():
-            return None
-        announce(title)
-        short = replace(effort, steps=max(int(plan.steps * _SIDE_SHARE), 1))
-        found = STRATEGIES[strategy](
-            replace(task, snapshot=start, policy=other, previous=plan), short
+    advice = advise_routing(planned, after.ledger)
+    unlabelled = unlabelled_namespaces(planned, after.ledger)
+    actual = _figures(planned, replace(unmanaged, routing="auto"), plan)
+    patched = _figures(advice.patched, replace(policy, routing="auto"), plan)
+    managed = local = loose = None
+    if unlabelled:
+        managed = searches.alternative(
+            "With managed routing",
+            _MANAGED_SHARE,
+            snapshot=with_routing_managed(planned),
+            policy=replace(policy, routing="auto", manage_routing=True),
         )
-        return None if effort.stopped() else found
-
-    local_policy, loose_policy = replace(policy, routing="local"), replace(policy, max_share=1.0)
-    local = loose = None
     if _routing_matters(after.ledger):
-        local = side_search("With local-first routing", local_policy)
+        title = "With local-first routing"
+        local = searches.alternative(title, policy=replace(policy, routing="local"))
     if _spread_matters(after.ledger):
-        loose = side_search("Without the spread rule", loose_policy)
-    stay, kept = staying(marked, policy, plan.placement), moving.kept_to_proven(task.snapshot)
-    free = side_search("With no pod pinned", policy, unmarked(task.snapshot)) if stay else None
-    anywhere = side_search("On any kind of node", policy, marked) if kept else None
-
-    actual_policy = replace(policy, routing="auto")
-    candidates = [plan, local] if local else [plan]
-    advice = advise(snapshot, [candidate.placement for candidate in candidates])
-    figures, actual = _best(snapshot, policy, plan), _best(snapshot, actual_policy, plan)
+        title = "Without the spread rule"
+        loose = searches.alternative(title, policy=replace(policy, max_share=1.0))
+    stay, kept = staying(searches.marked, policy, plan.placement), moving.kept_to_proven(planned)
+    free = searches.alternative("With no pod pinned", snapshot=unmarked(planned)) if stay else None
+    anywhere = (
+        searches.alternative("On any kind of node", snapshot=searches.marked) if kept else None
+    )
     alternatives = Alternatives(
         actual_routing=None if actual == figures else actual,
-        with_patches=_best(advice.patched, actual_policy, *candidates) if advice.patches else None,
-        local_first=_best(snapshot, local_policy, plan, local) if local else None,
-        no_spread_rule=_best(snapshot, loose_policy, plan, loose) if loose else None,
-        all_movable=_best(snapshot, policy, free) if free else None,
-        any_node=_best(snapshot, policy, anywhere) if anywhere else None,
+        with_patches=patched if advice.patches else None,
+        managed_routing=managed,
+        local_first=local,
+        no_spread_rule=loose,
+        all_movable=free,
+        any_node=anywhere,
+        no_extra_pods=plain if extra else None,
     )
     document = PlanDocument(
         settings=Settings(
@@ -101,23 +186,30 @@ def study(
             goal=policy.goal,
             routing=policy.routing,
             max_share=policy.max_share,
+            max_endpoint_load=policy.max_endpoint_load,
+            extra_pods=extra_pods,
             seed=effort.seed,
-            steps=plan.steps,
-            interrupted=interrupted,
+            steps=searches.steps,
+            interrupted=searches.interrupted,
         ),
-        cluster=_size(snapshot, plan),
+        cluster=_size(planned, plan),
         baseline="modelled" if not running else "mixed" if modelled else "running",
-        before=_best(snapshot, policy, baseline),
+        before=_figures(snapshot, unmanaged, baseline),
         after=figures,
         moves=count_moves(running, plan.placement),
         alternatives=alternatives,
+        managed_services=advice.managed if policy.routing == "auto" else {},
+        namespaces_to_label=unlabelled,
         patches=advice.patches,
         withheld_patches=advice.withheld,
-        crossing=crossings(snapshot, policy, plan.placement)[:CROSSINGS_LISTED],
+        unsafe_routings=advice.unsafe,
+        replica_advice=advise_replicas(planned, after.ledger).scalings,
+        extra_pods=dict(sorted(extra.items())),
+        crossing=crossings(planned, policy, plan.placement)[:CROSSINGS_LISTED],
         placement={key: dict(counts) for key, counts in plan.placement.items()},
         unplaced=dict(plan.unplaced),
         unplaced_reasons={key: _why(after, key) for key in plan.unplaced},
-        measured=measured_part(reading, snapshot, before.ledger, after.ledger) if reading else None,
+        measured=measured_part(reading, planned, before.ledger, after.ledger) if reading else None,
         staying=stay,
         assumptions=[
             *assumptions,
@@ -126,15 +218,16 @@ def study(
         ],
         warnings=list(warnings),
     )
-    return Study(document, before.ledger, after.ledger)
+    return Study(document, planned, before.ledger, after.ledger)
 
 
-def _best(snapshot: Snapshot, policy: Policy, *plans: Plan) -> Figures:
-    """The figures of the plan that keeps most traffic local, among those that place most."""
-    return max(
-        (measure(snapshot, policy, p.placement, unplaced=sum(p.unplaced.values())) for p in plans),
-        key=lambda one: (-one.unplaced_pods, one.local_node + one.local_zone),
-    )
+def _scaled(snapshot: Snapshot, sizes: Mapping[str, int]) -> Snapshot:
+    grown = {key: replace(snapshot.workloads[key], replicas=size) for key, size in sizes.items()}
+    return replace(snapshot, workloads={**snapshot.workloads, **grown})
+
+
+def _figures(snapshot: Snapshot, policy: Policy, plan: Plan) -> Figures:
+    return measure(snapshot, policy, plan.placement, unplaced=sum(plan.unplaced.values()))
 
 
 def _routing_matters(ledger: Ledger) -> bool:

@@ -11,7 +11,7 @@ from rich.table import Table
 from rich.text import Text
 
 from kindred.formats.text_file import printable
-from kindred.report import measured, moving, wording
+from kindred.report import advice_text, measured, moving, wording
 from kindred.report.document import GraphDocument, GraphEdge, PlanDocument
 from kindred.report.wording import count, percent
 
@@ -30,10 +30,16 @@ def print_plan(document: PlanDocument) -> None:
     print_line(f"Strategy {settings.strategy}, goal {settings.goal}", "dim")
     before = wording.before_title(document)
     rows: Sequence[Iterable[str | Text]] = [
-        [row.label, row.before, row.after, Text(row.change, _COLOURS[row.verdict])]
+        [
+            row.label,
+            row.before,
+            row.after,
+            Text(row.change, _COLOURS[row.verdict]),
+            Text(printable(row.note), "dim"),
+        ]
         for row in wording.comparison(document)
     ]
-    print_table("", ["", before, "After", "Change"], rows, numeric=range(1, 4))
+    print_table("", ["", before, "After", "Change", ""], rows, numeric=range(1, 4))
 
     if document.unplaced:
         reasons = document.unplaced_reasons
@@ -59,20 +65,24 @@ def print_plan(document: PlanDocument) -> None:
         title = "Heaviest edges still crossing, as shares of all traffic"
         print_table(title, header, rows, numeric=[3, 4])
     if cases := wording.alternatives(document):
-        print_table("What other settings would give", cases[0], cases[1:], numeric=range(1, 4))
+        print_table("What other settings would give", cases[0], cases[1:], numeric=range(1, 5))
         if price := wording.spread_price(document):
             print_line(price)
-    for part in measured.sections(document.measured, short):
-        print_table(part.title, part.header, part.rows, numeric=part.numeric, limit=_MAX_ROWS)
-        print_line(part.note, "dim")
+    if lines := advice_text.managing(document):
+        print_line("Let Kindred keep the routing safe", "bold", gap=True)
+        for line in lines:
+            print_line("  " * line.startswith("kubectl") + line)
     if document.patches:
-        print_line("Patches that keep calls local and overload no endpoint", "bold", gap=True)
-        print_line(wording.PATCH_ADVICE)
+        print_line(advice_text.PATCHES_TITLE, "bold", gap=True)
+        print_line(advice_text.PATCHES_GO_STALE)
         for patch in document.patches:
             print_line(f"  {patch.command}")
-    if document.withheld_patches:
-        rows = [[one.service, one.reason] for one in document.withheld_patches]
-        print_table("Not safe to patch", ["Service", "Why"], rows, limit=_MAX_ROWS)
+    for part in (
+        *advice_text.sections(document, short),
+        *measured.sections(document.measured, short),
+    ):
+        print_table(part.title, part.header, part.rows, numeric=part.numeric, limit=_MAX_ROWS)
+        print_line(part.note, "dim")
     print()
     for note in wording.notes(document):
         print_line(note, "dim")

@@ -3,11 +3,13 @@
 from collections.abc import Mapping
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from kindred.model.graph import Origin
 from kindred.model.load import NodeLoad
 from kindred.model.resources import CPU, MEMORY, ResourceClass
-from kindred.placement import traffic
+from kindred.model.snapshot import Snapshot
+from kindred.placement.calls import by_edge, calls_in
 from kindred.placement.ledger import Ledger
 from kindred.report.wording import shortener
 
@@ -53,9 +55,12 @@ class View(Struct, frozen=True):
     scenes: list[Scene]
 
 
-def build_view(scenes: Mapping[str, Ledger]) -> View:
-    """One or more placements of the same cluster, by title. The last supplies the names."""
-    ledger = list(scenes.values())[-1]
+def build_view(snapshot: Snapshot, scenes: Mapping[str, Ledger]) -> View:
+    """One or more placements of the same cluster, by title. The last supplies the names.
+
+    The first has the routing in force, and the others the one that Kindred would set.
+    """
+    first, ledger = next(iter(scenes.values())), list(scenes.values())[-1]
     nodes = {node.name: node for node in ledger.table.nodes if node}
     names = sorted(nodes, key=lambda name: (nodes[name].region, nodes[name].zone, name))
     places = {key: index for index, key in enumerate(sorted(ledger.workloads))}
@@ -79,14 +84,13 @@ def build_view(scenes: Mapping[str, Ledger]) -> View:
             for name, count in placement.get(key, {}).items():
                 if name in pods:
                     pods[name].append((index, count))
-        local: list[tuple[float, float] | None] = []
-        for edge in edges:
-            source, target = placement.get(edge.source), placement.get(edge.target)
-            if source and target:
-                kept = traffic.edge_share(source, target, nodes, of.policy.routing_of(edge))
-                local.append((round(kept.node, 4), round(kept.zone, 4)))
-            else:
-                local.append(None)
+        policy = replace(of.policy, manage_routing=False) if of is first else of.policy
+        calls = (each.settled(policy) for each in calls_in(snapshot, placement))
+        kept = {
+            (edge.source, edge.target): (round(one.node, 4), round(one.zone, 4))
+            for edge, one in by_edge(calls, placement)
+        }
+        local = [kept.get((edge.source, edge.target)) for edge in edges]
         requested = [(_requested(of, name, CPU), _requested(of, name, MEMORY)) for name in names]
         return Scene(title, list(pods.values()), requested, local)
 

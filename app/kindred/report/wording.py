@@ -1,8 +1,9 @@
 """The rows and sentences that the terminal and the HTML report share."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from typing import Literal, NamedTuple
 
+from kindred.placement.exposure import Loss
 from kindred.placement.figures import Figures
 from kindred.report.document import PlanDocument
 from kindred.report.measured import duration
@@ -14,14 +15,11 @@ BASELINES = {
     "the default scheduler.",
 }
 ROUTINGS = {
-    "auto": "Calls are routed as each Service says, and local-first where there is no Service.",
+    "auto": "Calls go as kube-proxy routes them, and local-first where there is no Service. "
+    "Callers that are not in the graph, such as an ingress, are not counted.",
     "local": "Calls are taken to go to the nearest replica, whatever the Services say.",
     "even": "Calls are taken to be spread evenly over replicas, whatever the Services say.",
 }
-PATCH_ADVICE = (
-    "Apply these once the pods are placed as planned. "
-    "PreferSameNode needs Kubernetes 1.34, and a proxy or mesh that honours it."
-)
 
 
 class Row(NamedTuple):
@@ -30,10 +28,24 @@ class Row(NamedTuple):
     after: str
     change: str
     verdict: Literal["better", "worse", "same"]
+    # Whom the figure after is about.
+    note: str = ""
 
 
 def percent(share: float) -> str:
     return "<0.1%" if 0 < share < 0.0005 else f"{share:.1%}"
+
+
+def points(share: float) -> str:
+    return "<0.1 points" if 0 < share < 0.0005 else f"{share * 100:.1f} points"
+
+
+def times(load: float) -> str:
+    return f"{load:.2f}x"
+
+
+def losers(loss: Loss, short: Callable[[str], str]) -> str:
+    return short(loss.workload) + f" and {loss.workloads - 1:,} more" * (loss.workloads > 1)
 
 
 def dollars(amount: float) -> str:
@@ -63,7 +75,27 @@ def before_title(document: PlanDocument) -> str:
 
 
 def _has_traffic(document: PlanDocument) -> bool:
-    return bool(document.crossing or document.after.local_node or document.before.local_node)
+    return bool(
+        document.crossing or document.after.delivered_node or document.before.delivered_node
+    )
+
+
+def _row(label: str, old: float, new: float, show: Callable[[float], str], *, more: bool) -> Row:
+    """`more` is whether more is better."""
+    if show(old) == show(new):
+        return Row(label, show(old), show(new), "", "same")
+    gap = (points if show is percent else show)(abs(new - old))
+    verdict: Literal["better", "worse"] = "better" if (new > old) == more else "worse"
+    return Row(label, show(old), show(new), "+-"[new < old] + gap, verdict)
+
+
+def _exposure(document: PlanDocument) -> Iterator[Row]:
+    short = shortener(document.placement)
+    for scope in ("node", "zone") if document.cluster.zones > 1 else ("node",):
+        old, new = (getattr(side.exposure, scope) for side in (document.before, document.after))
+        if old and new:
+            row = _row(f"Worst loss with one {scope}", old.share, new.share, percent, more=False)
+            yield row._replace(note=f"of {losers(new, short)}")
 
 
 def comparison(document: PlanDocument) -> list[Row]:
@@ -71,23 +103,24 @@ def comparison(document: PlanDocument) -> list[Row]:
     rows = []
 
     def add(label: str, field: str, show: Callable[[float], str], *, more: bool = False) -> None:
-        old, new = getattr(before, field), getattr(after, field)
-        if show(old) == show(new):
-            rows.append(Row(label, show(old), show(new), "", "same"))
-            return
-        gap = f"{abs(new - old) * 100:.1f} points" if more else show(abs(new - old))
-        verdict: Literal["better", "worse"] = "better" if (new > old) == more else "worse"
-        rows.append(Row(label, show(old), show(new), "+-"[new < old] + gap, verdict))
+        rows.append(_row(label, getattr(before, field), getattr(after, field), show, more=more))
 
     if _has_traffic(document):
-        add("Traffic on its node", "local_node", percent, more=True)
+        add("Traffic on its node", "delivered_node", percent, more=True)
         if document.cluster.zones > 1:
-            add("Traffic in its zone", "local_zone", percent, more=True)
+            add("Traffic in its zone", "delivered_zone", percent, more=True)
+        add("Busiest endpoint", "peak_endpoint_load", times)
+        limit = document.settings.max_endpoint_load
+        rows[-1] = rows[-1]._replace(note=f"its share (limit {limit:g})")
+        # Within the limit, a rise is the intended price of local calls.
+        if rows[-1].verdict == "worse" and after.peak_endpoint_load <= limit:
+            rows[-1] = rows[-1]._replace(verdict="same")
     add("Nodes needed", "nodes", "{:,}".format)
     add("Nodes, a month", "node_cost", dollars)
     if after.traffic_cost is not None and document.cluster.zones > 1:
         add("Cross-zone fees, a month", "traffic_cost", dollars)
         add("Total, a month", "monthly_cost", dollars)
+    rows += _exposure(document)
     if before.workloads_on_one_node or after.workloads_on_one_node:
         add("Replicated, yet on one node", "workloads_on_one_node", "{:,}".format)
     if before.unplaced_pods or after.unplaced_pods:
@@ -101,10 +134,12 @@ def alternatives(document: PlanDocument) -> list[list[str]]:
     """A table with its header, or nothing if no other setting would change the figures."""
     others = document.alternatives
     cases = {
-        "With the Services' real routing": others.actual_routing,
-        "With the patches below": others.with_patches,
-        "With local-first routing everywhere": others.local_first,
-        "Without the spread rule": others.no_spread_rule,
+        "This plan, with the routing in force": others.actual_routing,
+        "This plan, with the patches below": others.with_patches,
+        "A plan with managed routing": others.managed_routing,
+        "A plan with local-first routing, safe or not": others.local_first,
+        "A plan without the spread rule": others.no_spread_rule,
+        "A plan without the extra pods": others.no_extra_pods,
     }
     if not (any(cases.values()) and _has_traffic(document)):
         return []
@@ -112,12 +147,12 @@ def alternatives(document: PlanDocument) -> list[list[str]]:
     fees = zones and document.after.traffic_cost is not None
 
     def row(label: str, figures: Figures) -> list[str]:
-        cells = [label, percent(figures.local_node)]
-        cells += [percent(figures.local_zone)] * zones
+        cells = [label, percent(figures.delivered_node)]
+        cells += [percent(figures.delivered_zone)] * zones + [times(figures.peak_endpoint_load)]
         return cells + [dollars(figures.traffic_cost or 0.0)] * fees
 
     return [
-        ["", "On its node", *["In its zone"] * zones, *["Fees"] * fees],
+        ["", "On its node", *["In its zone"] * zones, "Busiest endpoint", *["Fees"] * fees],
         row("This plan", document.after),
         *(row(label, figures) for label, figures in cases.items() if figures),
     ]
@@ -129,10 +164,10 @@ def spread_price(document: PlanDocument) -> str:
         return ""
     price = (
         f"By a short search, the spread rule costs "
-        f"{max(loose.local_node - after.local_node, 0) * 100:.1f} points of traffic on its node"
+        f"{points(max(loose.delivered_node - after.delivered_node, 0))} of traffic on its node"
     )
     if document.cluster.zones > 1:
-        price += f" and {max(loose.local_zone - after.local_zone, 0) * 100:.1f} in its zone"
+        price += f" and {max(loose.delivered_zone - after.delivered_zone, 0) * 100:.1f} in its zone"
     if (more := loose.workloads_on_one_node - after.workloads_on_one_node) > 0:
         price += f". Without it, {count(more, 'more workload')} would run wholly on one node"
     return f"{price}."
@@ -155,6 +190,13 @@ def notes(document: PlanDocument) -> list[str]:
             lines.append(f"Traffic was measured by {sources}, {ago} ago.")
         if document.after.traffic_cost is None and document.cluster.zones > 1:
             lines.append("Traffic has no unit, so no price. Add bytes_per_second to --traffic.")
+    if single := document.after.exposure.single_replicas:
+        lines.append(
+            f"The worst losses leave out {count(single, 'workload')} with a single replica, "
+            "which one node stops wherever it runs."
+        )
+    if settings.extra_pods and not document.extra_pods:
+        lines.append("No extra pod would pay, or may be added, so this plan has none.")
     if document.after.nodes < document.before.nodes:
         lines.append("Nodes cost less only once the empty ones are removed.")
     lines.append("Savings are modelled from requests and edge weights. Nothing was changed.")

@@ -7,7 +7,7 @@
   // After drawing anew, the page rests this many times as long.
   const REST = 4;
 
-  const { element, percent, count, table, arrow, kept } = Kindred;
+  const { element, percent, times, count, table, arrow, kept } = Kindred;
   const part = (id) => document.getElementById(id);
   const aside = (text) => element("span", "aside", text);
   // Not a relative URL: `fetch` refuses one on a page whose own URL holds a password.
@@ -21,22 +21,48 @@
   const figure = (title, value, ...note) =>
     element("div", "figure", aside(title), element("b", "", value), ...note);
 
-  const share = (title, scope, { now, planned }) => {
-    if (!now && !planned) return figure(title, "\u2013", aside("no traffic between running pods"));
-    const gain = planned && now ? planned[scope] - now[scope] : 0;
+  // `sign` is 1 if more is better.
+  const plannedNote = (now, planned, show, sign) => {
+    if (planned === undefined) return [aside("no change planned")];
+    const gain = now === undefined ? 0 : sign * (planned - now);
     const verdict = gain > 0.0005 ? "better" : gain < -0.0005 ? "worse" : "";
-    const note = planned
-      ? [element("span", verdict, percent(planned[scope])), aside(" planned")]
-      : [aside("no change planned")];
-    return figure(title, now ? percent(now[scope]) : "\u2013", ...note);
+    return [element("span", verdict, show(planned)), aside(" planned")];
   };
 
-  const figures = ({ local, size, waiting, unplaced }) => {
+  const share = (title, scope, data) => {
+    const [now, planned] = [data.now.traffic?.[scope], data.planned?.traffic?.[scope]];
+    if ((now ?? planned) === undefined) return figure(title, "\u2013", aside("no traffic between running pods"));
+    return figure(title, now === undefined ? "\u2013" : percent(now), ...plannedNote(now, planned, percent, 1));
+  };
+
+  const busiest = ({ now, planned, max_endpoint_load: limit }) => {
+    if (!now.traffic) return "";
+    const load = now.traffic[2];
+    const note = element("span", load > limit + 1e-6 ? "worse" : "aside", `its share (limit ${limit})`);
+    const next = planned?.traffic ? element("div", "", ...plannedNote(load, planned.traffic[2], times, 0)) : "";
+    return figure("Busiest endpoint", times(load), note, next);
+  };
+
+  const loss = (scope, { now, planned, view }) => {
+    const worst = now.exposure[scope];
+    if (!worst) return "";
+    const { label } = view.workloads.find(({ key }) => key === worst.workload);
+    const others = worst.workloads > 1 ? ` and ${worst.workloads - 1} more` : "";
+    const then = planned?.exposure[scope]?.share;
+    const next = then === undefined ? "" : element("div", "", ...plannedNote(worst.share, then, percent, -1));
+    return figure(`Worst loss with one ${scope}`, percent(worst.share), aside(`of ${label}${others}`), next);
+  };
+
+  const figures = (data) => {
+    const { size, waiting, unplaced } = data;
     const number = (n) => n.toLocaleString("en");
     const hot = size.hot ? [aside(", "), element("span", "worse", `${size.hot} hot`)] : [];
     return [
-      share("Traffic on its node", 0, local),
-      size.zones > 1 ? share("Traffic in its zone", 1, local) : "",
+      share("Traffic on its node", 0, data),
+      size.zones > 1 ? share("Traffic in its zone", 1, data) : "",
+      busiest(data),
+      loss("node", data),
+      size.zones > 1 ? loss("zone", data) : "",
       figure("Nodes in use", number(size.nodes_in_use), aside(`of ${number(size.nodes)}`), ...hot),
       figure("Kindred's pods", number(size.own_pods), aside(`of ${number(size.pods)}`)),
       figure(
@@ -53,6 +79,13 @@
     const rows = all.filter(isPicked).map((one) => [one.workload, arrow(one.source, one.target), one.reason]);
     const list = rows.length ? table(["One pod of", "Moves", "Why"], rows) : all.length ? none("") : "";
     return [element("p", "aside", words), list];
+  };
+
+  const advice = (all) => {
+    const rows = all
+      .filter((one) => one.workloads.some((workload) => isPicked({ workload })))
+      .map((one) => [one.change, one.gain]);
+    return [rows.length ? table(["Change", "What for"], rows) : none("")];
   };
 
   const decisions = (all) => {
@@ -76,18 +109,20 @@
     const { data } = state;
     const picked = state.picked && [...state.picked];
     fill("moves", [data.moves, data.rebalancer, picked], () => moves(data.moves, data.rebalancer));
+    fill("advice", [data.advice, picked], () => advice(data.advice));
+    part("advice").parentNode.hidden = !data.advice.length;
     fill("decisions", [data.decisions, picked], () => decisions(data.decisions));
   };
   part("drawing").addEventListener("pick", ({ detail }) => ((state.picked = detail), drawLists()));
 
   const draw = () => {
     const { data } = state;
-    const { view, size, local, waiting, unplaced } = data;
+    const { view, size, now, planned, waiting, unplaced } = data;
     const scope =
       `${count(view.workloads.length, "workload")} and ${count(view.edges.length, "edge")} on ` +
       `${count(size.nodes, "node")} in ${count(size.zones, "zone")}. Goal: ${data.goal}.`;
     fill("scope", scope, () => [scope]);
-    fill("figures", [size, local, waiting, unplaced], () => figures(data));
+    fill("figures", [size, now, planned, waiting, unplaced], () => figures(data));
     fill("mistakes", [data.mistakes, data.all_mistakes], () => mistakes(data.mistakes, data.all_mistakes));
     part("mistakes").parentNode.hidden = !data.all_mistakes;
     document.querySelector("main").hidden = false;

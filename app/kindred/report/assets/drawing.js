@@ -12,6 +12,7 @@
   });
   const percent = (Kindred.percent = (share) =>
     share > 0 && share < 0.0005 ? "<0.1%" : `${(share * 100).toFixed(1)}%`);
+  Kindred.times = (load) => `${load.toFixed(2)}x`;
   const count = (Kindred.count = (n, noun) => `${n.toLocaleString("en")} ${noun}${n === 1 ? "" : "s"}`);
 
   // A title that ends in a space heads a column of numbers. A cell is a node, a text or a list of them.

@@ -1,0 +1,108 @@
+"""Each Service's calls under the routing that applies to it, in weights, bytes and dollars."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import NamedTuple
+
+from msgspec.structs import replace
+
+from kindred.model.graph import Edge, Routing, Service
+from kindred.model.node import Node
+from kindred.model.plan import Placement
+from kindred.model.snapshot import Snapshot
+from kindred.placement import routing
+from kindred.placement.policy import Policy, Prices
+from kindred.placement.routing import Delivery
+from kindred.placement.traffic import by_zone, shares, zone_name
+
+
+class Calls(NamedTuple):
+    """All the calls that pass one Service. It has endpoints."""
+
+    service: Service
+    edges: Sequence[Edge]
+    # By the node that they start on: their weight, and their bytes a second.
+    inflow: Mapping[str, float]
+    sent: Mapping[str, float]
+    endpoints: Mapping[str, int]
+    nodes: Mapping[str, Node]
+
+    def under(self, other: Routing) -> "Calls":
+        return self._replace(service=replace(self.service, routing=other, overrides=()))
+
+    def settled(self, policy: Policy) -> "Calls":
+        """Under the routing that the policy assumes, or that Kindred would set."""
+        if policy.routing != "auto":
+            return self.under(policy.routing)
+        if not (policy.manage_routing and (options := self.service.options) and self.inflow):
+            return self
+        limit = policy.max_endpoint_load
+        safe = routing.nearest_safe(self.inflow, self.endpoints, options, self.nodes, limit)
+        return self.under(safe.routing)
+
+    def delivery(self, inflow: Mapping[str, float] | None = None) -> Delivery:
+        """Of all the calls, or of a part of them."""
+        return routing.in_force(self.service, inflow or self.inflow, self.endpoints, self.nodes)
+
+    def bytes_leaving(self) -> tuple[float, float]:
+        """A second: those that leave their node, and those that leave their zone."""
+        if not self.sent:
+            return 0.0, 0.0
+        found = self.delivery(self.sent)
+        carried = found.total - found.dropped
+        return max(carried - found.node, 0.0), max(carried - found.zone, 0.0)
+
+    def fee(self, prices: Prices) -> float:
+        """Dollars a month for what leaves its zone."""
+        total = 0.0
+        for one, other, rate in self._between_zones():
+            ends = self.nodes.get(one), self.nodes.get(other)
+            price = prices.gb_between(ends[0], ends[1]) if ends[0] and ends[1] else None
+            total += (prices if price is None else Prices(cross_zone_gb=price)).of_crossing(rate)
+        return total
+
+    def _between_zones(self) -> Iterator[tuple[str, str, float]]:
+        """A node of each of two zones, and the bytes from one zone to the other."""
+        sent: defaultdict[str, dict[str, float]] = defaultdict(dict)
+        for name, rate in self.sent.items():
+            sent[zone_name(self.nodes, name)][name] = rate
+        served = by_zone(self.endpoints, self.nodes)
+        samples = {zone_name(self.nodes, name): name for name in self.endpoints}
+        for zone, part in sent.items():
+            _, leaving = self._replace(sent=part).bytes_leaving()
+            far = {other: count for other, count in served.items() if other != zone}
+            for other, count in far.items():
+                yield next(iter(part)), samples[other], leaving * count / sum(far.values())
+
+
+def calls_in(snapshot: Snapshot, placement: Placement) -> list[Calls]:
+    """Under the routing in force, for each Service that has both calls and endpoints."""
+    found = []
+    for service, edges in routing.calls_by_service(snapshot.graph.edges, snapshot.services).items():
+        placed = [edge for edge in edges if placement.get(edge.source)]
+        inflow, sent = routing.inflow_of(placed, placement), _sent(placed, placement)
+        if (inflow or sent) and (endpoints := routing.endpoints_of(service, placement)):
+            found.append(Calls(service, placed, inflow, sent, endpoints, snapshot.nodes))
+    return found
+
+
+def by_edge(calls: Iterable[Calls], placement: Placement) -> Iterator[tuple[Edge, Delivery]]:
+    """What is delivered of each edge's own calls, as shares of them. Loads mean nothing here."""
+    for each in calls:
+        for edge in each.edges:
+            yield edge, each.delivery(shares(placement[edge.source]))
+
+
+def with_routing_managed(snapshot: Snapshot) -> Snapshot:
+    """As if every namespace had the label that lets Kindred route its Services."""
+    options = snapshot.data_plane.routings
+    services = {
+        key: one if one.exempt or one.headless or one.node_only else replace(one, options=options)
+        for key, one in snapshot.services.items()
+    }
+    return replace(snapshot, services=services)
+
+
+def _sent(edges: Iterable[Edge], placement: Placement) -> dict[str, float]:
+    priced = (replace(e, weight=e.bytes_per_second) for e in edges if e.bytes_per_second)
+    return routing.inflow_of(priced, placement)

@@ -1,0 +1,120 @@
+"""A placement as replicas by zone, in which a change of a few workloads is quick to price.
+
+A zone stands under the name of one of its nodes. Node routing keeps no more in the zone than zone
+routing, and is safe only where that is, so fees depend on these counts alone.
+"""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Mapping
+from typing import NamedTuple
+
+from kindred.model.graph import Edge
+from kindred.model.plan import Placement
+from kindred.model.snapshot import Snapshot
+from kindred.placement.calls import Calls, calls_in
+from kindred.placement.policy import Policy
+from kindred.placement.routing import endpoints_of
+from kindred.placement.traffic import shares, zone_name
+
+_ROUNDING = 1e-9
+
+
+class Outcome(NamedTuple):
+    """Of one Service."""
+
+    # The weight that leaves its zone, and the dollars a month for it.
+    leaving: float
+    fee: float
+    peak_load: float
+    routed: bool
+
+
+class Gain(NamedTuple):
+    # A share of all traffic, and dollars a month.
+    zone: float
+    fees: float
+    overloads: bool
+    # By the place in `Zones.calls` of each Service that the change touches.
+    outcomes: Mapping[int, Outcome]
+
+
+class Zones:
+    def __init__(self, snapshot: Snapshot, policy: Policy, placement: Placement) -> None:
+        self._policy = policy
+        names: dict[str, str] = {}
+        self.zone_of = {
+            name: names.setdefault(zone_name(snapshot.nodes, name), name)
+            for name in sorted(snapshot.nodes)
+        }
+        self.counts = {key: self._by_zone(counts) for key, counts in placement.items()}
+        self.calls = [each for each in calls_in(snapshot, self.counts) if each.inflow]
+        self.total = sum(sum(each.inflow.values()) for each in self.calls)
+        self.outcomes = [self._outcome(each) for each in self.calls]
+        # By workload and Service: its calls to that one, which are none if it only backs it.
+        self.roles: defaultdict[str, dict[int, list[Edge]]] = defaultdict(dict)
+        for place, each in enumerate(self.calls):
+            for key in each.service.workloads:
+                self.roles[key][place] = []
+            for edge in each.edges:
+                self.roles[edge.source].setdefault(place, []).append(edge)
+
+    def gain(self, counts: Placement) -> Gain:
+        """If these workloads had these replicas."""
+        after = {place: self._outcome(each) for place, each in self._changed(counts).items()}
+        pairs = [(self.outcomes[place], new) for place, new in after.items()]
+        limit = self._policy.max_endpoint_load
+        return Gain(
+            zone=sum(old.leaving - new.leaving for old, new in pairs) / self.total,
+            fees=sum(old.fee - new.fee for old, new in pairs),
+            overloads=any(
+                new.peak_load > max(old.peak_load, limit) + _ROUNDING for old, new in pairs
+            ),
+            outcomes=after,
+        )
+
+    def apply(self, counts: Placement) -> None:
+        for place, each in self._changed(counts).items():
+            self.calls[place], self.outcomes[place] = each, self._outcome(each)
+        self.counts |= {key: Counter(each) for key, each in counts.items()}
+
+    def _changed(self, counts: Placement) -> dict[int, Calls]:
+        changed: dict[int, Calls] = {}
+        for key, new in counts.items():
+            shift: defaultdict[str, float] = defaultdict(float, shares(new))
+            for zone, share in shares(self.counts[key]).items():
+                shift[zone] -= share
+            for place, edges in self.roles[key].items():
+                each = changed.get(place) or self.calls[place]
+                backing = {
+                    k: counts.get(k) or self.counts.get(k, {}) for k in each.service.workloads
+                }
+                changed[place] = each._replace(
+                    inflow=_shifted(each.inflow, shift, (e.weight for e in edges)),
+                    sent=_shifted(each.sent, shift, (e.bytes_per_second or 0 for e in edges)),
+                    endpoints=endpoints_of(each.service, backing)
+                    if key in backing
+                    else each.endpoints,
+                )
+        return changed
+
+    def _outcome(self, calls: Calls) -> Outcome:
+        calls = calls.settled(self._policy)
+        found = calls.delivery()
+        leaving = found.total - found.dropped - found.zone
+        fee = calls.fee(self._policy.prices) if calls.sent else 0.0
+        return Outcome(leaving, fee, found.peak_load, found.routing != "even")
+
+    def _by_zone(self, counts: Mapping[str, int]) -> Counter[str]:
+        total: Counter[str] = Counter()
+        for name, count in counts.items():
+            total[self.zone_of.get(name, name)] += count
+        return total
+
+
+def _shifted(
+    inflow: Mapping[str, float], shift: Mapping[str, float], amounts: Iterable[float]
+) -> Mapping[str, float]:
+    if not (amount := sum(amounts)):
+        return inflow
+    after = {**inflow, **{z: inflow.get(z, 0.0) + amount * part for z, part in shift.items()}}
+    return {zone: calls for zone, calls in after.items() if calls > 0}
