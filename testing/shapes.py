@@ -4,13 +4,15 @@ import csv
 import math
 import random
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from itertools import combinations, pairwise
+from itertools import combinations, cycle, pairwise
 from pathlib import Path
 from typing import NamedTuple
 
 from frozendict import frozendict
+from msgspec.structs import replace
 
-from kindred.model.graph import Edge, Graph
+from kindred.model import graph
+from kindred.model.graph import Edge, Graph, Routing
 from kindred.model.node import HOSTNAME_LABEL, ZONE_LABEL, Node
 from kindred.model.pod import PodSpec
 from kindred.model.resources import CPU, MEMORY, PODS
@@ -49,6 +51,26 @@ def cluster(
         workloads[key_of(number)] = Workload(key_of(number), service.replicas, spec)
     edges = tuple(Edge(key_of(a), key_of(b), weight) for (a, b), weight in sorted(calls.items()))
     return Snapshot({one.name: one for one in nodes}, workloads, graph=Graph(edges))
+
+
+def routed(snapshot: Snapshot, routing: Routing = "even") -> Snapshot:
+    """With a Service that Kindred may manage in front of each target."""
+    edges = tuple(replace(e, service=e.target, routing=routing) for e in snapshot.graph.edges)
+    services = {
+        edge.target: graph.Service(edge.target, (edge.target,), routing, options=("local", "zone"))
+        for edge in edges
+    }
+    return replace(snapshot, graph=Graph(edges), services=services)
+
+
+def in_zones(snapshot: Snapshot, zones: Sequence[str] = "abc") -> Snapshot:
+    """With its nodes sorted by CPU, and dealt to the zones in turn."""
+    ranked = sorted(snapshot.nodes.values(), key=lambda one: one.allocatable[CPU])
+    dealt = {
+        one.name: replace(one, labels=frozendict({**one.labels, ZONE_LABEL: zone}))
+        for one, zone in zip(ranked, cycle(zones))
+    }
+    return replace(snapshot, nodes={name: dealt[name] for name in snapshot.nodes})
 
 
 def connected(chance: random.Random, services: int, edges: int) -> list[tuple[int, int]]:

@@ -3,7 +3,9 @@
 import random
 
 from frozendict import frozendict
+from msgspec.structs import replace
 
+from kindred.model.graph import Graph, Service
 from kindred.model.load import Load, NodeLoad, Usage
 from kindred.model.node import HOSTNAME_LABEL, REGION_LABEL, ZONE_LABEL, Taint
 from kindred.model.pod import NodePreference, PeerRule, Toleration
@@ -43,7 +45,44 @@ def random_cluster(seed):
         distances=frozendict({("a", "b"): 0.5} if draw.random() < 0.3 else {}),
     )
     load = _load(draw, nodes, workloads) if draw.random() < 0.4 else Load()
-    return snapshot(nodes, workloads, running, edges, load=load), policy
+    cluster = snapshot(nodes, workloads, running, edges, load=load)
+    return _routed(draw, cluster, policy) if draw.random() < 0.6 else (cluster, policy)
+
+
+def _routed(draw, cluster, policy):
+    """With Services of every kind, some of them in front of two workloads, and spot nodes."""
+    keys = list(cluster.workloads)
+    services = {
+        f"{key}-svc": Service(
+            f"{key}-svc",
+            tuple(sorted({key, draw.choice([key, key, draw.choice(keys)])})),
+            draw.choice(["local", "zone", "even"]),
+            **draw.choice(
+                [
+                    *({"options": o} for o in [(), (), ("zone",), ("local",), ("local", "zone")]),
+                    {"node_only": True},
+                ]
+            ),
+        )
+        for key in keys
+    }
+    edges = []
+    for one in cluster.graph.edges:
+        service = draw.choice([s for s in services.values() if one.target in s.workloads])
+        routed = replace(one, service=service.key, routing=service.routing)
+        edges.append(routed if draw.random() < 0.85 else one)
+    more = [{"lifecycle": "spot"}] * 2 + [{REGION_LABEL: "other"}] + [{}] * 5
+    nodes = {
+        name: replace(one, labels=one.labels | draw.choice(more))
+        for name, one in cluster.nodes.items()
+    }
+    policy = replace(
+        policy,
+        routing=draw.choice(["auto"] * 6 + ["local", "even"]),
+        manage_routing=draw.random() < 0.6,
+        max_endpoint_load=draw.choice([1.0, 1.2, 1.5, 1.5]),
+    )
+    return replace(cluster, nodes=nodes, graph=Graph(tuple(edges)), services=services), policy
 
 
 def _node(draw, name, zone):

@@ -12,7 +12,7 @@ from tests.random_clusters import random_cluster
 
 
 def test_a_steps_cost_is_the_difference_of_the_objective_part_by_part():
-    for seed in range(60):
+    for seed in range(120):
         cluster, policy = random_cluster(seed)
         ledger = Ledger(cluster, policy)
         for owner in cluster.workloads.values():
@@ -40,6 +40,7 @@ def test_a_ledger_fed_in_any_order_equals_a_fresh_one():
             *((ledger.put_workload, one) for one in cluster.workloads.values()),
             *((ledger.put_pod, one) for one in cluster.pods.values()),
             (ledger.set_graph, cluster.graph),
+            (ledger.set_services, cluster.services),
         ]
         for index in np.random.default_rng(seed).permutation(2 * len(changes)):
             change, argument = changes[index % len(changes)]

@@ -91,6 +91,12 @@ def test_one_replica_stays_off_spot_in_a_plan_and_pod_by_pod(goal, replicas):
     assert off_spot(ledger.placement_of("shop/web")) == 1
 
 
+def test_a_workload_that_runs_wholly_on_spot_is_not_moved_for_that():
+    web = workload("web", 2)
+    task = Task(snapshot=snapshot(MIXED, [web], pods(web, "spot0", "spot1")), move_running=True)
+    assert search(task, Effort(steps=20_000)).placement[web.key] == {"spot0": 1, "spot1": 1}
+
+
 def test_spot_takes_all_where_the_default_scheduler_would_do_the_same():
     wish = NodePreference(1, (Requirement(CAPACITY, "In", ("spot",)),))
     for replicas, cluster in (

@@ -57,7 +57,7 @@ def test_a_move_on_a_crowded_node_stays_within_its_journal():
     state = packing.ordered(Problem(board, list(board.demands), np.arange(3)).state)
     packing.put(state, np.zeros(len(state.pods), np.int64))
     # The kernel checks no bounds, so the journal gets a margin that shows an overrun.
-    journal = np.full((MAX_MOVED + 8, 2), -7)
+    journal = np.full((MAX_MOVED + 8, 3), -7)
     anneal(state._replace(journal=journal[:MAX_MOVED]), 3_000_000, 1e-6, state.order[:0], 0.0)
     assert (journal[:MAX_MOVED] != -7).all()
     assert (journal[MAX_MOVED:] == -7).all()

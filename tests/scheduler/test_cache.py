@@ -25,6 +25,18 @@ def test_a_stale_pending_event_leaves_the_pod_assumed(rig):
     assert rig.cache.snapshot(SnapshotBuffer()).pods["web-1"].node == "n2"
 
 
+def test_a_change_of_a_service_reaches_the_ledger_and_outdates_the_plan(rig):
+    web = objects.deployment("web", annotations={"kindred/depends-on": "api"})
+    rig.load(web, objects.deployment("api"), objects.service("api"))
+    for spec in ({"trafficDistribution": "PreferSameNode"}, {"internalTrafficPolicy": "Local"}):
+        version = rig.plans.version
+        rig.load(objects.service("api", spec=spec))
+        rig.cache.refresh(force=True)
+        assert rig.ledger.services["default/api"].node_only == ("internalTrafficPolicy" in spec)
+        assert rig.ledger.services_of == {"default/api": ("default/api",)}
+        assert rig.plans.version != version
+
+
 def test_the_watch_corrects_an_assumption(rig):
     rig.load(pod("web-1"))
     rig.assume("web-1", "n2")

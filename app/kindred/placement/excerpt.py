@@ -6,12 +6,14 @@ from kindred.model.graph import Graph
 from kindred.model.pod import Pod, PodSpec
 from kindred.model.snapshot import Snapshot
 from kindred.placement import peers
+from kindred.placement.flows import traffic_of
 from kindred.placement.ledger import Ledger
 
 
 class Excerpt:
     """A replica of these workloads costs the same on each node as in the whole cluster.
 
+    So it takes in every caller of the Services that they call or back.
     Making one only copies, so it is brief enough to do under a lock.
     """
 
@@ -19,10 +21,12 @@ class Excerpt:
         self, ledger: Ledger, keys: Collection[str], specs: Iterable[PodSpec] = ()
     ) -> None:
         """`specs` are those of further pods that will be tried on it."""
-        edges = {id(edge): edge for key in keys for edge in ledger.edges_of.get(key, ())}
-        self._edges = list(edges.values())
-        ends = {end for edge in self._edges for end in (edge.source, edge.target)}
-        self._ledger = ledger.only(sorted({*keys, *ends}), _peers_of(ledger, keys, specs))
+        traffic = traffic_of(ledger, keys)
+        self._edges = traffic.edges
+        names = {edge.service for edge in self._edges}
+        self._services = {name: ledger.services[name] for name in names if name in ledger.services}
+        listed = {*keys, *traffic.workloads}.union(*(s.workloads for s in self._services.values()))
+        self._ledger = ledger.only(sorted(listed), _peers_of(ledger, keys, specs))
 
     def split(self) -> tuple[Snapshot, Ledger]:
         """The snapshot and the rest, as `Ledger` takes them. Call it once."""
@@ -32,6 +36,7 @@ class Excerpt:
             workloads=dict(rest.workloads),
             pods=dict(rest.pods),
             graph=Graph(tuple(sorted(self._edges, key=lambda edge: (edge.source, edge.target)))),
+            services=dict(sorted(self._services.items())),
             namespaces=rest.peers.namespaces,
             load=rest.load,
         )
@@ -48,8 +53,11 @@ class Excerpt:
 def trial_ledger(ledger: Ledger, pods: Collection[Pod]) -> Ledger:
     """A copy in which to try these pods on other nodes. Making it only copies."""
     keys = {pod.workload for pod in pods}
-    trial = Excerpt(ledger, keys, [pod.spec for pod in pods])._ledger
-    trial.edges_of = {key: list(ledger.edges_of[key]) for key in keys if key in ledger.edges_of}
+    excerpt = Excerpt(ledger, keys, [pod.spec for pod in pods])
+    trial = excerpt._ledger
+    trial.set_services(excerpt._services)
+    trial.add_edges(excerpt._edges)
+    trial.total_weight, trial.total_bytes = ledger.total_weight, ledger.total_bytes
     return trial
 
 

@@ -6,7 +6,7 @@ from functools import cache
 import numpy as np
 from msgspec.structs import replace
 
-from kindred.model.graph import Edge, Graph
+from kindred.model.graph import Edge, Graph, Service
 from kindred.model.load import Load
 from kindred.model.node import Node
 from kindred.model.pod import Pod, PodSpec
@@ -45,8 +45,14 @@ class Ledger:
         self.total_replicas: int = rest.total_replicas if rest else 0
         self.total_workloads: int = rest.total_workloads if rest else 0
         self.load: Load = rest.load if rest else Load()
+        # Workloads that ran wholly on spot nodes before their pods were lifted for a plan.
+        self.ran_on_spot: Collection[str] = ()
         self._population: dict[str, int] = {}
+        self.services: Mapping[str, Service] = {}
+        # By workload: the keys of the Services in front of it.
+        self.services_of: dict[str, tuple[str, ...]] = {}
         self.set_graph(snapshot.graph)
+        self.set_services(snapshot.services)
         self.set_namespaces(snapshot.namespaces)
         new = [name for name, node in snapshot.nodes.items() if not self.table.holds(node)]
         for name in sorted(new):
@@ -125,10 +131,30 @@ class Ledger:
     def set_namespaces(self, namespaces: Mapping[str, Labels]) -> None:
         self.peers.namespaces = namespaces
 
+    def set_services(self, services: Mapping[str, Service]) -> set[str]:
+        """Keeps the mapping, which must not change. Returns the workloads that are affected."""
+        old, self.services = self.services, services
+        touched: set[str] = set()
+        for name in () if old is services else old.keys() | services.keys():
+            before, after = old.get(name), services.get(name)
+            if before is after or before == after:
+                continue
+            for key in before.workloads if before else ():
+                if rest := tuple(other for other in self.services_of.pop(key) if other != name):
+                    self.services_of[key] = rest
+            for key in after.workloads if after else ():
+                self.services_of[key] = tuple(sorted((*self.services_of.get(key, ()), name)))
+            if calls := self.calls_to.get(name):
+                touched.update(edge.source for edge in calls)
+                touched.update(*(one.workloads for one in (before, after) if one))
+        return touched
+
     def set_graph(self, graph: Graph) -> None:
         self._edges: dict[int, Edge] = {}
         self.total_weight = self.total_bytes = 0.0
         self.edges_of: dict[str, list[Edge]] = {}
+        # By the key of the Service that they pass.
+        self.calls_to: dict[str, list[Edge]] = {}
         self.add_edges(graph.edges)
 
     def update_graph(self, graph: Graph) -> list[Edge]:
@@ -154,6 +180,8 @@ class Ledger:
                 self.total_bytes += edge.bytes_per_second or 0.0
                 self.edges_of.setdefault(edge.source, []).append(edge)
                 self.edges_of.setdefault(edge.target, []).append(edge)
+                if edge.service:
+                    self.calls_to.setdefault(edge.service, []).append(edge)
 
     def remove_edges(self, edges: Iterable[Edge]) -> None:
         """Takes the very objects that were added."""
@@ -165,6 +193,10 @@ class Ledger:
                     self.edges_of[key].remove(edge)
                     if not self.edges_of[key]:
                         del self.edges_of[key]
+                if edge.service:
+                    self.calls_to[edge.service].remove(edge)
+                    if not self.calls_to[edge.service]:
+                        del self.calls_to[edge.service]
         if not self._edges or self.total_weight <= 0:
             # Only rounding errors are left in the sums.
             self.set_graph(Graph(self.edges))

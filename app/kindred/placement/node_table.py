@@ -1,6 +1,6 @@
 """Nodes as rows of arrays, so that a pod is scored against all of them at once."""
 
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from copy import copy
 from itertools import chain
 from typing import Any, Self, TypeAlias, TypeVar, cast
@@ -217,6 +217,13 @@ class NodeTable:
     def zones(self) -> tuple[Ints, list[Node]]:
         """Each row's zone, and one node from each zone."""
         return self.derived("zones", self._number_zones)
+
+    def by_zone(self, counts: Mapping[int, int]) -> list[int]:
+        zone_of, samples = self.zones
+        total = [0] * max(len(samples), 1)
+        for row, count in counts.items():
+            total[zone_of.item(row)] += count
+        return total
 
     def _number_zones(self) -> tuple[Ints, list[Node]]:
         samples = {(node.region, node.zone): node for node in self.nodes if node}

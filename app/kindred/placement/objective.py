@@ -1,18 +1,19 @@
 """The one objective: a placement's cost, and what one more pod adds to it."""
 
-from collections.abc import Mapping
 from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
 
-from kindred.model.graph import Edge
 from kindred.model.plan import Placement
 from kindred.model.pod import PodSpec
 from kindred.model.resources import CPU, MEMORY
 from kindred.placement import peers, terms
+from kindred.placement.flow_costs import flow_costs, flow_steps
+from kindred.placement.flows import traffic_of
 from kindred.placement.ledger import Ledger
 from kindred.placement.node_table import Floats
+from kindred.placement.pair_costs import pair_cost, pair_gains
 from kindred.placement.peer_index import CURRENT
 from kindred.placement.spread import on_spot, spot_cap, spread_caps
 from kindred.placement.weights import (
@@ -25,14 +26,15 @@ from kindred.placement.weights import (
 )
 
 # The parts that differ from node to node, in the order of `step_costs`' rows.
-PARTS = ("spread", "preferences", "contention", "traffic", "nodes", "balance")
-_SPREAD, _PREFERENCES, _CONTENTION, _TRAFFIC, _NODES, _BALANCE = range(len(PARTS))
+PARTS = ("spread", "endpoints", "preferences", "contention", "traffic", "nodes", "balance")
+_SPREAD, _ENDPOINTS, _PREFERENCES, _CONTENTION, _TRAFFIC, _NODES, _BALANCE = range(len(PARTS))
 
 
 class Cost(NamedTuple):
     """Lower is better. docs/planner.md explains the parts."""
 
     spread: float
+    endpoints: float
     preferences: float
     contention: float
     traffic: float
@@ -53,7 +55,7 @@ def evaluate(ledger: Ledger, *, before: Placement | None = None) -> Cost:
     several_zones = len(table.zones[1]) > 1
     for key, counts in ledger.counts.items():
         if ledger.max_share(key) != 1:
-            caps, zones = spread_caps(ledger, key), _in_zones(ledger, counts) * several_zones
+            caps, zones = spread_caps(ledger, key), ledger.table.by_zone(counts) * several_zones
             limits = np.array([caps.node] * len(counts) + [caps.zone] * len(zones))
             held = np.array([*counts.values(), *zones])
             over, crowded = _spread(max(ledger.size(key), 1), limits, held)
@@ -69,11 +71,14 @@ def evaluate(ledger: Ledger, *, before: Placement | None = None) -> Cost:
     hot, uneven = _of_utilization(ledger, weights, table.utilization)
     requested = (weights.balance * table.requested[:, :3] ** 2).sum()
     per_pod = unplaced_costs(workload.spec.priority for workload in ledger.workloads.values())
+    pairs, flows = traffic_of(ledger)
+    routed, endpoints = flow_costs(ledger, weights, flows)
     return Cost(
         spread=float(spread),
+        endpoints=endpoints,
         preferences=float(PREFERENCE * (preference_penalty + peers.unmet_preferences(ledger))),
         contention=float(hot.sum() + weights.class_clash * terms.pairs(table.classed).sum()),
-        traffic=sum(_edge_cost(ledger, weights, edge) for edge in ledger.edges),
+        traffic=routed + sum(pair_cost(ledger, weights, pair) for pair in pairs),
         nodes=float(weights.node_price @ (table.tenants > 0)),
         balance=float(requested + uneven.sum() + crowding),
         moves=weights.move * count_moves(before or {}, ledger.placement()),
@@ -92,8 +97,12 @@ def step_costs(ledger: Ledger, key: str, spec: PodSpec) -> Floats:
     if spec.peer_rules or ledger.peers.owners:
         preference_penalty = preference_penalty + peers.unmet_preferences_step(ledger, spec)
     costs[_PREFERENCES] = PREFERENCE * preference_penalty
-    if (gain := _traffic_gain(ledger, weights, key)) is not None:
-        costs[_TRAFFIC] -= gain
+    if key in ledger.edges_of or key in ledger.services_of:
+        pairs, flows = traffic_of(ledger, [key])
+        if flows and len(table):
+            costs[_TRAFFIC], costs[_ENDPOINTS] = flow_steps(ledger, weights, flows, key)
+        if pairs and (gain := pair_gains(ledger, weights, pairs, key)) is not None:
+            costs[_TRAFFIC] -= gain
 
     added = np.array((spec.requests.get(CPU, 0), spec.requests.get(MEMORY, 0), 1), np.float64)
     requested = table.requested[:, :3]
@@ -158,88 +167,5 @@ def _spread_step(ledger: Ledger, key: str) -> Floats:
     added: Floats = _spread_steps(size, caps.node, length).take(by_row, axis=1)
     if len(zones) > 1:
         steps = _spread_steps(size, caps.zone, length)
-        added += steps.take(_in_zones(ledger, counts), axis=1).take(zone_of, axis=1)
+        added += steps.take(ledger.table.by_zone(counts), axis=1).take(zone_of, axis=1)
     return added
-
-
-def _in_zones(ledger: Ledger, counts: Mapping[int, int]) -> list[int]:
-    zone_of, samples = ledger.table.zones
-    total = [0] * max(len(samples), 1)
-    for row, count in counts.items():
-        total[zone_of.item(row)] += count
-    return total
-
-
-def _zone_closeness(weights: Weights, ours: Floats, theirs: Floats, even: bool) -> Floats:
-    """How close an edge's ends are by zone, 0 to 1. `ours` may hold several cases, one a row."""
-    if even:
-        return ours @ (weights.closeness @ theirs)
-    kept = terms.overlap(ours, theirs, 0)
-    local: Floats = kept.sum(axis=-1)
-    if not weights.graded:
-        return local
-    # What finds no partner at home is shared out among the zones that have some to spare.
-    away = (((ours - kept) @ weights.closeness) * (theirs - kept)).sum(axis=-1)
-    closeness: Floats = local + away / np.maximum(1 - local, 1e-9)
-    return closeness
-
-
-def _edge_cost(ledger: Ledger, weights: Weights, edge: Edge) -> float:
-    routing = ledger.policy.routing_of(edge)
-    ours, theirs = ledger.counts.get(edge.source, {}), ledger.counts.get(edge.target, {})
-    our_size, their_size = max(ledger.size(edge.source), 1), max(ledger.size(edge.target), 1)
-    on_node = sum(
-        terms.overlap(count / our_size, theirs[row] / their_size, int(routing != "local"))
-        for row, count in ours.items()
-        if row in theirs
-    )
-    in_zone = _zone_closeness(
-        weights,
-        np.array(_in_zones(ledger, ours)) / our_size,
-        np.array(_in_zones(ledger, theirs)) / their_size,
-        routing == "even",
-    )
-    cost = weights.node_traffic * (1 - on_node) + weights.zone_traffic * (1 - in_zone)
-    return float(edge.weight * cost)
-
-
-def _traffic_gain(ledger: Ledger, weights: Weights, key: str) -> Floats | None:
-    """None if no partner has a node."""
-    if key not in ledger.edges_of:
-        return None
-    ours, size = ledger.counts.get(key, {}), max(ledger.size(key), 1)
-    rows, zones, zone_of = len(ledger.table), len(weights.closeness), ledger.table.zones[0]
-    our_zones = _in_zones(ledger, ours) if weights.zone_traffic else []
-    # Partners' places, gathered so that the formula runs once for all edges. Zones follow the rows.
-    places: list[int] = []
-    cells: list[float] = []
-    graded: list[Floats] = []
-    for edge in ledger.edges_of[key]:
-        partner = edge.target if edge.source == key else edge.source
-        if not (theirs := ledger.counts.get(partner)):
-            continue
-        routing, their_size = ledger.policy.routing_of(edge), ledger.size(partner)
-        weight, even = weights.node_traffic * edge.weight, float(routing != "local")
-        places += theirs
-        for row, count in theirs.items():
-            cells += ours.get(row, 0) / size, count / their_size, even, weight
-        if not weights.zone_traffic:
-            continue
-        weight, even = weights.zone_traffic * edge.weight, float(routing == "even")
-        shares = [count / their_size for count in _in_zones(ledger, theirs)]
-        if weights.graded:
-            # The first case is now; each of the others has one more replica in one zone.
-            cases = (np.eye(zones + 1, zones, -1) + our_zones) / size
-            close = _zone_closeness(weights, cases, np.array(shares), bool(even))
-            graded.append(weight * (close[1:] - close[0]))
-        else:
-            places += range(rows, rows + zones)
-            for count, share in zip(our_zones, shares, strict=True):
-                cells += count / size, share, even, weight
-    if not places:
-        return None
-    have, their, evens, worth = np.array(cells).reshape(-1, 4).T
-    kept = terms.overlap(np.array((have, have + 1 / size)), their, evens)
-    gain = np.asarray(np.bincount(places, worth * (kept[1] - kept[0]), rows + zones), np.float64)
-    total: Floats = gain[:rows] + sum(graded, gain[rows:])[zone_of]
-    return total

@@ -17,7 +17,7 @@ from kindred.placement import topology_mode
 from kindred.placement.policy import Policy
 from kindred.placement.traffic import by_zone, shares, zone_name
 
-_ROUNDING = 1e-9
+ROUNDING = 1e-9
 
 
 class Delivery(NamedTuple):
@@ -38,7 +38,7 @@ class Delivery(NamedTuple):
         return max(self.loads.values(), default=1.0)
 
     def is_safe(self, limit: float) -> bool:
-        return self.peak_load <= limit + _ROUNDING
+        return self.peak_load <= limit + ROUNDING
 
 
 class Delivered(NamedTuple):

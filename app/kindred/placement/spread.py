@@ -48,7 +48,7 @@ def caps_for(replicas: int, max_share: float | None, nodes_by_zone: tuple[int, .
 def spot_cap(ledger: Ledger, key: str, replicas: int | None = None) -> int:
     """How many replicas spot nodes may hold: all but one, where it has a choice."""
     size, table = max(ledger.size(key) if replicas is None else replicas, 1), ledger.table
-    if not table.any_spot or not ledger.is_tenant(key):
+    if not table.any_spot or not ledger.is_tenant(key) or key in ledger.ran_on_spot:
         return size
     if (workload := ledger.workloads.get(key)) and workload.max_on_spot is not None:
         return workload.max_on_spot
@@ -58,7 +58,8 @@ def spot_cap(ledger: Ledger, key: str, replicas: int | None = None) -> int:
     if not (len(spot) and len(others)) or spot.min() < others.min():
         return size
     # Where most nodes are spot, the default scheduler mostly puts a single replica there too.
-    return size if size == 1 and len(spot) > len(others) else size - 1
+    lone_may = ledger.policy.allow_spot or len(spot) > len(others)
+    return size if size == 1 and lone_may else size - 1
 
 
 def on_spot(ledger: Ledger, key: str) -> int:

@@ -27,6 +27,11 @@ def overload(utilization: Amount, ceiling: Amount) -> Amount:
     return over + 25 * over * over
 
 
+def endpoint_excess(share: Amount) -> Amount:
+    """For an endpoint that is over its limit by this share of all its Service's calls."""
+    return share + share * share
+
+
 def pairs(count: Amount) -> Amount:
     return count * (count - 1) / 2
 

@@ -1,7 +1,7 @@
 """The exchange rates between the objective's parts.
 
 All traffic leaving its node costs 1. Above that stand, in rising order, hot nodes, the pod's own
-preferences, the spread rule and unplaced pods. Below it stand the tie-breaks.
+preferences, overloaded endpoints, the spread rule and unplaced pods. Below it stand the tie-breaks.
 """
 
 from collections.abc import Iterable
@@ -14,6 +14,8 @@ from kindred.placement.node_table import Floats
 
 UNPLACED = 1e8
 SPREAD = 1e6
+# For a Service whose fixed routing overloads an endpoint, and for `terms.endpoint_excess`.
+ENDPOINT_OVERLOADED, ENDPOINT_EXCESS = 2e4, 1e5
 PREFERENCE = 2e3
 ALL_ON_SPOT = 1e3
 OVERLOAD = 100.0

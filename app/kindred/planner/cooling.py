@@ -6,13 +6,15 @@ from typing import NamedTuple
 import numpy as np
 
 from kindred.planner import packing
-from kindred.planner.kernel.anneal import anneal
+from kindred.planner.kernel.anneal import anneal, set_firmness
 from kindred.planner.kernel.state import Array, State
 from kindred.planner.pace import Pace
 
 # Shares of the steps.
 _JAMMED, _PACKING, _POLISH, _FINISH = 0.5, 0.08, 0.1, 0.06
 _STAGES = 32
+# The price of an overloaded endpoint, as a multiple of its excess calls' worth, from hot to cold.
+_FIRMNESS = (1.0, 100.0)
 # As shares of what a pod gains along a typical edge, and along a light one.
 _HOT, _COLD = 0.6, 0.15
 # A chain gains little from more steps than this for each pod; more chains do better.
@@ -68,15 +70,15 @@ class _Run:
         self, empty: State, start: State, pace: Pace, share: float, random: np.random.Generator
     ) -> None:
         self._empty, self._pace, self._random = empty, pace, random
-        self._utilization, self._favourites = _utilization(empty), _favourites(empty, random)
-        pace.measure(start, np.sqrt(self._utilization.hot * self._utilization.cold))
+        self._heat, self._favourites = _heat_of(empty), _favourites(empty, random)
+        pace.measure(start, np.sqrt(self._heat.hot * self._heat.cold))
         self._steps = min(pace.steps * share, enough_steps(len(empty.order)))
         self._end = pace.done + self._steps
         self._priced = bool(empty.head["priced"][0])
 
     def polish(self, start: State) -> list[State]:
         """Improves a placement without melting it."""
-        hot, cold, _ = self._utilization
+        hot, cold, _ = self._heat
         steps = self._steps * _POLISH / 4
 
         def warm_and_cool(state: State) -> State:
@@ -90,7 +92,7 @@ class _Run:
         state = self._seeded(start)
         # A pod left Pending matters more than any traffic, unless it plainly cannot be helped.
         share = _JAMMED if packing.could_fit(state) else _PACKING
-        state = packing.squeeze(state, self._pace, self._steps * share, self._utilization.cold)
+        state = packing.squeeze(state, self._pace, self._steps * share, self._heat.cold)
         if self._priced:
             empty = self._seeded(self._empty)
             state = packing.fewest_nodes(empty, state, self._pace, self._steps * _PACKING)
@@ -106,25 +108,28 @@ class _Run:
         steps = self._end - pace.done - self._steps * _FINISH
         chains = [self._seeded(core) for _ in range(_chains(steps, active, core))]
         each = steps / len(chains) / _STAGES
-        for stage, utilization in enumerate(
-            np.geomspace(self._utilization.hot, self._utilization.cold, _STAGES)
-        ):
+        firmness = np.geomspace(*_FIRMNESS, _STAGES)
+        for stage, temperature in enumerate(np.geomspace(self._heat.hot, self._heat.cold, _STAGES)):
+            for chain in chains:
+                set_firmness(chain, firmness[stage])
             step = partial(
-                pace.run, steps=each, temperature=utilization, favourites=self._favourites
+                pace.run, steps=each, temperature=temperature, favourites=self._favourites
             )
             pace.each(step, chains)
             chains.sort(key=_total)
             if stage >= _STAGES // 3:
                 for worst in range(1, len(chains) // 8 + 1):
                     chains[-worst] = self._seeded(chains[worst - 1])
-        return pace.each(self._complete, chains[:2])
+        for chain in chains:
+            set_firmness(chain, np.inf)
+        return pace.each(self._complete, sorted(chains, key=_total)[:2])
 
     def _complete(self, state: State) -> State:
         steps = self._steps * _FINISH / 2
         if state.head["active"][0] < len(state.order):
             self._finish(state, 0)
             state.head["active"] = len(state.order)
-            state = packing.squeeze(packing.fill(state), self._pace, steps, self._utilization.cold)
+            state = packing.squeeze(packing.fill(state), self._pace, steps, self._heat.cold)
             state = packing.reopened(state, self._empty)
         return self._finish(packing.fill(state), steps)
 
@@ -133,10 +138,10 @@ class _Run:
             self._pace.run(state, steps / 4, temperature, self._favourites)
 
     def _finish(self, state: State, steps: float) -> State:
-        self._cool(state, self._utilization.cold, self._utilization.frozen, steps)
+        self._cool(state, self._heat.cold, self._heat.frozen, steps)
         # Also after a stop, which may have caught the chain hot.
         quench = _QUENCH_PER_POD * len(state.order)
-        anneal(state, quench, self._utilization.frozen, self._favourites, 0.0)
+        anneal(state, quench, self._heat.frozen, self._favourites, 0.0)
         return state
 
     def _seeded(self, state: State) -> State:
@@ -156,7 +161,7 @@ def _chains(steps: float, pods: int, state: State) -> int:
     return int(min(2 ** int(np.log2(max(affordable, 2))), _MOST_CHAINS))
 
 
-def _utilization(state: State) -> Heat:
+def _heat_of(state: State) -> Heat:
     """Scaled to what one pod can gain: along an edge, or by evening out the nodes."""
     loads = state.workloads[: len(state.needs)]
     evenness = state.needs[:, :3] ** 2 @ np.abs(state.nodes["balance"]).mean(axis=0)
@@ -190,6 +195,7 @@ def _without_fillers(state: State) -> State:
     easy = (state.penalties == state.penalties.min(axis=0)).all(axis=1)
     filler = (
         (loads["end_edge"] == loads["first_edge"])
+        & (loads["end_role"] == loads["first_role"])
         & (loads["end_link"] == loads["first_link"])
         & (loads["bulk"] <= _SMALL)
         & easy[loads["preference_class"]]

@@ -8,6 +8,7 @@ from scipy.optimize import linear_sum_assignment
 
 from kindred.model.plan import Placement
 from kindred.placement import peers, rules
+from kindred.placement.flows import traffic_of
 from kindred.placement.ledger import Ledger
 from kindred.planner.task import Board
 
@@ -86,6 +87,7 @@ def _traits(board: Board) -> Iterator[Sequence[Hashable]]:
     yield [tuple(row) for row in table.utilization.round(9).tolist()]
     yield (table.tenants > 0).tolist()
     yield table.zones[0].tolist()
+    yield table.spot.tolist()
     yield table.each("prices", ledger.policy.prices.of_node, np.float64).tolist()
     for spec in {rules.node_demands(d.spec): d.spec for d in board.demands.values()}.values():
         yield table.allowed(spec).tolist()
@@ -105,9 +107,8 @@ def _traits(board: Board) -> Iterator[Sequence[Hashable]]:
 def _fixed_replicas(board: Board) -> list[Hashable]:
     """The pods that stay put and count in the traffic or the spread of those being placed."""
     ledger = board.ledger
-    edges = [edge for key in board.demands for edge in ledger.edges_of.get(key, ())]
     found: list[set[tuple[str, int]]] = [set() for _ in ledger.table.nodes]
-    for key in {*board.demands, *(e.source for e in edges), *(e.target for e in edges)}:
+    for key in {*board.demands, *traffic_of(ledger, board.demands).workloads}:
         for row, count in ledger.counts.get(key, {}).items():
             found[row].add((key, count))
     return [frozenset(replicas) for replicas in found]

@@ -9,12 +9,17 @@ import numpy as np
 from kindred.model.plan import Placement
 from kindred.model.pod import PeerRule, PodSpec
 from kindred.placement import peers, rules
+from kindred.placement.flow_costs import zone_labels
+from kindred.placement.flows import Traffic, traffic_of
 from kindred.placement.node_table import Ints
 from kindred.placement.peer_index import CURRENT, PeerIndex
 from kindred.placement.ports import exclusive_sets
+from kindred.placement.routing import ROUNDING
 from kindred.placement.spread import on_spot, spot_cap, spread_caps
 from kindred.placement.weights import PREFERENCE, unplaced_costs, weights_of
 from kindred.planner.kernel import state as k
+from kindred.planner.kernel.anneal import set_firmness
+from kindred.planner.service_arrays import service_arrays
 from kindred.planner.task import Board
 
 _KINDS = {"anti-affinity": k.ANTI_AFFINITY, "affinity": k.AFFINITY, "spread": k.SPREAD}
@@ -32,6 +37,7 @@ class Problem:
         self._node_of = {int(row): n for n, row in enumerate(self._rows)}
         self._keys = list(keys)
         self._specs = [board.demands[key].spec for key in keys]
+        traffic = traffic_of(board.ledger, keys)
         edges = [edge for key in keys for edge in board.ledger.edges_of.get(key, ())]
         partners = {end for edge in edges for end in (edge.source, edge.target)}
         self._index = {key: w for w, key in enumerate([*keys, *sorted(partners - set(keys))])}
@@ -41,6 +47,7 @@ class Problem:
         free, needs = self._room()
         movable = np.concatenate([np.arange(w["first"], w["fixed"]) for w in self._workloads])
         nodes = self._nodes(free, len(movable))
+        replicas = {key: board.demands[key].replicas for key in keys}
         self.state = k.State(
             head=self._head(),
             nodes=nodes,
@@ -53,14 +60,17 @@ class Problem:
             zone_counts=zone_counts,
             home=home,
             penalties=self._penalties(),
-            edges=self._edges(),
+            edges=self._edges(traffic),
             closeness=self._weights.closeness,
+            **service_arrays(board.ledger, traffic.flows, replicas, self._rows, self._workloads),
             **self._peer_rules(),
             order=movable,
-            journal=np.zeros((k.MAX_MOVED, 2), np.int64),
+            journal=np.zeros((k.MAX_MOVED, 3), np.int64),
             cell=np.zeros((k.MAX_MOVED, 2), np.int64),
         )
         self._describe(free, needs)
+        set_firmness(self.state, np.inf)
+        self.state.head["cost"] = 0
 
     def nodes_in(self, placement: Placement) -> Ints:
         """For each pod, the node that a placement gives it, or NOWHERE."""
@@ -90,9 +100,13 @@ class Problem:
         head["zoned"] = len(weights.closeness) > 1
         head["measured"] = bool(self._ledger.load.nodes)
         head["priced"] = weights.node_price.any()
+        head["max_endpoint_load"] = self._ledger.policy.max_endpoint_load + ROUNDING
         head["ceiling"] = self._ledger.policy.ceiling
         for name in ("graded", "overload", "utilization_balance", "class_clash", "move"):
             head[name] = getattr(weights, name)
+        # Zones that share a label also need the sums over pairs of zones.
+        labels = zone_labels(self._ledger)
+        head["graded"] |= len(set(labels.tolist())) < len(labels)
         return head
 
     def _pods(self) -> tuple[k.Array, k.Array, k.Array, k.Array]:
@@ -183,17 +197,22 @@ class Problem:
             self._workloads["preference_class"][w] = number
         return np.array(costs)
 
-    def _edges(self) -> k.Array:
+    def _edges(self, traffic: Traffic) -> k.Array:
         ledger = self._ledger
+        pairs = {id(edge): "even" if even else "local" for edge, even in traffic.pairs}
+        routings = pairs | {id(e): flow.routings[0] for flow in traffic.flows for e in flow.calls}
         records: list[tuple[Any, ...]] = []
         for key, load in zip(self._keys, self._workloads, strict=False):
-            edges = sorted(ledger.edges_of.get(key, ()), key=lambda edge: -edge.weight)
+            edges = sorted(
+                ledger.edges_of.get(key, ()), key=lambda e: (id(e) not in pairs, -e.weight)
+            )
             # Drawn by the root of their weight, so that light edges get their turn too.
             reach, total = 0.0, sum(edge.weight**0.5 for edge in edges)
             load["first_edge"] = len(records)
+            load["end_pair"] = len(records) + sum(id(edge) in pairs for edge in edges)
             for edge in edges:
                 partner = edge.target if edge.source == key else edge.source
-                routing = ledger.policy.routing_of(edge)
+                routing = routings[id(edge)]
                 reach += edge.weight**0.5 / total
                 weight, unit = (
                     edge.weight * self._weights.node_traffic,

@@ -16,6 +16,7 @@ from kindred.placement.ledger import Ledger
 from kindred.placement.objective import evaluate
 from kindred.placement.policy import Policy
 from kindred.placement.quotas import within_quotas
+from kindred.placement.spread import on_spot
 
 # More replicas than Kubernetes supports pods cannot be meant, and are reported as unplaced.
 MAX_REPLICAS = 150_000
@@ -88,6 +89,7 @@ class Board:
         assume_nominated(ledger)
         if task.move_running:
             forbid_preempting(ledger, ours)
+            ledger.ran_on_spot = {key for key in ours if on_spot(ledger, key) == ledger.size(key)}
         for key in ours:
             self._lift(key, task.move_running and not ledger.workloads[key].pinned)
         for key in task.kept:

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 from kindred.model.plan import Placement
 from kindred.placement.ledger import Ledger
 from kindred.placement.objective import PARTS
-from kindred.placement.weights import weights_of
+from kindred.placement.weights import SPREAD, weights_of
 from kindred.rebalance.bundles import Bundler, gain_per_move
 from kindred.rebalance.draft import Draft, Tried
 from kindred.rebalance.moves import Move, Step
@@ -15,6 +15,7 @@ from kindred.rebalance.moves import Move, Step
 _NEARLY = 0.7
 # Moves that may be made in the hope that later ones pay for them.
 _MOST_UNPAID = 32
+_ROUNDING = 1e-3
 
 
 def sequence(
@@ -37,13 +38,19 @@ def sequence(
         for tried in bundle:
             draft.apply(tried)
         reasons += [_reason(ledger, tried, bundle) for tried in bundle]
-        if gain_per_move(draft.log[paid:]) >= price:
+        if gain_per_move(draft.log[paid:]) >= price and not _overloads(draft.log[paid:]):
             steps.append(_step(draft.log[paid:], reasons[paid:]))
             paid = len(draft.log)
         elif len(draft.log) - paid > _MOST_UNPAID:
             break
     draft.undo(paid)
     return steps
+
+
+def _overloads(moves: Sequence[Tried]) -> bool:
+    """Whether they leave endpoints more overloaded for anything less than the spread rule."""
+    gain = dict(zip(PARTS, sum((each.gain for each in moves), 0 * moves[0].gain), strict=True))
+    return bool(gain["endpoints"] < -_ROUNDING and gain["spread"] < SPREAD / 2)
 
 
 def _bundles(
@@ -96,6 +103,8 @@ def _reason(ledger: Ledger, tried: Tried, bundle: Sequence[Tried]) -> str:
     match PARTS[int(sum((each.gain for each in bundle), 0 * tried.gain).argmax())]:
         case "spread":
             return "to spread replicas"
+        case "endpoints":
+            return "to relieve a busy endpoint"
         case "preferences":
             return "to meet a scheduling preference"
         case "contention":

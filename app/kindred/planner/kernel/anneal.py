@@ -25,7 +25,8 @@ from kindred.planner.kernel.moves import (
     shift_some,
     target,
 )
-from kindred.planner.kernel.state import NOWHERE, Array, State, called, entry
+from kindred.planner.kernel.services import price, settle
+from kindred.planner.kernel.state import NOWHERE, Array, State, called, entry, inlined
 
 # Asks `assign` for the cheapest node, or for the tightest.
 CHEAPEST, TIGHTEST = -2, -3
@@ -53,9 +54,23 @@ def assign(s: State, pods: Array, nodes: Array) -> int:
         if s.head[0].broken:
             undo(s)
         else:
+            settle(s)
             keep(s)
             moved += 1
     return moved
+
+
+@entry
+def set_firmness(s: State, firmness: float) -> None:
+    """Prices every Service again."""
+    head = s.head[0]
+    head.firmness, total = firmness, 0.0
+    for v in range(len(s.services)):
+        service = s.services[v]
+        service.cost = service.kept_cost = price(s, v)
+        total += service.cost
+    head.cost += total - head.services
+    head.services = total
 
 
 @entry
@@ -76,6 +91,10 @@ def anneal(s: State, steps: int, temperature: float, favourites: Array, packing:
         from_nowhere = s.pods[p].node == NOWHERE
         begin(s)
         valid = _try_move(s, p, temperature, limit)
+        if packing and from_nowhere:
+            settle(s)
+        elif valid:
+            valid = not _has_lost(s, limit)
         delta = head.delta + head.delta_missing
         if packing and from_nowhere:
             delta = min(head.delta, temperature) + _bulk_left_out(s) * packing
@@ -116,7 +135,7 @@ def _try_move(s: State, p: int, temperature: float, limit: float) -> bool:
     swap = uniform(s) < _SWAP
     if not swap:
         # Making room seldom gains anything, so a move that has already lost ends here.
-        if head.delta + head.delta_missing > limit:
+        if _has_lost(s, limit):
             return False
         if not overfull(s, to):
             return True
@@ -126,6 +145,17 @@ def _try_move(s: State, p: int, temperature: float, limit: float) -> bool:
         if s.pods[other].serial != head.serial and fits(s, s.pods[other].workload, source):
             shift(s, other, source)
     return make_room(s, to, source)
+
+
+@inlined
+def _has_lost(s: State, limit: float) -> bool:
+    """Whether the move in hand costs more. Services are priced only if they could matter."""
+    head = s.head[0]
+    if head.settled < head.moved and len(s.services):
+        if not head.settled and head.delta + head.delta_missing > limit + head.services:
+            return True
+        settle(s)
+    return bool(head.delta + head.delta_missing > limit)
 
 
 @called

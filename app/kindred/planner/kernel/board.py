@@ -3,6 +3,7 @@
 import numpy as np
 
 from kindred.planner.kernel.costs import count_peers, in_zone, of_room, on_node
+from kindred.planner.kernel.services import keep_services, unsettle
 from kindred.planner.kernel.state import MAX_MOVED, NOWHERE, State, called, inlined
 
 
@@ -73,7 +74,7 @@ def _count(s: State, p: int, n: int, change: int) -> float:
 @inlined
 def begin(s: State) -> None:
     head = s.head[0]
-    head.moved = 0
+    head.moved = head.settled = 0
     head.delta = head.delta_missing = 0.0
     head.serial += 1
 
@@ -91,6 +92,8 @@ def shift(s: State, p: int, to: int) -> None:
     w, source = pod.workload, pod.node
     s.journal[head.moved, 0] = p
     s.journal[head.moved, 1] = source
+    s.journal[head.moved, 2] = to
+    end = s.workloads[w].end_pair
     head.moved += 1
     pod.serial = head.serial
     pod.node = to
@@ -101,15 +104,15 @@ def shift(s: State, p: int, to: int) -> None:
         head.delta_missing -= s.workloads[w].missing
     else:
         head.delta += _count(s, p, source, -1)
-        head.delta -= on_node(s, w, source, s.counts[source, w]) + of_room(s, w, source)
+        head.delta -= on_node(s, w, source, s.counts[source, w], end) + of_room(s, w, source)
         if zones:
-            head.delta -= in_zone(s, w, s.nodes[source].zone)
+            head.delta -= in_zone(s, w, s.nodes[source].zone, end)
     if to == NOWHERE:
         head.delta_missing += s.workloads[w].missing
     else:
         if zones:
-            head.delta += in_zone(s, w, s.nodes[to].zone)
-        head.delta += on_node(s, w, to, s.counts[to, w]) + of_room(s, w, to)
+            head.delta += in_zone(s, w, s.nodes[to].zone, end)
+        head.delta += on_node(s, w, to, s.counts[to, w], end) + of_room(s, w, to)
         head.delta += _count(s, p, to, 1)
     head.work += 8
 
@@ -117,6 +120,8 @@ def shift(s: State, p: int, to: int) -> None:
 @called
 def undo(s: State) -> None:
     head = s.head[0]
+    if head.touched:
+        unsettle(s)
     for i in range(head.moved - 1, -1, -1):
         p, source = s.journal[i, 0], s.journal[i, 1]
         if s.pods[p].node != NOWHERE:
@@ -129,6 +134,7 @@ def undo(s: State) -> None:
 @inlined
 def keep(s: State) -> None:
     head = s.head[0]
+    keep_services(s)
     head.cost += head.delta
     head.missing += head.delta_missing
 
@@ -145,8 +151,8 @@ def best_node(s: State, w: int, avoid: int, snug: bool) -> int:
             continue
         if head.zoned and s.nodes[n].zone != zone:
             zone = s.nodes[n].zone
-            zone_cost = in_zone(s, w, zone)
-        cost = on_node(s, w, n, s.counts[n, w]) + of_room(s, w, n) + zone_cost
+            zone_cost = in_zone(s, w, zone, load.end_edge)
+        cost = on_node(s, w, n, s.counts[n, w], load.end_edge) + of_room(s, w, n) + zone_cost
         if snug:
             top = s.nodes[n].top
             cost += 0.5 * (s.free[n, 0] / max(top[0], 1.0) + s.free[n, 1] / max(top[1], 1.0))

@@ -13,12 +13,15 @@ _SPREAD, _ALL_ON_SPOT = weights.SPREAD, weights.ALL_ON_SPOT
 
 
 @inlined
-def on_node(s: State, w: int, n: int, have: int) -> float:
-    """The cost of replica number `have + 1` on the node, but for room and peer rules."""
+def on_node(s: State, w: int, n: int, have: int, end_edge: int) -> float:
+    """The cost of replica number `have + 1` on the node, but for room and peer rules.
+
+    Edges count up to `end_edge`. Past the workload's `end_pair`, they give only an estimate.
+    """
     head, load = s.head[0], s.workloads[w]
     before, after = have * load.unit, (have + 1) * load.unit
     cost: float = s.penalties[load.preference_class, n]
-    for e in range(load.first_edge, load.end_edge):
+    for e in range(load.first_edge, end_edge):
         edge = s.edges[e]
         theirs = s.counts[n, edge.partner] * edge.unit
         if edge.even:
@@ -27,7 +30,7 @@ def on_node(s: State, w: int, n: int, have: int) -> float:
             cost -= edge.weight * (_overlap(after, theirs, 0) - _overlap(before, theirs, 0))
     if have < s.home[n, w]:
         cost -= head.move
-    head.work += 4 + (load.end_edge - load.first_edge) // 4
+    head.work += 4 + (end_edge - load.first_edge) // 4
     return cost + _crowding(s, w, have, load.node_cap)
 
 
@@ -61,13 +64,13 @@ def of_room(s: State, w: int, n: int) -> float:
 
 
 @called
-def in_zone(s: State, w: int, z: int) -> float:
+def in_zone(s: State, w: int, z: int, end_edge: int) -> float:
     """The cost of one more replica in the zone."""
     head, load = s.head[0], s.workloads[w]
     have = s.zone_counts[z, w]
     before, after = have * load.unit, (have + 1) * load.unit
     gain = 0.0
-    for e in range(load.first_edge, load.end_edge):
+    for e in range(load.first_edge, end_edge):
         edge = s.edges[e]
         if head.graded:
             gain += edge.weight * (_closeness(s, w, e, z) - _closeness(s, w, e, -1))
@@ -75,7 +78,7 @@ def in_zone(s: State, w: int, z: int) -> float:
             theirs, even = s.zone_counts[z, edge.partner] * edge.unit, edge.zone_even
             gain += edge.weight * (_overlap(after, theirs, even) - _overlap(before, theirs, even))
     each = 4 * len(s.closeness) ** 2 if head.graded else 1
-    head.work += 4 + each * (load.end_edge - load.first_edge) // 4
+    head.work += 4 + each * (end_edge - load.first_edge) // 4
     cost: float = _crowding(s, w, have, load.zone_cap) - head.zone_traffic * gain
     return cost
 

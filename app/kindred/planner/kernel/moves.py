@@ -104,7 +104,8 @@ def make_room(s: State, n: int, vacated: int) -> bool:
             p = pod_on(s, n)
             v = s.pods[p].workload
             if s.pods[p].serial != head.serial:
-                loss = -on_node(s, v, n, s.counts[n, v] - 1) / s.workloads[v].bulk
+                load = s.workloads[v]
+                loss = -on_node(s, v, n, s.counts[n, v] - 1, load.end_edge) / load.bulk
                 if loss < lowest:
                     victim, lowest = p, loss
         if victim < 0 or is_full(s):

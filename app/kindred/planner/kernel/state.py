@@ -39,6 +39,14 @@ HEAD = _record(
     serial="i8",
     # The first so many of `order` take part in the search.
     active="i8",
+    # How many pods of the move the Services have seen, and how many Services that touched.
+    settled="i8",
+    touched="i8",
+    # What all Services cost, which is the most that a move can gain from them.
+    services="f8",
+    # The price of an overloaded endpoint. Only at infinity is `cost` the objective.
+    firmness="f8",
+    max_endpoint_load="f8",
     # From placement.weights.
     zone_traffic="f8",
     graded="?",
@@ -71,8 +79,12 @@ WORKLOAD = _record(
     first="i8",
     fixed="i8",
     end="i8",
+    # Its edges up to `end_pair` are priced. The rest pass Services, and only suggest moves.
     first_edge="i8",
+    end_pair="i8",
     end_edge="i8",
+    first_role="i8",
+    end_role="i8",
     first_link="i8",
     end_link="i8",
     # The share of it that one replica is.
@@ -93,6 +105,39 @@ WORKLOAD = _record(
 )
 # `reach` is the running share of the workload's edges, for drawing one at random.
 EDGE = _record(partner="i8", even="i1", zone_even="i1", weight="f8", unit="f8", reach="f8")
+SERVICE = _record(
+    weight="f8",
+    # The weight of its overload while `firmness` is finite.
+    urgency="f8",
+    # The share of its endpoints that one is.
+    unit="f8",
+    # With the move in hand, and without.
+    cost="f8",
+    kept_cost="f8",
+    # The nodes with endpoints are sites[first:end]. Those outside the problem are NOWHERE.
+    first="i8",
+    end="i8",
+    # Not its own: the first `head.touched` records list the Services that are `listed`.
+    touched="i8",
+    listed="?",
+    stale="?",
+    may_local="?",
+    may_zone="?",
+    may_even="?",
+    node_only="?",
+    limited="?",
+)
+# What one replica is to a Service: the share of its calls that it sends, and whether an endpoint.
+ROLE = _record(service="i8", sends="f8", serves="i8")
+SITE = _record(node="i4", zone="i4", calls="f8", endpoints="f8")
+# `site` is -1 on a node without endpoints.
+INFLOW = _record(calls="f8", site="i8")
+# `covered` is the calls from nodes with an endpoint, and `product` sums calls times endpoints over
+# the nodes. `by_zone` and `by_node` are scratch: what each endpoint gets by the zone's hint, under
+# those routings. `label` is from `zone_labels`.
+ZONE_SUM = _record(
+    calls="f8", endpoints="f8", covered="f8", product="f8", by_zone="f8", by_node="f8", label="i8"
+)
 POD = _record(workload="i8", node="i8", slot="i8", serial="i8")
 # `least` is false for a spread constraint with too few domains, whose minimum counts as zero.
 RULE = _record(kind="i8", weight="f8", first="i8", end="i8", skew="f8", least="?", broken="i8")
@@ -103,6 +148,7 @@ TALLY = _record(owners="f8", matching="f8", both="f8")
 _CHANGING = (
     *("head", "nodes", "workloads", "pods", "slots", "free"),
     *("counts", "zone_counts", "rules", "tallies", "journal", "cell"),
+    *("services", "sites", "inflow", "zone_sums"),
 )
 
 
@@ -124,6 +170,12 @@ class State(NamedTuple):
     penalties: Array
     edges: Array
     closeness: Array
+    services: Array
+    roles: Array
+    sites: Array
+    # [node, service] and [service, zone].
+    inflow: Array
+    zone_sums: Array
     rules: Array
     links: Array
     # [rule, node]: the node's entry in `tallies`, or -1.
@@ -131,7 +183,7 @@ class State(NamedTuple):
     tallies: Array
     # Movable pods, in the order in which they are first placed.
     order: Array
-    # The move in hand: each pod with the node it left, and each workload of a cell with the
+    # The move in hand: each pod with its old and new node, and each workload of a cell with the
     # number of its pods that went.
     journal: Array
     cell: Array

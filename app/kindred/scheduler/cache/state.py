@@ -99,6 +99,8 @@ class ClusterState(Listener):
             keys = {
                 end for e in self.ledger.update_graph(self.graph) for end in (e.source, e.target)
             }
+        if rerouted := self.ledger.set_services(self.index.services):
+            keys = rerouted.union(keys or ())
         for listener in self.listeners:
             listener.graph_rebuilt(keys, self.graph.notices)
 
@@ -107,6 +109,7 @@ class ClusterState(Listener):
         self.graph_builder.measured = measured
         self.graph = self.graph_builder.build()
         self.ledger.set_graph(self.graph)
+        self.ledger.set_services(self.index.services)
 
     def resync(self) -> None:
         """Works everything out again from the index and the assumed pods."""
