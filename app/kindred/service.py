@@ -9,6 +9,7 @@ from kindred.placement.policy import Policy
 from kindred.planner.task import Strategy
 from kindred.rebalance.adoption import adopting
 from kindred.rebalance.live.controller import RebalanceController, Schedule
+from kindred.routing.live.controller import Management, RoutingController
 from kindred.scheduler.cache.cache import SchedulerCache
 from kindred.scheduler.controller import Func, Manager
 from kindred.scheduler.debug.explain import Explainer
@@ -46,6 +47,7 @@ class Service:
         collector: Collector | None = None,
         config_maps: bool = False,
         rebalance: Schedule | None = None,
+        routing: Management | None = None,
         lease: str = "",
         store: Store | None = None,
     ) -> None:
@@ -67,6 +69,17 @@ class Service:
         self._manager = manager = Manager(metrics, leading=lambda: leadership.leading)
         Func(manager, "events", events.send_next, shutdown=events.flush)
         Func(manager, "leadership", leadership.poll)
+        self.routing = RoutingController(
+            manager,
+            client,
+            cache,
+            events,
+            routing or Management(),
+            # Before the first poll, every measured caller would seem to be gone.
+            ready=lambda: watcher.synced and self.measuring.polled,
+            current=lambda: not watcher.problems,
+            skews=lambda: self.measuring.latest.skews,
+        )
         Housekeeping(manager, cache, events, synced=synced, started_up=lambda: not self.not_ready())
         self.replication = replication = Replication(
             manager,
@@ -103,6 +116,7 @@ class Service:
             leadership=leadership,
             cooldowns=cooldowns,
             ready=lambda: not (self.not_ready() or watcher.problems),
+            obstacle=self.routing.obstacle,
         )
         groups = PodGroupController(
             manager,
@@ -121,7 +135,7 @@ class Service:
         self.debug = DebugState(
             cache, plans, planning, measuring, problems=lambda: watcher.problems
         )
-        for part in (self.debug, measuring, replication, groups):
+        for part in (self.debug, self.routing, measuring, replication, groups):
             metrics.on_scrape(part.gauges)
 
     def __enter__(self) -> Self:

@@ -63,6 +63,33 @@ groups:
         annotations:
           summary: The cluster has no room for {{ $value }} replicas.
           description: /debug/plan names their workloads. Add nodes, or lower their requests.
+      - alert: KindredEndpointOverloaded
+        expr: max by (job) (kindred_services_imbalanced{kind="overloaded"}) > 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: Local routing overloads an endpoint of {{ $value }} Services.
+          description: >-
+            Remove their trafficDistribution, or place their replicas as their callers are placed.
+            /debug/routing and `kindred doctor` name them, each with a command.
+      - alert: KindredEndpointStarved
+        expr: max by (job) (kindred_services_imbalanced{kind="starved"}) > 0
+        for: 30m
+        labels: {severity: info}
+        annotations:
+          summary: Local routing leaves an endpoint of {{ $value }} Services without calls.
+          description: >-
+            Run callers near those replicas, or step the routing back. /debug/routing and
+            `kindred doctor` name them.
+      - alert: KindredRoutingFailing
+        expr: sum by (job) (increase(kindred_routing_changes_total{result="failed"}[10m])) > 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: Kindred cannot change a Service's routing.
+          description: >-
+            It may be unable to step back from an overload. /debug/routing has the API server's
+            answer. Look for a missing right or an admission policy.
       - alert: KindredMeasurementsFailing
         expr: max by (job) (kindred_measurement_problems) > 0
         for: 30m

@@ -1,5 +1,6 @@
 #!/bin/sh
-# Hands every workload that names Kindred back to the default scheduler, one at a time.
+# Hands every workload that names Kindred back to the default scheduler, one at a time,
+# and takes back the routing that Kindred set.
 # It needs only kubectl, works whether or not Kindred is running, and may be run again.
 set -eu
 
@@ -24,6 +25,15 @@ naming() {
     {{- end}}{{end}}{{end}}'
 }
 
+# Prints "NAMESPACE NAME UID" for each Service with a trafficDistribution of Kindred's.
+routed() {
+  kubectl get services --all-namespaces --show-managed-fields -o go-template='{{range $it := .items}}
+    {{- range .metadata.managedFields}}
+    {{- if and .fieldsV1 $it.spec.trafficDistribution (eq .manager "kindred-routing")}}
+    {{- with $it.metadata}}{{.namespace}} {{.name}} {{.uid}}{{println}}{{end}}
+    {{- end}}{{end}}{{end}}'
+}
+
 workloads=$(
   naming deployments,statefulsets,daemonsets .spec.template.spec &&
     naming replicasets,replicationcontrollers .spec.template.spec 'not $it.metadata.ownerReferences' &&
@@ -31,11 +41,25 @@ workloads=$(
 )
 if ! $apply; then
   echo "In context $(kubectl config current-context), --yes would hand back:"
-  echo "${workloads:-nothing}"
+  services=$(routed)
+  echo "${workloads:-no workload}"
+  echo "$services" | awk 'NF {print $1, "Service/" $2}'
   exit 0
 fi
 
 kubectl label namespaces --selector kindred/schedule kindred/schedule- >/dev/null
+
+# First, since the routing suits Kindred's placement. Without the label, it sets none again.
+kubectl label namespaces --selector kindred/routing kindred/routing- >/dev/null
+services=$(routed)
+while read -r namespace name uid; do
+  [ -n "$name" ] || continue
+  printf '{"apiVersion": "v1", "kind": "Service", "metadata": {"name": "%s", "uid": "%s"}}' \
+    "$name" "$uid" |
+    kubectl --namespace "$namespace" apply --server-side --field-manager kindred-routing -f -
+done <<END
+$services
+END
 
 back='{"spec": {"template": {"spec": {"schedulerName": "default-scheduler",
   "schedulingGates": [{"name": "kindred/group", "$patch": "delete"}]}}}}'
@@ -80,4 +104,18 @@ if [ -n "$left" ]; then
   printf 'These still depend on Kindred; docs/install.md says what to do:\n%s\n' "$left" >&2
   exit 1
 fi
-echo "Nothing depends on Kindred. It is safe to uninstall."
+
+others=$(kubectl get services --all-namespaces -o go-template='{{range $it := .items}}
+  {{- with .spec.trafficDistribution}}
+  {{- $it.metadata.namespace}} Service/{{$it.metadata.name}} {{.}}{{println}}
+  {{- end}}{{end}}')
+if [ -n "$others" ]; then
+  cat <<END
+No pod depends on Kindred, but these Services keep a local routing that someone else set:
+$others
+Under the default placement it can overload their endpoints. To remove it:
+  kubectl -n NAMESPACE patch Service/NAME -p '{"spec":{"trafficDistribution":null}}'
+END
+else
+  echo "Nothing depends on Kindred. It is safe to uninstall."
+fi

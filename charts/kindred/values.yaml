@@ -19,6 +19,8 @@ filesSecret: ""
 
 # off, dry-run or on. Only `on` grants the right to evict.
 rebalance: "off"
+# off, dry-run or on. Only `on` grants the right to set a Service's trafficDistribution.
+manageRouting: "off"
 # Each grants a right with which Kindred could change the image of any workload.
 allow:
   # Patch pods, to release a group's scheduling gates.

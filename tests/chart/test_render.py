@@ -97,9 +97,16 @@ def test_only_rebalancing_may_evict(given, mode):
 
 
 def test_its_own_role_is_enough_without_the_schedulers():
-    granted = rights(render({"rebalance": "on", "allow": {"groups": True, "surge": True}}))
+    granted = rights(
+        render({"rebalance": "on", "manageRouting": "on", "allow": {"groups": True, "surge": True}})
+    )
     setup = SimpleNamespace(
-        config_maps=False, lease="", store=True, reviews_tokens=True, rebalance="on"
+        config_maps=False,
+        lease="",
+        store=True,
+        reviews_tokens=True,
+        rebalance="on",
+        manage_routing="on",
     )
     setup.scheduler = "kindred"
     assert {

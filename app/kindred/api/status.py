@@ -54,6 +54,7 @@ def _debug_routes(service: Service) -> APIRouter:
     add("graph", service.debug.graph)
     add("plan", service.debug.plan)
     add("rebalance", service.rebalancing.status)
+    add("routing", service.routing.status)
     add("cache", service.replication.report)
 
     @router.get("/decisions")

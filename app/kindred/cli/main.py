@@ -15,6 +15,7 @@ from kindred.cli.graph import graph
 from kindred.cli.plan import plan
 from kindred.cli.rebalance import rebalance
 from kindred.cli.release import release
+from kindred.cli.reset_routing import reset_routing
 from kindred.cli.scheduler_config import scheduler_config
 from kindred.cli.serve import serve
 from kindred.model.errors import InputError, KindredError
@@ -25,7 +26,18 @@ app = typer.Typer(
     add_completion=False,
     pretty_exceptions_enable=False,
 )
-for _function in (demo, graph, plan, serve, explain, rebalance, doctor, release, scheduler_config):
+for _function in (
+    demo,
+    graph,
+    plan,
+    serve,
+    explain,
+    rebalance,
+    doctor,
+    release,
+    reset_routing,
+    scheduler_config,
+):
     app.command()(command(_function))
 app.add_typer(experiment, name="experiment")
 

@@ -11,6 +11,7 @@ def serve(settings: Settings) -> None:
     from kindred.api import server
     from kindred.kube.client import Client
     from kindred.planner.strategies import STRATEGIES
+    from kindred.routing.live.controller import Management
     from kindred.scheduler import logs
     from kindred.scheduler.replication.status import open_store
     from kindred.service import Service
@@ -33,6 +34,7 @@ def serve(settings: Settings) -> None:
             collector=collector,
             config_maps=settings.config_maps,
             rebalance=settings.rebalancing.schedule(),
+            routing=Management(settings.manage_routing, settings.routing_quiet_time),
             lease=settings.lease,
             store=store,
         )

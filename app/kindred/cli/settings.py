@@ -168,6 +168,15 @@ class Settings(NamedTuple):
         Literal["off", "dry-run", "on"],
         _routing("Whether to set trafficDistribution in labelled namespaces.", default="off"),
     ]
+    routing_quiet_time: Annotated[
+        float,
+        _routing(
+            "How long a nearer routing must be safe before it is set.",
+            "SECONDS",
+            "60",
+            seconds(0.1, 86_400),
+        ),
+    ]
     rebalancing: Rebalancing
     sources: Sources
     poll_interval: Annotated[

@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 from msgspec.structs import replace
 
-from kindred.doctor import locality, scheduling, sources, workloads
+from kindred.doctor import locality, routing, scheduling, sources, workloads
 from kindred.doctor.findings import Finding, Outcome
 from kindred.doctor.rights import check_rights
 from kindred.doctor.setup import Setup
@@ -65,6 +65,10 @@ def run_checks(setup: Setup, *, clock: Callable[[], float] = time.time) -> dict[
         "opt-in": run(lambda: workloads.check_opt_in(setup, snapshot, declared), possible=seen),
         "routing": run(lambda: locality.check_routing(setup, snapshot), possible=whole),
         "replicas": run(lambda: locality.check_replicas(setup, snapshot), possible=whole),
+        "endpoints": run(
+            lambda: routing.check_endpoints(setup, snapshot, measured.skews), possible=whole
+        ),
+        "data-plane": run(lambda: routing.check_data_plane(setup, snapshot), possible=whole),
     }
 
 

@@ -47,6 +47,8 @@ def needed(setup: Setup, *, groups: bool) -> Iterator[Right]:
         purpose = "check who asks for the page"
         yield Right(purpose, "create", "authentication.k8s.io", "tokenreviews")
         yield Right(purpose, "create", "authorization.k8s.io", "subjectaccessreviews")
+    if setup.manage_routing == "on":
+        yield Right("manage routing", "patch", "", "services")
     if setup.rebalance != "off":
         yield Right("rebalance", "list", "policy", "poddisruptionbudgets")
     if setup.rebalance == "on":

@@ -13,6 +13,7 @@ from urllib.parse import quote
 from cachetools import TTLCache
 
 from kindred.kube.client import ApiError, Client
+from kindred.model.graph import Service
 from kindred.model.pod import Pod
 from kindred.model.workload import Workload
 
@@ -29,7 +30,7 @@ EventType = Literal["Normal", "Warning"]
 
 
 class Event(NamedTuple):
-    subject: Pod | Workload
+    subject: Pod | Workload | Service
     reason: str
     # A function is called when the Event's turn comes, since wording it takes time too.
     message: str | Callable[[], str]
@@ -138,10 +139,11 @@ class EventRecorder:
         self._sent[key] = name, 1
 
 
-def _reference(subject: Pod | Workload) -> dict[str, str]:
-    kind, version = (
-        ("Pod", "v1") if isinstance(subject, Pod) else (subject.kind, subject.api_version)
-    )
+def _reference(subject: Pod | Workload | Service) -> dict[str, str]:
+    if isinstance(subject, Workload):
+        kind, version = subject.kind, subject.api_version
+    else:
+        kind, version = "Pod" if isinstance(subject, Pod) else "Service", "v1"
     return {
         "apiVersion": version,
         "kind": kind,

@@ -41,9 +41,20 @@ class DataPlane(Struct, frozen=True):
         return NEAREST_FIRST[first:-1]
 
     @property
+    def distributions(self) -> list[str]:
+        return [DISTRIBUTIONS[routing] for routing in self.routings]
+
+    @property
     def caveats(self) -> list[Caveat]:
         """Where the setting is refused, ignored or changed."""
         return [*self._of_kubernetes(), *self._of_cilium(), *self._of_meshes()]
+
+    def caveats_for(self, service: Service) -> list[Caveat]:
+        """Those that keep its `trafficDistribution` from doing what it says."""
+        if not self.follows(service):
+            return [each for each in self._of_cilium() if each.nearest != "local"]
+        farther = NEAREST_FIRST[1 if service.distribution == DISTRIBUTIONS["local"] else 2 :]
+        return [each for each in self.caveats if each.nearest in farther]
 
     def follows(self, service: Service) -> bool:
         """Whether the nodes' proxy follows the Service's hints. A mesh routes only its own pods."""

@@ -37,6 +37,8 @@ class Service(Struct, frozen=True):
     # Why it would have no options even in a labelled namespace. Completes "The Service ...".
     exempt: str = ""
     uid: str = ""
+    # An Ingress, a load balancer or a node port sends it calls from outside the cluster.
+    exposed: bool = False
 
     @property
     def name(self) -> str:

@@ -44,6 +44,8 @@ class MeasuringController(Controller):
         self.latest = Measurements()
         # What the plan last followed. Slow changes add up against it.
         self._followed = self.latest
+        # Whether the first poll has ended, well or not.
+        self.polled = collector is None
 
     def reconcile(self) -> float:
         if self._collector is None:
@@ -105,4 +107,4 @@ class MeasuringController(Controller):
         if matters:
             self._plans.outdate()
             self._followed = measured
-        self.latest = measured
+        self.latest, self.polled = measured, True

@@ -15,6 +15,7 @@
 {{- $instead := dict
   "debugaccess" "use the value debugAccess"
   "debugtoken" "put KINDRED_DEBUG_TOKEN in an envSecret"
+  "managerouting" "use the value manageRouting"
   "prometheustoken" "put KINDRED_PROMETHEUS_TOKEN in an envSecret"
   "rebalance" "use the value rebalance"
   "redispassword" "use the value redis.passwordSecret"

@@ -17,9 +17,12 @@ labels:
 {{- end }}
 
 {{/* YAML reads a bare on or off as a boolean. */}}
+{{- define "kindred.mode" -}}
+{{- get (dict "true" "on" "false" "off") (toString .) | default (toString .) -}}
+{{- end }}
+
 {{- define "kindred.rebalance" -}}
-{{- $mode := toString .Values.rebalance -}}
-{{- get (dict "true" "on" "false" "off") $mode | default $mode -}}
+{{- include "kindred.mode" .Values.rebalance -}}
 {{- end }}
 
 {{- define "kindred.redisSecret" -}}

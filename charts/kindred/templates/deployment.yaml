@@ -85,6 +85,7 @@ spec:
             - {name: KINDRED_DEBUG_ACCESS, value: {{ .Values.debugAccess }}}
             - {name: KINDRED_LEASE, value: {{ .Release.Namespace }}/kindred-scheduler}
             - {name: KINDRED_REBALANCE, value: {{ include "kindred.rebalance" . | quote }}}
+            - {name: KINDRED_MANAGE_ROUTING, value: {{ include "kindred.mode" .Values.manageRouting | quote }}}
             {{- with $redisUrl }}
             - {name: KINDRED_REDIS_URL, value: {{ replace "$" "$$" . | quote }}}
             {{- end }}

@@ -36,6 +36,9 @@ rules:
   - apiGroups: [discovery.k8s.io]
     resources: [endpointslices]
     verbs: [list, watch]
+  - apiGroups: [networking.k8s.io]
+    resources: [ingresses]
+    verbs: [list, watch]
   # It says whether Cilium, if there is one, follows trafficDistribution.
   - apiGroups: [""]
     resources: [configmaps]
@@ -58,6 +61,12 @@ rules:
     resources: [namespaces]
     resourceNames: [kube-system]
     verbs: [get]
+  {{- if eq (include "kindred.mode" .Values.manageRouting) "on" }}
+  # Only their trafficDistribution, which routing.yaml enforces.
+  - apiGroups: [""]
+    resources: [services]
+    verbs: [patch]
+  {{- end }}
   {{- if .Values.allow.groups }}
   - apiGroups: [""]
     resources: [pods]

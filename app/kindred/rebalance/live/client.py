@@ -2,7 +2,7 @@
 
 import logging
 import time
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
 from urllib.parse import urlencode
 
@@ -26,6 +26,8 @@ from kindred.sources.kubernetes.replacement import admit_replacement
 _log = logging.getLogger(__name__)
 
 _ASK_EVERY = 0.2
+# Less than a migration waits for its slot, so that the refusal names the cause.
+_OBSTACLE_SECONDS = 8.0
 
 
 class _BudgetSpec(wire.Wire):
@@ -48,8 +50,13 @@ class _Budgets(wire.Wire):
 class ServiceClient:
     """For one round of the service, which holds slots in its own memory."""
 
-    def __init__(self, client: Client, cache: SchedulerCache) -> None:
+    def __init__(
+        self, client: Client, cache: SchedulerCache, obstacle: Callable[[Pod], str] = lambda _: ""
+    ) -> None:
+        """`obstacle` says why a pod whose slot is held must not be moved yet."""
         self._client, self._cache, self._surges = client, cache, Surges(client)
+        self._obstacle = obstacle
+        self._held_at: dict[str, float] = {}
 
     def eviction_filter(self, snapshot: Snapshot, *, cooling: Collection[str]) -> EvictionFilter:
         """Reads what is not watched. Raises ApiError: without the budgets nothing may move."""
@@ -85,9 +92,13 @@ class ServiceClient:
     def hold(self, pod: Pod, node: str, seconds: float) -> None:
         if not self._cache.reserve_replacement(pod, node, seconds):
             raise Refused("another of its pods is being moved")
+        self._held_at[pod.uid] = self.now()
 
     def is_held(self, pod: Pod) -> bool:
-        return True
+        why = self._obstacle(pod)
+        if why and self.now() > self._held_at[pod.uid] + _OBSTACLE_SECONDS:
+            raise Refused(why)
+        return not why
 
     def release(self, pod: Pod) -> None:
         self._cache.unreserve([pod])

@@ -10,6 +10,7 @@ from prometheus_client import Counter
 from kindred.kube.client import ApiError, Client
 from kindred.kube.events import EventRecorder
 from kindred.kube.lease import Leadership
+from kindred.model.pod import Pod
 from kindred.rebalance.journal import Journal
 from kindred.rebalance.limits import Limits
 from kindred.rebalance.live.checkpoint import Checkpoint, Stored, checkpoint_lease
@@ -48,6 +49,7 @@ class RebalanceController(Controller):
         leadership: Leadership,
         cooldowns: Cooldowns,
         ready: Callable[[], bool],
+        obstacle: Callable[[Pod], str] = lambda _: "",
     ) -> None:
         super().__init__(manager, ready=ready)
         self._client, self._cache, self._events = client, cache, events
@@ -59,8 +61,10 @@ class RebalanceController(Controller):
         self._checkpoint = checkpoint = Checkpoint(client, lease, cooldowns, stored)
         self._journal = Journal(cooldowns, cooldown=schedule.limits.cooldown, store=checkpoint.sync)
         Func(manager, "checkpoint", checkpoint.renew).leader_only = True
-        SlotController(manager, cache, events, barred=self._bars_command, ready=ready)
-        self._trend = Trend()
+        SlotController(
+            manager, cache, events, barred=self._bars_command, obstacle=obstacle, ready=ready
+        )
+        self._trend, self._obstacle = Trend(), obstacle
         self._last: Round | None = None
         self._state = "off" if schedule.mode == "off" else "starting"
         self._rounds = 0
@@ -130,7 +134,7 @@ class RebalanceController(Controller):
 
     def _round(self) -> str:
         cache, limits = self._cache, self._schedule.limits
-        client = ServiceClient(self._client, cache)
+        client = ServiceClient(self._client, cache, self._obstacle)
         round_ = Round(cache, self._buffer, client, limits, self._journal, self._trend)
         round_.propose(last=self._last, stop=self.stopping.is_set)
         self._last = round_

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 
 from kindred.kube.events import Event, EventRecorder
+from kindred.model.pod import Pod
 from kindred.placement.excerpt import trial_ledger
 from kindred.rebalance.service_rules import objection
 from kindred.scheduler.cache.cache import SchedulerCache
@@ -31,11 +32,13 @@ class SlotController(Controller):
         events: EventRecorder,
         *,
         barred: Callable[[], str],
+        obstacle: Callable[[Pod], str],
         ready: Callable[[], bool],
     ) -> None:
-        """`barred` says why nothing may move now, if that is so."""
+        """`barred` says why nothing may move now, if that is so, and `obstacle` why not yet."""
         super().__init__(manager, ready=ready)
         self._cache, self._events, self._barred = cache, events, barred
+        self._obstacle = obstacle
         self._answered: set[tuple[str, str]] = set()
 
     def idle(self, reason: str) -> float:
@@ -48,6 +51,9 @@ class SlotController(Controller):
             if why := self._barred() or self._objection(move):
                 self._cache.unreserve([move.old])
                 reason, text = SLOT_REFUSED, f"The running Kindred refuses: {why}"
+            elif self._obstacle(move.old):
+                del asked[key]
+                continue
             else:
                 reason, text = SLOT_HELD, f"Holding a slot on {move.node} for its replacement"
             self._events.record(Event(move.old, reason, answer_text(text, move.request)))

@@ -11,6 +11,7 @@ from prometheus_client.metrics_core import GaugeMetricFamily, Metric
 from kindred.model.graph import Notice
 from kindred.model.plan import Placement
 from kindred.model.resources import CLASSES
+from kindred.placement.routing import Delivered, delivered
 from kindred.placement.traffic import Local, local_share
 from kindred.scheduler.cache.cache import SchedulerCache
 from kindred.scheduler.cache.state import ClusterState
@@ -23,6 +24,10 @@ Json = dict[str, Any]
 
 # Working out the local share visits every edge, so a scrape rests this many times as long.
 _REST = 50
+_SHARES = {
+    "delivered": "Modelled share of traffic that the routing in force keeps on its node or zone.",
+    "local": "Modelled share of traffic that stays on its node, or in its zone.",
+}
 
 
 class DebugState:
@@ -39,7 +44,8 @@ class DebugState:
     ) -> None:
         self._cache, self._plans, self._planning = cache, plans, planning
         self._measuring, self._problems = measuring, problems
-        self._local, self._local_due = Local(0.0, 0.0), -float("inf")
+        self._shares: dict[str, Local] = {}
+        self._shares_due = -float("inf")
 
     def nodes(self) -> Json:
         with self._cache.read() as state:
@@ -102,8 +108,8 @@ class DebugState:
             "unplaced": {key: count for key, count in plan.unplaced.items() if key in waiting},
             "waiting": waiting,
             "local_traffic": {
-                "now": self._local_share(now)._asdict(),
-                "planned": self._local_share(placement)._asdict(),
+                "now": self._figures(now, managed=False),
+                "planned": self._figures(placement, managed=True),
             },
             "age_seconds": self._plan_age(),
             "current": current,
@@ -138,31 +144,52 @@ class DebugState:
             family.add_metric([reason], notices[reason])
         yield family
 
-        family = GaugeMetricFamily(
-            "kindred_local_traffic_ratio",
-            "Modelled share of traffic that stays on its node, or in its zone.",
-            labels=["scope"],
-        )
-        for scope, share in self._recent_local_share()._asdict().items():
-            family.add_metric([scope], share)
-        yield family
+        for name, shares in self._recent_shares().items():
+            family = GaugeMetricFamily(
+                f"kindred_{name}_traffic_ratio", _SHARES[name], labels=["scope"]
+            )
+            for scope, share in shares._asdict().items():
+                family.add_metric([scope], share)
+            yield family
 
     def _plan_age(self) -> float | None:
         published_at = self._planning.published_at
         return None if published_at is None else round(self._cache.clock() - published_at, 3)
 
-    def _recent_local_share(self) -> Local:
+    def _recent_shares(self) -> dict[str, Local]:
         started = self._cache.clock()
-        if started >= self._local_due:
+        if started >= self._shares_due:
             with self._cache.read() as state:
-                keys = list(state.ledger.edges_of)
+                keys = list(state.ledger.counts)
             placement = {}
             for key in keys:
                 with self._cache.read() as state:
                     placement[key] = state.ledger.placement_of(key)
-            self._local = self._local_share(placement)
-            self._local_due = started + _REST * (self._cache.clock() - started)
-        return self._local
+            found = self._delivered(placement)
+            self._shares = {
+                "delivered": Local(found.node, found.zone),
+                "local": self._local_share(placement),
+            }
+            self._shares_due = started + _REST * (self._cache.clock() - started)
+        return self._shares
+
+    def _figures(self, placement: Placement, *, managed: bool) -> Json:
+        found = self._delivered(placement, managed=managed)
+        return {
+            "delivered_node": found.node,
+            "delivered_zone": found.zone,
+            "peak_endpoint_load": found.peak_load,
+            **self._local_share(placement)._asdict(),
+        }
+
+    def _delivered(self, placement: Placement, *, managed: bool = False) -> Delivered:
+        """Under the routing in force, or with `managed` the one that Kindred will set."""
+        policy = self._cache.policy
+        with self._cache.read() as state:
+            edges, nodes = state.ledger.edges, dict(state.index.nodes)
+            services = state.index.services
+        policy = policy if managed else msgspec.structs.replace(policy, manage_routing=False)
+        return delivered(edges, services, placement, nodes, policy)
 
     def _local_share(self, placement: Placement) -> Local:
         with self._cache.read() as state:

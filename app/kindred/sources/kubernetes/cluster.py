@@ -220,6 +220,8 @@ class Cluster:
                 self._dependencies.service_changed(key)
             case "EndpointSlice":
                 self.routes.slice_changed(old, new)
+            case "Ingress":
+                self.routes.ingress_changed(old or (), new or ())
             case "ConfigMap":
                 self._dependencies.config_map_changed(key)
             case "LimitRange":
@@ -285,8 +287,7 @@ class Cluster:
             _update(self.workloads, group.key, workload, self._workload_changed)
 
     def _workload_changed(self, old: Workload | None, new: Workload | None) -> None:
-        if (either := new or old) and not (old and new and old.replicas == new.replicas):
-            self.routes.workload_changed(either.namespace)
+        self.routes.workload_changed(old, new)
         self._listener.workload_changed(old, new)
 
     def _set_owner(self, old: Owner | None, new: Owner | None) -> None:

@@ -1,7 +1,7 @@
 """The routing that is in force for each Service, and what Kindred may set in its place."""
 
 from collections import Counter, defaultdict
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 
 from msgspec.structs import replace
 
@@ -25,6 +25,10 @@ def automatic_routing(
     return "zone" if topology_mode.allocation(endpoints, shares) else "even"
 
 
+def _autoscaled(workload: Workload | None) -> bool:
+    return bool(workload and workload.autoscaler)
+
+
 class Routes:
     def __init__(
         self,
@@ -44,6 +48,7 @@ class Routes:
         # The namespaces in which a routing was worked out from the nodes and replicas.
         self._modelled: set[str] = set()
         self._cpu_shares: dict[str, float] | None = None
+        self._ingresses: Counter[str] = Counter()
         self._versions: Counter[Version] = Counter()
         self._server: Version = ()
         self._cilium_topology: bool | None = None
@@ -67,7 +72,11 @@ class Routes:
         labels: Mapping[str, str] = self._namespaces.get(namespace, {})
         enabled = labels.get(ROUTING_KEY) == "enabled"
         options = self._options if enabled and not service.exempt else ()
-        return replace(service, routing=routing, options=options)
+        if any(_autoscaled(self._workloads.get(key)) for key in service.workloads):
+            # Under node routing, a new replica on a node with no caller would take no load.
+            options = tuple(each for each in options if each != "local")
+        exposed = service.exposed or service.key in self._ingresses
+        return replace(service, routing=routing, options=options, exposed=exposed)
 
     @property
     def cilium_namespace(self) -> str:
@@ -96,10 +105,19 @@ class Routes:
             self._versions -= Counter([old])
             self._refresh()
 
-    def workload_changed(self, namespace: str) -> None:
-        if namespace in self._modelled:
-            self._modelled.remove(namespace)
+    def workload_changed(self, old: Workload | None, new: Workload | None) -> None:
+        namespace = new.namespace if new else old.namespace if old else ""
+        resized = not (old and new and old.replicas == new.replicas)
+        if (resized and namespace in self._modelled) or _autoscaled(old) != _autoscaled(new):
+            self._modelled.discard(namespace)
             self._on_change(namespace)
+
+    def ingress_changed(self, old: Collection[str], new: Collection[str]) -> None:
+        """Takes the keys of its Services."""
+        self._ingresses.update(new)
+        self._ingresses -= Counter(old)
+        for key in {*old} ^ {*new}:
+            self._on_change(key.partition("/")[0])
 
     def set_proxy(self, kind: str, key: str, proxy: Proxy | None) -> None:
         if self._proxies.pop((kind, key), None) or proxy:

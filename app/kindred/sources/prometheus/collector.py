@@ -90,6 +90,9 @@ class Collector:
             graph=measured_graph(histories, snapshot.workloads, names, self._weighing),
             statuses=tuple(self._statuses.values()),
             scraped_at=frozendict(scraped_at),
+            skews=usage.read_skews(
+                replies.get(usage.query_name("cpu")), owners, ready_by=now - _LAG * self.interval
+            ),
         )
 
     def _ask(self, queries: Mapping[str, Query], now: float) -> dict[str, Reply]:

@@ -36,6 +36,8 @@ class Measurements(Struct, frozen=True):
     statuses: tuple[Status, ...] = ()
     # By node: Unix time of the oldest scrape behind its load.
     scraped_at: Mapping[str, float] = frozendict()
+    # By workload: the CPU of its busiest pod, as a multiple of the mean.
+    skews: Mapping[str, float] = frozendict()
 
     @property
     def problems(self) -> list[str]:

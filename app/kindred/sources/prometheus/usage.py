@@ -26,6 +26,8 @@ _TIME_CONSTANT = 300.0
 _HEAVY, _LIGHT = 0.10, 0.07
 # How far another resource must lead to take a workload's class.
 _LEAD = 1.5
+# Millicores. Below this, a pod's CPU says little about its calls.
+_BUSY = 100.0
 
 
 def query_name(kind: ResourceClass) -> str:
@@ -78,6 +80,16 @@ def read_use(reply: Reply, owners: Owners) -> tuple[dict[str, float], int]:
         else:
             unmatched += 1
     return {key: fmean(values) for key, values in (others | running).items()}, unmatched
+
+
+def read_skews(reply: Reply | None, owners: Owners, *, ready_by: float) -> dict[str, float]:
+    """Each workload's busiest pod as a multiple of the mean, among those that are warmed up."""
+    use: dict[str, list[float]] = {}
+    for series in reply.series if reply else ():
+        pod = owners.pods.get("/".join(series.labels.get(label, "") for label in POD))
+        if pod and pod.ready and not pod.terminating and pod.ready_at <= ready_by:
+            use.setdefault(pod.workload, []).append(series.value)
+    return {key: max(each) / fmean(each) for key, each in use.items() if max(each) >= _BUSY}
 
 
 def typical_node(nodes: Collection[Node], loads: Iterable[NodeLoad]) -> dict[ResourceClass, float]:

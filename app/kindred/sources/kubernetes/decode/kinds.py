@@ -14,6 +14,7 @@ from kindred.sources.kubernetes.decode import wire
 from kindred.sources.kubernetes.decode.admission import decode_limit_range, decode_priority_class
 from kindred.sources.kubernetes.decode.autoscalers import decode_autoscaler
 from kindred.sources.kubernetes.decode.config import ConfigMap, config_map
+from kindred.sources.kubernetes.decode.ingresses import decode_ingress
 from kindred.sources.kubernetes.decode.nodes import decode_node
 from kindred.sources.kubernetes.decode.owners import decode_owner
 from kindred.sources.kubernetes.decode.pods import decode_pod
@@ -105,6 +106,7 @@ KINDS = {
         Kind("PersistentVolumeClaim", "v1", "persistentvolumeclaims", decode_claim),
         Kind("Service", "v1", "services", decode_service),
         Kind("EndpointSlice", "discovery.k8s.io/v1", "endpointslices", decode_slice),
+        Kind("Ingress", "networking.k8s.io/v1", "ingresses", decode_ingress),
         Kind("ConfigMap", "v1", "configmaps", _decode_config_map),
         Kind(
             "HorizontalPodAutoscaler",

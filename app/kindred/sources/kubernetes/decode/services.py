@@ -50,6 +50,10 @@ class _Spec(wire.Wire):
     external_name: str = ""
     traffic_distribution: str = ""
     internal_traffic_policy: str = ""
+    external_traffic_policy: str = ""
+    type: str = ""
+    external_ips: tuple[str, ...] = field(default=(), name="externalIPs")
+    publish_not_ready_addresses: bool = False
 
 
 class _Service(wire.Object):
@@ -77,7 +81,7 @@ class _Managed(Struct):
     metadata: _Managers = field(default_factory=_Managers)
 
 
-def distribution_managers(raw: bytes | Raw) -> set[str]:
+def _distribution_managers(raw: bytes | Raw) -> set[str]:
     """The field managers that own a Service's `trafficDistribution`."""
     entries = json.decode(raw, type=_Managed).metadata.entries
     return {each.manager for each in entries if each.owned.spec.distribution}
@@ -97,13 +101,17 @@ def decode_service(raw: bytes | Raw) -> tuple[str, ServiceRecord]:
         routing = "local"
     elif automatic:
         routing = "zone"
-    managed = bool(spec.traffic_distribution) and distribution_managers(raw) == {FIELD_MANAGER}
+    managed = bool(spec.traffic_distribution) and _distribution_managers(raw) == {FIELD_MANAGER}
     # YAML reads a bare `off` as false, and a slip must not leave a Service managed.
     opted_out = {**meta.labels, **annotations}.get(ROUTING_KEY, "enabled") != "enabled"
     exemptions = {
         f'has {ROUTING_KEY}: "off"': opted_out,
         "is headless": headless,
         "has no selector": not spec.selector or bool(spec.external_name),
+        "selects one revision or one pod": not spec.selector.keys().isdisjoint(
+            (*REPLICA_LABELS, *REVISION_LABELS)
+        ),
+        "publishes pods that are not Ready": spec.publish_not_ready_addresses,
         "has internalTrafficPolicy: Local": node_only,
         "has topology-mode: Auto": automatic,
         f"has the annotation {_ISTIO_DISTRIBUTION}": _ISTIO_DISTRIBUTION in annotations,
@@ -128,6 +136,9 @@ def decode_service(raw: bytes | Raw) -> tuple[str, ServiceRecord]:
             managed=managed,
             exempt=next((why for why, holds in exemptions.items() if holds), ""),
             uid=meta.uid,
+            # Under `externalTrafficPolicy: Local`, hints have no say in calls from outside.
+            exposed=(spec.type in ("LoadBalancer", "NodePort") or bool(spec.external_ips))
+            and spec.external_traffic_policy != "Local",
         ),
         frozenset(number for number in ports if isinstance(number, int) and number),
         find(spec.external_name, is_host=True) if ".svc" in spec.external_name else (),

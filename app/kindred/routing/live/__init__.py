@@ -1,0 +1,1 @@
+"""Follows a cluster's Services, and sets their routing."""

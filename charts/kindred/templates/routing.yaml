@@ -1,0 +1,80 @@
+{{- if eq (include "kindred.mode" .Values.manageRouting) "on" }}
+# The right to patch Services could redirect any of them. RBAC cannot grant one field alone.
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  {{- include "kindred.metadata" (list . "kindred-routing-only" "cluster") | nindent 2 }}
+spec:
+  failurePolicy: Fail
+  matchConstraints:
+    resourceRules:
+      - {apiGroups: [""], apiVersions: [v1], operations: [UPDATE], resources: [services]}
+  matchConditions:
+    - name: kindred
+      expression: request.userInfo.username == "system:serviceaccount:{{ .Release.Namespace }}:kindred"
+  validations:
+    {{- range $part, $free := dict "spec" "trafficDistribution" "metadata" "managedFields" }}
+    - expression: >-
+        [dyn(object.{{ $part }}), dyn(oldObject.{{ $part }})].all(one, one.all(key,
+        key == "{{ $free }}" || dyn(object.{{ $part }})[?key] == dyn(oldObject.{{ $part }})[?key]))
+      message: Kindred may change only a Service's trafficDistribution
+    {{- end }}
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  {{- include "kindred.metadata" (list . "kindred-routing-only" "cluster") | nindent 2 }}
+spec:
+  policyName: kindred-routing-only
+  validationActions: [Deny]
+{{- /* It runs once Kindred has lost its rights and can set nothing again, so it needs its own. */}}
+{{- $name := "kindred-reset-routing" }}
+{{- $hook := dict "helm.sh/hook" "post-delete" "helm.sh/hook-delete-policy" "before-hook-creation,hook-succeeded" }}
+---
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  {{- include "kindred.metadata" (list . $name) | nindent 2 }}
+  annotations: {{ toJson $hook }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  {{- include "kindred.metadata" (list . $name "cluster") | nindent 2 }}
+  annotations: {{ toJson $hook }}
+rules:
+  - apiGroups: [""]
+    resources: [services]
+    verbs: [list, patch]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  {{- include "kindred.metadata" (list . $name "cluster") | nindent 2 }}
+  annotations: {{ toJson $hook }}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: {{ $name }}}
+subjects:
+  - {kind: ServiceAccount, name: {{ $name }}, namespace: {{ quote .Release.Namespace }}}
+---
+apiVersion: batch/v1
+kind: Job
+metadata:
+  {{- include "kindred.metadata" (list . $name) | nindent 2 }}
+  annotations: {{ merge (dict "helm.sh/hook-weight" "1") $hook | toJson }}
+spec:
+  backoffLimit: 3
+  template:
+    {{- with pick .Values "podLabels" "podAnnotations" }}
+    metadata:
+      labels: {{ toJson .podLabels }}
+      annotations: {{ toJson .podAnnotations }}
+    {{- end }}
+    spec:
+      serviceAccountName: {{ $name }}
+      restartPolicy: Never
+      {{- include "kindred.pod" . | nindent 6 }}
+      containers:
+        - name: reset-routing
+          {{- include "kindred.container" (list .Values .Chart.AppVersion) | nindent 10 }}
+          args: [reset-routing]
+{{- end }}
