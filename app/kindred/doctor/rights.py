@@ -49,16 +49,17 @@ def needed(setup: Setup, *, groups: bool) -> Iterator[Right]:
         yield Right(purpose, "create", "authorization.k8s.io", "subjectaccessreviews")
     if setup.manage_routing == "on":
         yield Right("manage routing", "patch", "", "services")
-    if setup.rebalance != "off":
-        yield Right("rebalance", "list", "policy", "poddisruptionbudgets")
     if setup.rebalance == "on":
-        yield Right("rebalance", "create", "", "pods/eviction")
-        yield Right("rebalance", "create", "", "pods")
         space, _, name = checkpoint_lease(setup.lease, setup.scheduler).partition("/")
         leases = "coordination.k8s.io", "leases", space
         yield Right("start a record of its moves", "create", *leases)
         for verb in ("get", "update"):
             yield Right("record its moves", verb, *leases, name)
+    if setup.rebalance != "off":
+        yield Right("rebalance", "list", "policy", "poddisruptionbudgets")
+    if setup.rebalance == "on":
+        yield Right("rebalance", "create", "", "pods/eviction")
+        yield Right("rebalance", "create", "", "pods")
 
 
 def check_rights(setup: Setup, snapshot: Snapshot) -> Outcome:

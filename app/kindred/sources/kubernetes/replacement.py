@@ -24,7 +24,6 @@ _SET_BY_ADMISSION = (
     "node_selector",
     "node_terms",
     "tolerations",
-    "peer_rules",
     "host_ports",
     "priority",
 )
@@ -79,6 +78,8 @@ def _as_admitted(reply: bytes, running: Any, own: set[str], spec: PodSpec) -> Po
     return replace(
         spec,
         requests=frozendict({**spec.requests, **record.shape.spec.requests}),
+        # The index adds rules of its own, for claims and Services.
+        peer_rules=tuple(dict.fromkeys(spec.peer_rules + record.shape.spec.peer_rules)),
         **{name: getattr(record.shape.spec, name) for name in _SET_BY_ADMISSION},
     )
 
