@@ -120,6 +120,8 @@ def test_the_rights_to_patch_are_opt_in():
 
     both = {"groups": True, "surge": True}
     assert patchable(rebalance="on") == set()
+    assert patchable(manageRouting="dry-run") == set()
+    assert patchable(manageRouting=True) == {"services"}
     assert patchable(allow=both) == {"pods"}
     assert patchable(allow=both, rebalance="on") == {"pods", "deployments"}
 

@@ -1,5 +1,6 @@
 import pytest
 
+from kindred.model.graph import Service
 from kindred.model.load import Load, NodeLoad
 from kindred.model.node import ZONE_LABEL, Taint
 from kindred.model.plan import Plan
@@ -37,6 +38,20 @@ def test_the_partners_node_then_its_zone_then_the_freest():
     ]
     scores = answers[0][0].scores()
     assert 10 == scores["b2"] > scores["b1"] > scores["a2"] > scores["a1"]
+
+
+def test_the_reason_gives_what_is_delivered_under_the_routing_that_all_callers_allow():
+    web, api, cron = workload("web", 2), workload("api", 2), workload("cron")
+    running = [*pods(web, "a1", "b1"), *pods(api, "a1", "b1"), *pods(cron, "a1")]
+    services = {api.key: Service(api.key, (api.key,), options=("local", "zone"))}
+
+    def said(other, *, managed=True):
+        edges = [edge("web", "api", service=api.key), edge("cron", "api", other, service=api.key)]
+        cluster = snapshot(NODES, [web, api, cron], running, edges, services=services)
+        return reason(Ledger(cluster, Policy(manage_routing=managed)), web.key, "a1", NO_PLAN)
+
+    assert said(0.5) == "next to shop/api; 100% of its traffic stays local"
+    assert said(5) == said(0.5, managed=False) == "next to shop/api; 50% of its traffic stays local"
 
 
 def test_a_node_that_is_closed_to_the_pod_comes_last_even_if_it_is_offered():

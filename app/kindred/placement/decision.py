@@ -4,13 +4,14 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
+from msgspec.structs import replace
 
 from kindred.model.plan import Plan
 from kindred.model.pod import Pod
 from kindred.placement.ledger import Ledger
 from kindred.placement.node_table import Flags, Floats
 from kindred.placement.objective import PARTS, step_costs
-from kindred.placement.traffic import local_share
+from kindred.placement.routing import delivered
 
 MAX_SCORE = 10
 _NAMED_PARTNERS = 2
@@ -104,13 +105,26 @@ def reason(ledger: Ledger, key: str, node: str, plan: Plan) -> str:
         aim = "fills the nodes in use" if ledger.policy.goal == "cost" else "keeps the load even"
         return f"no partner to be near; this node {aim}"
 
+    # A managed Service's routing depends on all of its callers.
+    services = {
+        e.service: ledger.services[e.service] for e in edges if e.service in ledger.services
+    }
+    managed = [name for name, s in services.items() if s.options and ledger.policy.manage_routing]
+    calls = [edge for name in managed for edge in ledger.calls_to[name]]
+    others = {e.source for e in calls}.union(*(each.workloads for each in services.values()))
+    placement |= {w: plan.placement.get(w) or ledger.placement_of(w) for w in others - {*placement}}
     table = ledger.table
+    in_use = {name for counts in placement.values() for name in counts}
     nodes = {
         name: found
-        for name in {name for counts in placement.values() for name in counts}
+        for name in (table.rows if any(s.overrides for s in services.values()) else in_use)
         if name in table.rows and (found := table.nodes[table.rows[name]])
     }
-    local = local_share(edges, placement, nodes, routing=ledger.policy.routing)
+    for name, chosen in delivered(
+        calls, services, placement, nodes, ledger.policy
+    ).services.items():
+        services[name] = replace(services[name], routing=chosen.routing, options=())
+    local = delivered(edges, services, placement, nodes, ledger.policy)
     if beside := [partner for partner in partners if node in placement[partner]]:
         return f"next to {_listed(beside)}; {local.node:.0%} of its traffic stays local"
     zone = nodes[node].zone if node in nodes else ""

@@ -25,8 +25,9 @@ class Step(Struct, frozen=True):
     batches: tuple[Batch, ...]
     # By how much the objective falls.
     gain: float
-    # By how much the share of all traffic that stays on its node rises.
+    # By how much the shares of all traffic that are delivered on their node and zone rise.
     local: float = 0.0
+    zone: float = 0.0
 
     @property
     def moves(self) -> list[Move]:
@@ -35,7 +36,8 @@ class Step(Struct, frozen=True):
     def describe(self, move: Move) -> str:
         others = len(self.moves) - 1
         shared = f" with {others} other move{'s' * (others > 1)}" if others else ""
+        zone = f", {100 * self.zone:+.3g} in the zone" if self.zone else ""
         return (
             f"from {move.source} to {move.target} {move.reason}; "
-            f"gain {self.gain:.3g}{shared}, local traffic {100 * self.local:+.3g} points"
+            f"gain {self.gain:.3g}{shared}, local traffic {100 * self.local:+.3g} points{zone}"
         )

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from kindred.model.snapshot import Snapshot
 from kindred.placement.ledger import Ledger
 from kindred.placement.policy import Policy
-from kindred.placement.traffic import edge_share
+from kindred.placement.routing import delivered
 from kindred.planner.task import Effort, Task
 from kindred.rebalance.eviction_filter import EvictionFilter
 from kindred.rebalance.limits import PER_NODE, Limits
@@ -91,16 +91,19 @@ def _improve(
 
 
 def with_local_gain(steps: Sequence[Step], snapshot: Snapshot, ledger: Ledger) -> Iterator[Step]:
-    """Adds to each step what it does for the ledger's traffic."""
+    """Adds to each step what it does for the traffic that is delivered."""
     placement = {key: Counter(counts) for key, counts in ledger.placement().items()}
 
-    def kept(keys: set[str]) -> float:
-        total = 0.0
-        for edge in dict.fromkeys(e for key in sorted(keys) for e in ledger.edges_of.get(key, ())):
-            if (ours := placement.get(edge.source)) and (theirs := placement.get(edge.target)):
-                routing = ledger.policy.routing_of(edge)
-                total += edge.weight * edge_share(ours, theirs, snapshot.nodes, routing).node
-        return total / (ledger.total_weight or 1.0)
+    def kept(keys: set[str]) -> tuple[float, float]:
+        edges = [edge for key in sorted(keys) for edge in ledger.edges_of.get(key, ())]
+        # A move can change the safe routing for all of a Service's callers.
+        touched = {e.service for e in edges}.union(*(ledger.services_of.get(k, ()) for k in keys))
+        edges += [edge for name in sorted(touched) for edge in ledger.calls_to.get(name, ())]
+        found = delivered(
+            dict.fromkeys(edges), ledger.services, placement, snapshot.nodes, ledger.policy
+        )
+        share = sum(each.total for each in found.services.values()) / (ledger.total_weight or 1.0)
+        return found.node * share, found.zone * share
 
     for step in steps:
         keys = {move.workload for move in step.moves}
@@ -108,4 +111,7 @@ def with_local_gain(steps: Sequence[Step], snapshot: Snapshot, ledger: Ledger) -
         for move in step.moves:
             placement[move.workload][move.source] -= 1
             placement[move.workload][move.target] += 1
-        yield replace(step, local=round(kept(keys) - before, 9))
+        node, zone = (
+            round(new - old, 9) + 0.0 for old, new in zip(before, kept(keys), strict=True)
+        )
+        yield replace(step, local=node, zone=zone)

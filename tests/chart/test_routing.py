@@ -1,0 +1,76 @@
+"""The chart's rights to route, and both ways out, with real Helm."""
+
+import subprocess
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
+
+from kindred.kube.client import Client
+from kindred.model.graph import Service
+from kindred.routing.live.client import apply
+from kindred.sandbox import objects
+from kindred.sandbox.processes import wait_for
+from tests.chart.support import KINDRED, shell, token_of
+
+HOOK = "kindred/kindred-reset-routing"
+
+
+def test_kindred_may_change_only_the_routing_and_leaving_takes_it_back(cluster):
+    api = cluster.api
+
+    def run(script):
+        done = shell(cluster, script)
+        assert done.returncode == 0, done.stdout + done.stderr
+        return done.stdout
+
+    def values():
+        found = api.list("Service", "shop")
+        return {s["metadata"]["name"]: s["spec"].get("trafficDistribution") for s in found}
+
+    api.create(objects.namespace("shop", labels={"kindred/routing": "enabled"}))
+    uid = api.create(objects.service("shop/ours"))["metadata"]["uid"]
+    api.create(objects.service("shop/theirs", spec={"trafficDistribution": "PreferClose"}))
+    run(
+        "helm install kindred charts/kindred -n kindred --create-namespace"
+        " --set image.repository=kindred,manageRouting=on"
+    )
+    account = cluster.write_kubeconfig("routing", token=token_of(api, "kindred/kindred"))
+
+    def refused(patch):
+        command = f"kubectl --kubeconfig {account} -n shop patch service ours --dry-run=server"
+        return "only a Service's" in shell(cluster, f"{command} -p '{patch}'").stderr
+
+    wait_for(lambda: refused('{"spec": {"selector": {"app": "other"}}}'), "the policy")
+    assert refused('{"spec": {"externalIPs": ["192.0.2.1"]}}')
+    assert refused('{"spec": {"selector": null}}')
+    assert refused('{"metadata": {"annotations": {"a": "b"}}}')
+
+    def route(*values):
+        with closing(Client.connect(account)) as client:
+            for value in values:
+                assert not apply(client, {Service("shop/ours", (), uid=uid): value})
+
+    route("PreferClose", "", "PreferSameNode")
+    assert "shop Service/ours" in run("charts/kindred/hand-back.sh")
+    assert values()["ours"] == "PreferSameNode"
+    said = run("charts/kindred/hand-back.sh --yes")
+    assert values() == {"ours": None, "theirs": "PreferClose"}
+    assert "shop Service/theirs PreferClose" in said
+    assert "safe to uninstall" not in said
+    assert "kindred/routing" not in api.get("Namespace", "shop")["metadata"]["labels"]
+
+    # Without the script. This plays the Job's controller and its kubelet.
+    route("PreferSameNode")
+    with ThreadPoolExecutor() as pool:
+        uninstall = pool.submit(run, "helm uninstall kindred -n kindred --timeout 2m")
+        (job,) = wait_for(lambda: api.list("Job", "kindred"), "the hook")
+        pod = job["spec"]["template"]["spec"]
+        token = token_of(api, f"kindred/{pod['serviceAccountName']}")
+        own = "--kubeconfig", cluster.write_kubeconfig("hook", token=token)
+        subprocess.run([*KINDRED, *pod["containers"][0]["args"], *own], check=True)
+        now = job["metadata"]["creationTimestamp"]
+        met = [{"type": name, "status": "True"} for name in ("SuccessCriteriaMet", "Complete")]
+        status = {"startTime": now, "completionTime": now, "succeeded": 1, "conditions": met}
+        api.patch("Job", HOOK, {"status": status}, subresource="status")
+        uninstall.result()
+    assert values() == {"ours": None, "theirs": "PreferClose"}
+    assert not api.list("ClusterRole", labels="app.kubernetes.io/part-of=kindred")
