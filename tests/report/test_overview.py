@@ -9,6 +9,7 @@ from kindred.model.snapshot import Snapshot
 from kindred.placement.policy import Policy
 from kindred.rebalance.moves import Move
 from kindred.report.overview import PageData, overview
+from kindred.report.page_advice import page_advice
 from tests.builders import edge, node, pods, snapshot, workload
 
 WEB, DB = workload("web", 2), workload("db", 2)
@@ -79,7 +80,8 @@ def test_now_has_the_routing_in_force_even_where_kindred_would_set_another():
     cluster = three_zones("abc", options=("local", "zone"))
     page = overview(PageData(snapshot=cluster, policy=Policy(manage_routing=True)))
     assert page.now.traffic == pytest.approx((1 / 3, 1 / 3, 1))
-    assert (page.view.scenes[0].local, page.advice) == ([(0.3333, 0.3333)], [])
+    assert page.view.scenes[0].local == [(0.3333, 0.3333)]
+    assert list(page_advice(cluster, Policy(manage_routing=True))) == []
 
 
 @pytest.mark.parametrize(
@@ -91,7 +93,7 @@ def test_now_has_the_routing_in_force_even_where_kindred_would_set_another():
     ],
 )
 def test_it_says_what_would_keep_more_calls_local(dbs, change, gain):
-    last = overview(PageData(snapshot=three_zones(dbs))).advice[-1]
+    *_, last = page_advice(three_zones(dbs), Policy())
     assert (change in last.change, gain in last.gain, [*last.workloads]) == (
         True,
         True,

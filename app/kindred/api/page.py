@@ -3,6 +3,7 @@
 import asyncio
 import hashlib
 import logging
+import math
 import time
 from collections.abc import Callable
 from typing import Annotated, NamedTuple
@@ -13,12 +14,15 @@ from fastapi.responses import HTMLResponse
 
 from kindred.report.overview import PageData, overview
 from kindred.report.page import render_cluster_page
+from kindred.report.page_advice import Advice, page_advice
 
 _log = logging.getLogger(__name__)
 
 # The data is kept for this many times as long as it took to make, and for a second at least.
 _REST = 19
 _SHORTEST_REST = 1.0
+# The advice takes a search, and can wait so many times as long again.
+_ADVICE_REST = 5
 _HEADERS = {
     "Cache-Control": "no-store",
     "Cross-Origin-Resource-Policy": "same-origin",
@@ -43,6 +47,8 @@ class PageCache:
     ) -> None:
         self._look, self.clock = look, clock
         self._making: asyncio.Future[CachedPage] | None = None
+        self._advice: list[Advice] = []
+        self._advice_due = -math.inf
 
     async def latest(self) -> CachedPage:
         making = self._making
@@ -52,17 +58,27 @@ class PageCache:
         return await asyncio.shield(making)
 
     def _make(self) -> CachedPage:
-        started = self.clock()
+        started, advising = self.clock(), 0.0
         try:
-            body = msgspec.json.encode(overview(self._look()))
+            data = self._look()
+            advising = self._advise(data)
+            body = msgspec.json.encode(overview(data, self._advice))
         except Exception:
             _log.exception("the page's data could not be made")
             body = b""
         tag = f'"{hashlib.sha256(body).hexdigest()[:32]}"'
         ended = self.clock()
-        return CachedPage(
-            body, tag, started, ended + max(_REST * (ended - started), _SHORTEST_REST)
-        )
+        rest = max(_REST * (ended - started - advising), _SHORTEST_REST)
+        return CachedPage(body, tag, started, ended + rest)
+
+    def _advise(self, data: PageData) -> float:
+        """Renews the advice if that is due, and returns the time that it took."""
+        if (started := self.clock()) < self._advice_due:
+            return 0.0
+        self._advice = list(page_advice(data.snapshot, data.policy))
+        took = self.clock() - started
+        self._advice_due = started + took * (1 + _ADVICE_REST * _REST)
+        return took
 
 
 def page_routes(cache: PageCache) -> APIRouter:

@@ -1,6 +1,5 @@
 """Each Service's calls under the routing that applies to it, in weights, bytes and dollars."""
 
-from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
@@ -13,7 +12,7 @@ from kindred.model.snapshot import Snapshot
 from kindred.placement import routing
 from kindred.placement.policy import Policy, Prices
 from kindred.placement.routing import Delivery
-from kindred.placement.traffic import by_zone, shares, zone_name
+from kindred.placement.traffic import shares, zone_name
 
 
 class Calls(NamedTuple):
@@ -54,25 +53,34 @@ class Calls(NamedTuple):
 
     def fee(self, prices: Prices) -> float:
         """Dollars a month for what leaves its zone."""
+        starts, ends = self._by_zone(self.sent), self._by_zone(self.endpoints)
+        per_gb = {
+            (one, other): self._price(prices, min(starts[one]), min(ends[other]))
+            for one in starts
+            for other in ends
+            if one != other
+        }
+        if len(rates := {*per_gb.values()}) < 2:
+            return Prices(cross_zone_gb=sum(rates)).of_crossing(self.bytes_leaving()[1])
         total = 0.0
-        for one, other, rate in self._between_zones():
-            ends = self.nodes.get(one), self.nodes.get(other)
-            price = prices.gb_between(ends[0], ends[1]) if ends[0] and ends[1] else None
-            total += (prices if price is None else Prices(cross_zone_gb=price)).of_crossing(rate)
+        for one, sent in starts.items():
+            # What leaves a zone is shared among the endpoints outside it.
+            far = {other: sum(counts.values()) for other, counts in ends.items() if other != one}
+            mean = sum(per_gb[one, other] * n / sum(far.values()) for other, n in far.items())
+            leaving = self._replace(sent=sent).bytes_leaving()[1]
+            total += Prices(cross_zone_gb=mean).of_crossing(leaving)
         return total
 
-    def _between_zones(self) -> Iterator[tuple[str, str, float]]:
-        """A node of each of two zones, and the bytes from one zone to the other."""
-        sent: defaultdict[str, dict[str, float]] = defaultdict(dict)
-        for name, rate in self.sent.items():
-            sent[zone_name(self.nodes, name)][name] = rate
-        served = by_zone(self.endpoints, self.nodes)
-        samples = {zone_name(self.nodes, name): name for name in self.endpoints}
-        for zone, part in sent.items():
-            _, leaving = self._replace(sent=part).bytes_leaving()
-            far = {other: count for other, count in served.items() if other != zone}
-            for other, count in far.items():
-                yield next(iter(part)), samples[other], leaving * count / sum(far.values())
+    def _by_zone(self, amounts: Mapping[str, float]) -> dict[str, dict[str, float]]:
+        zones: dict[str, dict[str, float]] = {}
+        for name, amount in amounts.items():
+            zones.setdefault(zone_name(self.nodes, name), {})[name] = amount
+        return zones
+
+    def _price(self, prices: Prices, one: str, other: str) -> float:
+        if one in self.nodes and other in self.nodes:
+            return prices.gb_between(self.nodes[one], self.nodes[other])
+        return prices.cross_zone_gb
 
 
 def calls_in(snapshot: Snapshot, placement: Placement) -> list[Calls]:

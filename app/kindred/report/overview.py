@@ -1,7 +1,7 @@
 """What the cluster page shows, worked out from a snapshot."""
 
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from msgspec import Struct
@@ -17,14 +17,11 @@ from kindred.placement.ledger import Ledger
 from kindred.placement.policy import Policy
 from kindred.placement.routing import delivered
 from kindred.rebalance.moves import Move
-from kindred.report import advice_text
-from kindred.report.advice.patches import advise_routing, label_command, unlabelled_namespaces
-from kindred.report.advice.replicas import advise_replicas
+from kindred.report.page_advice import Advice
 from kindred.report.view import View, build_view
-from kindred.report.wording import count, percent
+from kindred.report.wording import count
 
 MISTAKES_LISTED = 20
-_ADVICE_LISTED = 5
 
 
 class PageData(Struct, frozen=True, kw_only=True):
@@ -63,12 +60,6 @@ class Outcome(Struct, frozen=True, kw_only=True):
     exposure: Exposure
 
 
-class Advice(Struct, frozen=True, kw_only=True):
-    workloads: Sequence[str]
-    change: str
-    gain: str
-
-
 class Overview(Struct, frozen=True, kw_only=True):
     view: View
     goal: str
@@ -76,7 +67,7 @@ class Overview(Struct, frozen=True, kw_only=True):
     now: Outcome
     planned: Outcome | None
     max_endpoint_load: float
-    advice: list[Advice]
+    advice: Sequence[Advice]
     waiting: int
     unplaced: int
     moves: Sequence[Move]
@@ -89,7 +80,7 @@ class Overview(Struct, frozen=True, kw_only=True):
     stale: bool
 
 
-def overview(data: PageData) -> Overview:
+def overview(data: PageData, advice: Sequence[Advice] = ()) -> Overview:
     snapshot = data.snapshot
     now = Ledger(snapshot, data.policy)
     planned = _planned(data, now)
@@ -122,7 +113,7 @@ def overview(data: PageData) -> Overview:
         now=_outcome(snapshot, now, replace(data.policy, manage_routing=False)),
         planned=_outcome(snapshot, planned, data.policy) if planned else None,
         max_endpoint_load=data.policy.max_endpoint_load,
-        advice=list(_advice(snapshot, now)),
+        advice=advice,
         waiting=sum(data.waiting.values()),
         unplaced=sum(unplaced.values()),
         moves=data.moves,
@@ -174,29 +165,3 @@ def _outcome(snapshot: Snapshot, ledger: Ledger, policy: Policy) -> Outcome:
         traffic=(kept.node, kept.zone, kept.peak_load) if kept.services else None,
         exposure=exposure(snapshot, placement),
     )
-
-
-def _advice(snapshot: Snapshot, ledger: Ledger) -> Iterator[Advice]:
-    routing = advise_routing(snapshot, ledger, explained=_ADVICE_LISTED)
-    services = [snapshot.services[patch.service] for patch in routing.patches]
-    if keys := [key for one in services if not one.exempt for key in one.workloads]:
-        steps = [] if ledger.policy.manage_routing else ["set --manage-routing on"]
-        if spaces := unlabelled_namespaces(snapshot, ledger):
-            steps.append(f"run {label_command(spaces)}")
-        then = _outcome(routing.patched, ledger, ledger.policy).traffic or (0, 0, 0)
-        gain = f"Safe routing would deliver {percent(then[0])} on the node and {percent(then[1])}"
-        change = f"Let Kindred route the Services: {', and '.join(steps)}"
-        yield Advice(workloads=keys, change=change, gain=f"{gain} in the zone.")
-    for scaling in advise_replicas(snapshot, ledger, most=_ADVICE_LISTED).scalings:
-        needs = advice_text.needs(scaling)
-        yield Advice(
-            workloads=[change.workload for change in scaling.changes],
-            change=advice_text.changes(scaling),
-            gain=f"That would {advice_text.saving(scaling)}." + f" It needs {needs}." * bool(needs),
-        )
-    for one in routing.unsafe:
-        lacking = (
-            f"Without {one.traffic_distribution}, {one.service} loses {advice_text.price(one)}"
-        )
-        workloads = snapshot.services[one.service].workloads
-        yield Advice(workloads=workloads, change=one.fix, gain=f"{lacking}: {one.reason}.")

@@ -14,7 +14,7 @@ from kindred.model.snapshot import Snapshot
 from kindred.placement.calls import Calls, calls_in, with_routing_managed
 from kindred.placement.ledger import Ledger
 from kindred.placement.policy import Prices
-from kindred.report.advice.remedies import remedy
+from kindred.report.advice.remedies import remedy, rounded_up
 
 _ROUNDING = 1e-9
 
@@ -138,7 +138,7 @@ def _unsafe(now: Calls, nearer: Calls, prices: Prices, total: float) -> Unsafe:
     if now.service.headless:
         reason = "headless, so its clients do the routing"
     else:
-        reason = f"an endpoint would get {after.peak_load:.2f} times its share of calls"
+        reason = f"an endpoint would get {rounded_up(after.peak_load):.2f} times its share of calls"
     return Unsafe(
         service=now.service.key,
         traffic_distribution=DISTRIBUTIONS[after.routing],

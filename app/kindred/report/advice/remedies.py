@@ -22,7 +22,7 @@ def remedy(calls: Calls, ledger: Ledger) -> str:
     """`calls` are under the routing that is not safe."""
     if calls.service.headless:
         return "Have its clients prefer a near endpoint, or call it through a ClusterIP Service."
-    peak = math.ceil(round(calls.delivery().peak_load * 100, 6)) / 100
+    peak = rounded_up(calls.delivery().peak_load)
     allow = f"--max-endpoint-load {peak:g}, if its pods can take that."
     found = _by_endpoints(calls, ledger) or _by_caller(calls, ledger)
     return (
@@ -30,6 +30,11 @@ def remedy(calls: Calls, ledger: Ledger) -> str:
         if found
         else f"{_skew(calls, ledger)} Spread those, or set {allow}"
     )
+
+
+def rounded_up(load: float) -> float:
+    """So that a load over the limit never reads as the limit itself."""
+    return math.ceil(round(load * 100, 6)) / 100
 
 
 def _by_endpoints(calls: Calls, ledger: Ledger) -> str:

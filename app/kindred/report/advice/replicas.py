@@ -23,7 +23,8 @@ from kindred.report.advice.room import Room, why_not_more
 from kindred.report.advice.zones import Gain, Zones
 
 # These bound the work, whatever the cluster's size.
-_SEEDS = 48
+_SEEDS = 16
+_SEEDS_WITH_BUDGET = 48
 _CALLERS = 3
 _WORKLOADS_TOGETHER = 5
 _REFUSALS = 200
@@ -106,8 +107,9 @@ class _Search:
         scalings: list[Scaling] = []
         refusals = 0
         while refusals < _REFUSALS and (self._budget is not None or len(scalings) < most):
-            options = filter(None, map(self._option_from, islice(self._seeds(), _SEEDS)))
             by_pod = self._budget is not None
+            seeds = islice(self._seeds(), _SEEDS_WITH_BUDGET if by_pod else _SEEDS)
+            options = filter(None, map(self._option_from, seeds))
             best = max(options, key=lambda one: one.per_pod if by_pod else one.value, default=None)
             if best is None:
                 break

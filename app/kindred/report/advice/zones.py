@@ -5,7 +5,7 @@ routing, and is safe only where that is, so fees depend on these counts alone.
 """
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Hashable, Iterable, Mapping
 from typing import NamedTuple
 
 from kindred.model.graph import Edge
@@ -50,6 +50,8 @@ class Zones:
         self.calls = [each for each in calls_in(snapshot, self.counts) if each.inflow]
         self.total = sum(sum(each.inflow.values()) for each in self.calls)
         self.outcomes = [self._outcome(each) for each in self.calls]
+        # By Service: its outcomes under the changes that were tried.
+        self._known: defaultdict[int, dict[Hashable, Outcome]] = defaultdict(dict)
         # By workload and Service: its calls to that one, which are none if it only backs it.
         self.roles: defaultdict[str, dict[int, list[Edge]]] = defaultdict(dict)
         for place, each in enumerate(self.calls):
@@ -60,7 +62,12 @@ class Zones:
 
     def gain(self, counts: Placement) -> Gain:
         """If these workloads had these replicas."""
-        after = {place: self._outcome(each) for place, each in self._changed(counts).items()}
+        after = {}
+        for place, changes in self._touched(counts).items():
+            known, case = self._known[place], frozenset((k, *c.items()) for k, c in changes.items())
+            if case not in known:
+                known[case] = self._outcome(self._changed(place, changes))
+            after[place] = known[case]
         pairs = [(self.outcomes[place], new) for place, new in after.items()]
         limit = self._policy.max_endpoint_load
         return Gain(
@@ -73,29 +80,32 @@ class Zones:
         )
 
     def apply(self, counts: Placement) -> None:
-        for place, each in self._changed(counts).items():
-            self.calls[place], self.outcomes[place] = each, self._outcome(each)
+        for place, changes in self._touched(counts).items():
+            self.calls[place] = self._changed(place, changes)
+            self.outcomes[place] = self._outcome(self.calls[place])
+            self._known.pop(place, None)
         self.counts |= {key: Counter(each) for key, each in counts.items()}
 
-    def _changed(self, counts: Placement) -> dict[int, Calls]:
-        changed: dict[int, Calls] = {}
+    def _touched(self, counts: Placement) -> Mapping[int, Placement]:
+        touched: defaultdict[int, dict[str, Mapping[str, int]]] = defaultdict(dict)
+        for key, new in counts.items():
+            for place in self.roles[key]:
+                touched[place][key] = new
+        return touched
+
+    def _changed(self, place: int, counts: Placement) -> Calls:
+        calls = self.calls[place]
         for key, new in counts.items():
             shift: defaultdict[str, float] = defaultdict(float, shares(new))
             for zone, share in shares(self.counts[key]).items():
                 shift[zone] -= share
-            for place, edges in self.roles[key].items():
-                each = changed.get(place) or self.calls[place]
-                backing = {
-                    k: counts.get(k) or self.counts.get(k, {}) for k in each.service.workloads
-                }
-                changed[place] = each._replace(
-                    inflow=_shifted(each.inflow, shift, (e.weight for e in edges)),
-                    sent=_shifted(each.sent, shift, (e.bytes_per_second or 0 for e in edges)),
-                    endpoints=endpoints_of(each.service, backing)
-                    if key in backing
-                    else each.endpoints,
-                )
-        return changed
+            edges = self.roles[key][place]
+            calls = calls._replace(
+                inflow=_shifted(calls.inflow, shift, (e.weight for e in edges)),
+                sent=_shifted(calls.sent, shift, (e.bytes_per_second or 0 for e in edges)),
+            )
+        backing = {k: counts.get(k) or self.counts.get(k, {}) for k in calls.service.workloads}
+        return calls._replace(endpoints=endpoints_of(calls.service, backing))
 
     def _outcome(self, calls: Calls) -> Outcome:
         calls = calls.settled(self._policy)
