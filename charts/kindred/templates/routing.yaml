@@ -1,32 +1,4 @@
 {{- if eq (include "kindred.mode" .Values.manageRouting) "on" }}
-# The right to patch Services could redirect any of them. RBAC cannot grant one field alone.
-apiVersion: admissionregistration.k8s.io/v1
-kind: ValidatingAdmissionPolicy
-metadata:
-  {{- include "kindred.metadata" (list . "kindred-routing-only" "cluster") | nindent 2 }}
-spec:
-  failurePolicy: Fail
-  matchConstraints:
-    resourceRules:
-      - {apiGroups: [""], apiVersions: [v1], operations: [UPDATE], resources: [services]}
-  matchConditions:
-    - name: kindred
-      expression: request.userInfo.username == "system:serviceaccount:{{ .Release.Namespace }}:kindred"
-  validations:
-    {{- range $part, $free := dict "spec" "trafficDistribution" "metadata" "managedFields" }}
-    - expression: >-
-        [dyn(object.{{ $part }}), dyn(oldObject.{{ $part }})].all(one, one.all(key,
-        key == "{{ $free }}" || dyn(object.{{ $part }})[?key] == dyn(oldObject.{{ $part }})[?key]))
-      message: Kindred may change only a Service's trafficDistribution
-    {{- end }}
----
-apiVersion: admissionregistration.k8s.io/v1
-kind: ValidatingAdmissionPolicyBinding
-metadata:
-  {{- include "kindred.metadata" (list . "kindred-routing-only" "cluster") | nindent 2 }}
-spec:
-  policyName: kindred-routing-only
-  validationActions: [Deny]
 {{- /* It runs once Kindred has lost its rights and can set nothing again, so it needs its own. */}}
 {{- $name := "kindred-reset-routing" }}
 {{- $hook := dict "helm.sh/hook" "post-delete" "helm.sh/hook-delete-policy" "before-hook-creation,hook-succeeded" }}
