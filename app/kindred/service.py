@@ -10,6 +10,8 @@ from kindred.planner.task import Strategy
 from kindred.rebalance.adoption import adopting
 from kindred.rebalance.live.controller import RebalanceController, Schedule
 from kindred.routing.live.controller import Management, RoutingController
+from kindred.scaledown.controller import DeletionOrderController
+from kindred.scaledown.plans import nested
 from kindred.scheduler.cache.cache import SchedulerCache
 from kindred.scheduler.controller import Func, Manager
 from kindred.scheduler.debug.explain import Explainer
@@ -48,6 +50,7 @@ class Service:
         config_maps: bool = False,
         rebalance: Schedule | None = None,
         routing: Management | None = None,
+        deletion_order: bool = True,
         lease: str = "",
         store: Store | None = None,
     ) -> None:
@@ -99,7 +102,7 @@ class Service:
             plans,
             synced=synced,
             active=replication.should_plan,
-            strategy=adopting(memo),
+            strategy=adopting(nested(memo)),
             budget=budget,
             warm_up=_warm_up,
             saved=lambda: memo.saved_seconds,
@@ -118,13 +121,15 @@ class Service:
             ready=lambda: not (self.not_ready() or watcher.problems),
             obstacle=self.routing.obstacle,
         )
+        if deletion_order:
+            DeletionOrderController(manager, client, cache, ready=synced)
         groups = PodGroupController(
             manager,
             client,
             cache,
             plans,
             events,
-            strategy=strategy,
+            strategy=nested(strategy),
             leadership=leadership,
             ready=lambda: not (self.not_ready() or watcher.problems.keys() & {"Node", "Pod"}),
         )

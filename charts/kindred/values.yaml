@@ -21,9 +21,11 @@ filesSecret: ""
 rebalance: "off"
 # off, dry-run or on. Only `on` grants the right to set a Service's trafficDistribution.
 manageRouting: "off"
-# Each grants a right with which Kindred could change the image of any workload.
+# on or off. Keeps pod-deletion-cost on Kindred's pods, and grants the right to patch pods.
+deletionOrder: "on"
+# An admission policy confines each right to the fields that Kindred needs.
 allow:
-  # Patch pods, to release a group's scheduling gates.
+  # Patch pods, to release a group's scheduling gates, even with deletionOrder off.
   groups: false
   # Patch Deployments, so that the rebalancer can move an only replica by a rollout.
   surge: false

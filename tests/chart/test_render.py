@@ -101,6 +101,7 @@ def test_its_own_role_is_enough_without_the_schedulers():
         render({"rebalance": "on", "manageRouting": "on", "allow": {"groups": True, "surge": True}})
     )
     setup = SimpleNamespace(
+        deletion_order=True,
         config_maps=False,
         lease="",
         store=True,
@@ -114,15 +115,17 @@ def test_its_own_role_is_enough_without_the_schedulers():
     } <= granted
 
 
-def test_the_rights_to_patch_are_opt_in():
+def test_the_rights_to_patch_follow_the_features():
     def patchable(**values):
-        return {resource for verb, _, resource in rights(render(values)) if verb == "patch"}
+        granted = rights(render(values))
+        return {resource for verb, _, resource in granted if verb == "patch"} - {"events"}
 
     both = {"groups": True, "surge": True}
-    assert patchable(rebalance="on") == set()
-    assert patchable(manageRouting="dry-run") == set()
-    assert patchable(manageRouting=True) == {"services"}
-    assert patchable(allow=both) == {"pods"}
+    assert patchable(manageRouting="dry-run", deletionOrder=False) == set()
+    assert patchable(manageRouting=True) == {"pods", "services"}
+    assert patchable(rebalance="on") == {"pods"}
+    assert patchable(rebalance="on", deletionOrder=False) == set()
+    assert patchable(allow=both, deletionOrder="off") == {"pods"}
     assert patchable(allow=both, rebalance="on") == {"pods", "deployments"}
 
 

@@ -124,6 +124,10 @@ def test_a_kindred_that_is_absent_unready_or_faulty(doctor):
 
 def test_missing_rights_come_with_the_rules_that_grant_them(cluster, doctor):
     flags = *account(cluster, "default/bare"), "--rebalance", "on", "--lease", "default/lease"
+    (unordered,) = (f for f in doctor("rights", *flags)[1] if "scale-down" in f["message"])
+    assert "may not patch pods" in unordered["message"]
+    assert "deletionOrder=on" in unordered["fix"]
+    flags = *flags, "--deletion-order", "off"
     status, findings = doctor("rights", *flags)
     assert status == "problem"
     assert findings[-1]["message"].endswith(

@@ -35,6 +35,7 @@ def serve(settings: Settings) -> None:
             config_maps=settings.config_maps,
             rebalance=settings.rebalancing.schedule(),
             routing=Management(settings.manage_routing, settings.routing_quiet_time),
+            deletion_order=settings.deletion_order == "on",
             lease=settings.lease,
             store=store,
         )

@@ -149,6 +149,10 @@ class Settings(NamedTuple):
             seconds(0, 3600),
         ),
     ]
+    deletion_order: Annotated[
+        Literal["on", "off"],
+        Flag("Keep pod-deletion-cost, so that a scale-down leaves pods spread.", default="on"),
+    ]
     lease: Annotated[
         str,
         Flag("The scheduler's Lease, if there are several replicas.", "NAMESPACE/NAME", "", _lease),

@@ -16,6 +16,8 @@ from kindred.rebalance.live.checkpoint import checkpoint_lease
 from kindred.sources.kubernetes.watch import watched_kinds
 
 _GROUPS = "release groups from their gates"
+_DELETION_ORDER = "choose which pods go in a scale-down"
+_CHART_VALUES = {_GROUPS: "allow.groups=true", _DELETION_ORDER: "deletionOrder=on"}
 
 
 class Right(NamedTuple):
@@ -36,6 +38,8 @@ def needed(setup: Setup, *, groups: bool) -> Iterator[Right]:
     yield Right("bind pods", "create", "", "pods/binding")
     yield Right("bind pods", "get", "", "pods")
     yield Right("explain its decisions in Events", "create", "", "events")
+    if setup.deletion_order:
+        yield Right(_DELETION_ORDER, "patch", "", "pods")
     if groups:
         yield Right(_GROUPS, "patch", "", "pods")
     if setup.lease:
@@ -94,7 +98,7 @@ def _finding(user: str, purpose: str, rights: list[Right]) -> Finding:
             f"verbs: [{', '.join(some)}]{only}}}"
         )
     role = f"a Role in {space}" if space else "a ClusterRole"
-    values = "allow.groups=true" if purpose == _GROUPS else "these settings"
+    values = _CHART_VALUES.get(purpose, "these settings")
     return Finding(
         "problem",
         f"Kindred cannot {purpose}: {user} may not {'; '.join(denied)}.",

@@ -17,6 +17,7 @@ class Setup(NamedTuple):
     address: tuple[str, int] | None = None
     scheduler: str = "kindred"
     config_maps: bool = False
+    deletion_order: bool = True
     lease: str = ""
     rebalance: str = "off"
     reviews_tokens: bool = False

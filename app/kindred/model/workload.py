@@ -34,6 +34,8 @@ class Workload(Struct, frozen=True):
     uid: str = ""
     api_version: str = "apps/v1"
     min_ready_seconds: int = 0
+    # Of a StatefulSet's pods.
+    first_ordinal: int = 0
     # Replicas that a ResourceQuota bars, and that were therefore taken off `replicas`.
     over_quota: int = 0
     autoscaler: Autoscaler | None = None

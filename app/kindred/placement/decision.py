@@ -8,13 +8,17 @@ from msgspec.structs import replace
 
 from kindred.model.plan import Plan
 from kindred.model.pod import Pod
+from kindred.placement import nesting
 from kindred.placement.ledger import Ledger
-from kindred.placement.node_table import Flags, Floats
+from kindred.placement.node_table import Flags, Floats, Ints
 from kindred.placement.objective import PARTS, step_costs
 from kindred.placement.routing import delivered
+from kindred.placement.weights import SPREAD
 
 MAX_SCORE = 10
 _NAMED_PARTNERS = 2
+# Breaking the spread rule at one smaller size: less than breaking it now, more than a preference.
+_AT_SMALLER_SIZE = SPREAD / (4 * nesting.ORDERED_PODS)
 _NO_COSTS, _NO_FLAGS = np.zeros((len(PARTS), 0)), np.zeros(0, np.bool_)
 
 
@@ -58,23 +62,47 @@ def decide(ledger: Ledger, pod: Pod, offered: Sequence[str], plan: Plan) -> Deci
     standing = 2 * table.allowed(pod.spec)[rows] + has_room
     usable = standing == standing.max()
 
+    key, spread = pod.workload, costs[PARTS.index("spread")]
+    breaches, open_slots, binding = _when_scaled_down(ledger, pod, plan, rows[usable])
+    spread += _AT_SMALLER_SIZE * np.maximum(breaches[rows] - breaches[rows[usable]].min(), 0)
     slots = np.zeros(len(table), np.bool_)
-    slots[[table.rows[name] for name in free_slots(ledger, pod.workload, plan)]] = True
+    slots[open_slots] = True
     has_slot = slots[rows]
     planned = has_slot & usable
-    if _planned_size(plan, pod.workload) != ledger.size(pod.workload):
-        # The plan is for another number of replicas, so its slots may break the spread rule.
-        spread = costs[PARTS.index("spread")]
+    if binding or _planned_size(plan, key) != ledger.size(key):
+        # The plan is for another number of replicas, or knows no ordinals: it may break the rule.
         planned &= spread <= spread[usable].min()
     follows = bool(planned.any())
     best = np.where(planned if follows else usable, costs.sum(axis=0), np.inf).argmin()
     return Decision(offered[int(best)], follows, offered, costs, has_room, has_slot)
 
 
+def _when_scaled_down(
+    ledger: Ledger, pod: Pod, plan: Plan, usable: Ints
+) -> tuple[Floats, list[int], bool]:
+    """By row, the breaches of the spread rule that the pod would leave at smaller sizes.
+
+    Also the rows of the slots that are left for it, and whether those must yield to the breaches.
+    """
+    key, table = pod.workload, ledger.table
+    workload, counts = ledger.workloads.get(key), ledger.counts.get(key, {})
+    planned = {table.rows[n]: c for n, c in plan.placement.get(key, {}).items() if n in table.rows}
+    slots = {row: n - counts.get(row, 0) for row, n in planned.items() if n > counts.get(row, 0)}
+    if (place := nesting.position(ledger, pod)) is not None:
+        breaches, left = nesting.ordinal_breaches(ledger, pod, place, slots, usable)
+        # A plan that had to give way, for lack of room, knows better than one pod.
+        nested = not (slots and nesting.shortfall(ledger, key, planned, ledger.size(key)).total)
+        return breaches, left, nested
+    if counts and workload and nesting.scales_down(workload):
+        found = nesting.shortfall(ledger, key, counts, sum(counts.values()) + 1)
+        return found.after, list(slots), False
+    return np.zeros(len(table)), list(slots), False
+
+
 def next_slot(ledger: Ledger, pod: Pod, offered: Sequence[str], plan: Plan) -> Decision | None:
     """A slot taken without scoring any node, for a burst. None if `decide` must look closer."""
     key, table = pod.workload, ledger.table
-    if _planned_size(plan, key) != ledger.size(key):
+    if _planned_size(plan, key) != ledger.size(key) or nesting.position(ledger, pod) is not None:
         return None
     counts = ledger.counts.get(key, {})
     # The emptiest first, so that the replicas are spread at every moment.

@@ -38,6 +38,7 @@ _MAPS = {field.encode_name for field in _DECODED if get_origin(field.type) is di
 _ANNOTATIONS = (
     *PREFIXES,
     "cluster-autoscaler.kubernetes.io/safe-to-evict",
+    "controller.kubernetes.io/pod-deletion-cost",
     "deployment.kubernetes.io/",
     "descheduler.alpha.kubernetes.io/prefer-no-eviction",
     "karpenter.sh/do-not-disrupt",

@@ -16,6 +16,7 @@
   "debugaccess" "use the value debugAccess"
   "debugtoken" "put KINDRED_DEBUG_TOKEN in an envSecret"
   "managerouting" "use the value manageRouting"
+  "deletionorder" "use the value deletionOrder"
   "prometheustoken" "put KINDRED_PROMETHEUS_TOKEN in an envSecret"
   "rebalance" "use the value rebalance"
   "redispassword" "use the value redis.passwordSecret"

@@ -25,6 +25,10 @@ labels:
 {{- include "kindred.mode" .Values.rebalance -}}
 {{- end }}
 
+{{- define "kindred.deletionOrder" -}}
+{{- ternary "off" "on" (has (toString .Values.deletionOrder) (list "off" "false")) -}}
+{{- end }}
+
 {{- define "kindred.redisSecret" -}}
 {{- .Values.redis.passwordSecret | default (ternary "kindred-redis" "" .Values.redis.bundled) -}}
 {{- end }}

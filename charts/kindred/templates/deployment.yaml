@@ -83,6 +83,7 @@ spec:
             - {name: KINDRED_LISTEN, value: "127.0.0.1:8888"}
             - {name: KINDRED_STATUS_LISTEN, value: "[$(POD_IP)]:8889"}
             - {name: KINDRED_DEBUG_ACCESS, value: {{ .Values.debugAccess }}}
+            - {name: KINDRED_DELETION_ORDER, value: {{ include "kindred.deletionOrder" . | quote }}}
             - {name: KINDRED_LEASE, value: {{ .Release.Namespace }}/kindred-scheduler}
             - {name: KINDRED_REBALANCE, value: {{ include "kindred.rebalance" . | quote }}}
             - {name: KINDRED_MANAGE_ROUTING, value: {{ include "kindred.mode" .Values.manageRouting | quote }}}

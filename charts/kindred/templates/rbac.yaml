@@ -62,12 +62,13 @@ rules:
     resourceNames: [kube-system]
     verbs: [get]
   {{- if eq (include "kindred.mode" .Values.manageRouting) "on" }}
-  # Only their trafficDistribution, which routing.yaml enforces.
+  # Only their trafficDistribution, which write-policy.yaml enforces.
   - apiGroups: [""]
     resources: [services]
     verbs: [patch]
   {{- end }}
-  {{- if .Values.allow.groups }}
+  {{- if or .Values.allow.groups (eq (include "kindred.deletionOrder" .) "on") }}
+  # Only the fields that write-policy.yaml allows.
   - apiGroups: [""]
     resources: [pods]
     verbs: [patch]
@@ -86,7 +87,7 @@ rules:
     verbs: [list]
   {{- end }}
   {{- if eq (include "kindred.rebalance" .) "on" }}
-  # Pods only as a dry run, which dry-run-only.yaml enforces.
+  # Pods only as a dry run, which write-policy.yaml enforces.
   - apiGroups: [""]
     resources: [pods, pods/eviction]
     verbs: [create]

@@ -5,6 +5,7 @@ from collections.abc import Collection, Sequence
 from kindred.model.graph import Notice
 from kindred.model.pod import Pod
 from kindred.model.workload import Workload
+from kindred.sources.kubernetes.decode.deletion_cost import DeletionCost
 
 
 class CacheListener:
@@ -21,6 +22,8 @@ class CacheListener:
 
     def pod_bound(self, pod: Pod) -> None:
         """The watch shows it on a node for the first time."""
+
+    def deletion_cost_changed(self, pod: Pod, cost: DeletionCost) -> None: ...
 
     def workload_changed(self, old: Workload | None, new: Workload | None) -> None: ...
 

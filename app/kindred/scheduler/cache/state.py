@@ -24,6 +24,7 @@ from kindred.scheduler.cache.quotas import QuotaCaps
 from kindred.scheduler.cache.snapshots import ChangeLog
 from kindred.sources.files.traffic import TrafficFile
 from kindred.sources.kubernetes.cluster import Cluster, Listener
+from kindred.sources.kubernetes.decode.deletion_cost import DeletionCost
 
 _log = logging.getLogger(__name__)
 
@@ -159,6 +160,11 @@ class ClusterState(Listener):
     @_contained
     def move_requested(self, pod: Pod, request: str) -> None:
         self.on_move_requested(pod, request)
+
+    @_contained
+    def deletion_cost_changed(self, pod: Pod, cost: DeletionCost) -> None:
+        for listener in self.listeners:
+            listener.deletion_cost_changed(pod, cost)
 
     @_contained
     def workload_changed(self, old: Workload | None, new: Workload | None) -> None:

@@ -18,6 +18,7 @@ from kindred.model.snapshot import Snapshot
 from kindred.model.workload import Autoscaler, Workload
 from kindred.placement.claims import left_out
 from kindred.sources.kubernetes.decode.admission import Admission
+from kindred.sources.kubernetes.decode.deletion_cost import DeletionCost
 from kindred.sources.kubernetes.decode.kinds import KINDS, Item, decode, decode_document
 from kindred.sources.kubernetes.decode.nodes import NodeRecord
 from kindred.sources.kubernetes.decode.owners import Owner
@@ -51,6 +52,9 @@ class Listener:
 
     def move_requested(self, pod: Pod, request: str) -> None:
         """The pod's `kindred/move` annotation changed. It is empty once it is removed."""
+
+    def deletion_cost_changed(self, pod: Pod, cost: DeletionCost) -> None:
+        """The cost is no part of the model, so that writing it changes nothing there."""
 
     def workload_changed(self, old: Workload | None, new: Workload | None) -> None:
         """Its replicas, spec, revisions or settings changed."""
@@ -168,6 +172,11 @@ class Cluster:
         group = self._groups.get(workload)
         return [self.pods[uid] for uid in group.pods if uid in self.pods] if group else []
 
+    def records_of(self, workload: str) -> dict[str, PodRecord]:
+        """A copy, by UID, of its pods as they were decoded."""
+        group = self._groups.get(workload)
+        return group.pods.copy() if group else {}
+
     @property
     def graph(self) -> Graph:
         """Declared and inferred edges. The same object until its value changes."""
@@ -262,7 +271,8 @@ class Cluster:
 
     def _set_pod(self, uid: str, record: PodRecord | None) -> None:
         before = self._group_of.get(uid)
-        move = before.pods[uid].move if before else ""
+        earlier = before.pods[uid] if before else None
+        move = earlier.move if earlier else ""
         after = self._group(self._workload_of(record)) if record else None
         if record and after:
             self._group_of[uid] = after
@@ -275,6 +285,8 @@ class Cluster:
             _update(self.pods, uid, pod, self._listener.pod_changed)
             if pod and record and record.move != move:
                 self._listener.move_requested(pod, record.move)
+            if pod and record and earlier and record.deletion_cost != earlier.deletion_cost:
+                self._listener.deletion_cost_changed(pod, record.deletion_cost)
         if before and before is not after:
             self._swap(before, uid, None)
         self._revisit_users(sharers)

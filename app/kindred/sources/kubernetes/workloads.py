@@ -168,6 +168,7 @@ class Group:
             pinned=bool(facts.declared.pinned),
             resource_class=facts.declared.resource_class,
             uid=ref.uid,
+            first_ordinal=top.first_ordinal if top else 0,
             api_version=ref.api_version,
             min_ready_seconds=max((each.min_ready_seconds for each in sources), default=0),
             single=top.single if top else "has no known template",

@@ -53,6 +53,7 @@ class Owner(Struct, frozen=True):
     # Its controller has yet to see the latest spec.
     unobserved: bool
     min_ready_seconds: int
+    first_ordinal: int
     single: str
     proxy: Proxy | None = None
 
@@ -75,6 +76,10 @@ class _Strategy(wire.Wire):
     type: str = ""
 
 
+class _Ordinals(wire.Wire):
+    start: _Count = 0
+
+
 class _Spec(wire.Wire):
     replicas: _Count = 1
     template: Raw = Raw()
@@ -82,6 +87,7 @@ class _Spec(wire.Wire):
     min_ready_seconds: _Count = 0
     update_strategy: _UpdateStrategy = field(default_factory=_UpdateStrategy)
     strategy: _Strategy = field(default_factory=_Strategy)
+    ordinals: _Ordinals = field(default_factory=_Ordinals)
     parallelism: _Count = 1
     completions: _Count | None = None
     suspend: bool = False
@@ -148,6 +154,7 @@ def decode_owner(kind: str, api_version: str, raw: bytes | Raw) -> tuple[str, Ow
         min_ready_seconds=spec.min_ready_seconds,
         single=_single(spec, template),
         proxy=proxy_of(template.labels, source) if template and not parent else None,
+        first_ordinal=spec.ordinals.start,
     )
 
 

@@ -16,6 +16,7 @@ from kindred.model.selectors import Labels
 from kindred.sources.kubernetes.decode import wire
 from kindred.sources.kubernetes.decode.config import ConfigRefs, parse_config_refs
 from kindred.sources.kubernetes.decode.declarations import PREFIXES, Declared, declared
+from kindred.sources.kubernetes.decode.deletion_cost import MARK, DeletionCost, deletion_cost
 from kindred.sources.kubernetes.decode.membership import membership
 from kindred.sources.kubernetes.decode.pinning import Pins, pins_of
 from kindred.sources.kubernetes.decode.requests import Resize
@@ -71,6 +72,7 @@ class PodRecord(Struct, frozen=True, gc=False):
     # `namespace/name` of each PersistentVolumeClaim.
     claims: tuple[str, ...]
     move: str
+    deletion_cost: DeletionCost
     own_labels: Labels
 
 
@@ -96,7 +98,9 @@ def decode_pod(raw: bytes | Raw) -> tuple[str, PodRecord | None]:
             placed = condition.last_transition_time or placed
         elif condition.type == "PodResizePending":
             infeasible = condition.reason == "Infeasible"
-    owner = owner_of(meta)
+    owner, cost = owner_of(meta), deletion_cost(uid, meta.annotations)
+    # It differs from replica to replica, and is no setting.
+    meta.annotations.pop(MARK, None)
     node, gates = sys.intern(spec.node_name), tuple(gate.name for gate in spec.scheduling_gates)
     pins, own_labels = pins_of(pod, raw, owner.kind if owner else ""), _take_own_labels(pod)
     claims = claims_of(spec, meta.namespace, pod=meta.name)
@@ -115,6 +119,7 @@ def decode_pod(raw: bytes | Raw) -> tuple[str, PodRecord | None]:
         pins,
         claims,
         meta.annotations.get(MOVE, ""),
+        cost,
         own_labels,
     )
 

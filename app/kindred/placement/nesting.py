@@ -1,0 +1,139 @@
+"""Placements that can be scaled down to any size within the spread rule.
+
+Nine replicas on three nodes keep the rule, but no four of them do. A placement is *nested* if, for
+every smaller size, some of its replicas keep the rule for that size. Then one order of deletion
+serves all sizes: caps on nodes within zones form a matroid and never fall as the size grows, so
+replicas that keep the rule can always be joined by one more.
+
+A Deployment can be given that order afterwards. A StatefulSet deletes its highest ordinals, so its
+pods have to be placed in it.
+"""
+
+from collections import Counter
+from collections.abc import Mapping
+from typing import NamedTuple
+
+import numpy as np
+
+from kindred.model.pod import Pod
+from kindred.model.workload import Workload, is_current
+from kindred.placement import rules
+from kindred.placement.ledger import NODE_BOUND_KINDS, Ledger
+from kindred.placement.node_table import Floats, Ints
+from kindred.placement.spread import spread_caps
+
+_NEVER_SCALED_DOWN = (*NODE_BOUND_KINDS, "Pod", "Job", "CronJob")
+# What a placement can keep is concave in the size, but for rounding, so the ends decide.
+_END_SIZES = 16
+# Higher ordinals are placed as a Deployment's pods are.
+ORDERED_PODS = 64
+# With no plan, the pods still to come are tried on so many nodes of each zone.
+_TRIED_IN_ZONE = 8
+
+
+def scales_down(workload: Workload) -> bool:
+    return workload.kind not in _NEVER_SCALED_DOWN
+
+
+def has_deletion_order(workload: Workload) -> bool:
+    """Whether ReplicaSets may own its pods."""
+    return scales_down(workload) and workload.kind != "StatefulSet"
+
+
+class Shortfall(NamedTuple):
+    # Over the sizes up to some limit: how many replicas are missing to keep the rule at each.
+    total: int
+    # By row: what would be left of that with one more replica there.
+    after: Floats
+
+
+def shortfall(ledger: Ledger, key: str, counts: Mapping[int, int], up_to: int) -> Shortfall:
+    """Of a workload with so many replicas in each row of the ledger's table."""
+    zone_of, zones = ledger.table.zones
+    sizes, node_caps, zone_caps = _caps(ledger, key, up_to, every=False)
+    rows, held = np.fromiter(counts, np.int64), np.fromiter(counts.values(), np.float64)
+    in_zones = np.minimum(held, node_caps) @ (zone_of[rows, None] == np.arange(len(zones) or 1))
+    missing = np.maximum(sizes - np.minimum(in_zones, zone_caps).sum(axis=1), 0)
+    short, total = missing > 0, int(missing.sum())
+    open_zones = in_zones[short] < zone_caps[short]
+    mended = open_zones.sum(axis=0)[zone_of]
+    mended[rows] = (open_zones[:, zone_of[rows]] & (held < node_caps[short])).sum(axis=0)
+    return Shortfall(total, total - mended.astype(np.float64))
+
+
+def position(ledger: Ledger, pod: Pod) -> int | None:
+    """How many of its StatefulSet's pods outlast this one. None for any other pod."""
+    workload = ledger.workloads.get(pod.workload)
+    if workload is None or workload.kind != "StatefulSet":
+        return None
+    name, _, ordinal = pod.name.rpartition("-")
+    if name != workload.name or not ordinal.isdecimal():
+        return None
+    place = int(ordinal) - workload.first_ordinal
+    return place if 0 <= place < min(ledger.size(pod.workload), ORDERED_PODS) else None
+
+
+def ordinal_breaches(
+    ledger: Ledger, pod: Pod, place: int, slots: Mapping[int, int], usable: Ints
+) -> tuple[Floats, list[int]]:
+    """By row, the caps that the pod would break at all the sizes that include it; and its slots.
+
+    Pods come in any order. Lower ordinals that have no node yet choose first, among the free
+    `slots` if there are enough, and else among the rows that are `usable`.
+    """
+    key, (zone_of, zones) = pod.workload, ledger.table.zones
+    workload, size = ledger.workloads[key], min(ledger.size(key), ORDERED_PODS)
+    placed = {
+        at: ledger.table.rows[other.node]
+        for other in ledger.members.get(key, {}).values()
+        if other.node and other.uid != pod.uid and is_current(other, workload)
+        if (at := position(ledger, other)) is not None
+    }
+    missing = [at for at in range(place) if at not in placed]
+    left = Counter(slots)
+    if not (planned := left.total() > len(missing)) and missing:
+        for zone in range(len(zones)):
+            tried = usable[zone_of[usable] == zone][-_TRIED_IN_ZONE:]
+            left.update(dict.fromkeys(tried.tolist(), size))
+    rows = np.array(sorted({*left, *placed.values()}), np.int64)
+    column_of = {row: column for column, row in enumerate(rows.tolist())}
+    spare, its_zone = np.array([left[row] for row in rows.tolist()], np.int64), zone_of[rows]
+    # How many more each node and zone may take, with a column for each size.
+    _, node_caps, zone_caps = _caps(ledger, key, size, every=True)
+    on_node, in_zone = np.tile(node_caps.T, (len(rows), 1)), np.tile(zone_caps.T, (len(zones), 1))
+
+    def put(at: int, column: int) -> None:
+        on_node[column, at:] -= 1
+        in_zone[its_zone[column], at:] -= 1
+
+    for at, row in placed.items():
+        put(at, column_of[row])
+    for at in missing if spare.any() else ():
+        broken = _full(on_node, at) + _full(in_zone, at)[its_zone]
+        # Among equals, the node with most slots left: it has the fewest chances to fill them.
+        column = int(np.where(spare > 0, broken - spare / (spare.max() + 1), np.inf).argmin())
+        spare[column] -= 1
+        put(at, column)
+    breaches = _full(in_zone, place)[zone_of]
+    breaches[rows] += _full(on_node, place)
+    return breaches, rows[spare > 0].tolist() if planned else list(slots)
+
+
+def _full(room: Ints, place: int) -> Floats:
+    return np.asarray((room[:, place:] <= 0).sum(axis=1), np.float64)
+
+
+def _caps(ledger: Ledger, key: str, up_to: int, *, every: bool) -> tuple[Ints, Ints, Ints]:
+    """Some sizes, and as columns their caps on a node and on a zone."""
+
+    def work_out() -> tuple[Ints, Ints, Ints]:
+        sizes = list(range(1, min(up_to, up_to if every else _END_SIZES) + 1))
+        sizes += range(max(len(sizes), up_to - _END_SIZES) + 1, up_to + 1)
+        caps = np.array([spread_caps(ledger, key, n) for n in sizes], np.int64).reshape(-1, 2)
+        # With a small share and lopsided zones a cap can fall by one, which no order could follow.
+        caps = np.maximum.accumulate(caps)
+        return np.array(sizes, np.int64), caps[:, :1], caps[:, 1:]
+
+    spec = ledger.workloads[key].spec
+    rule = ledger.max_share(key), rules.node_demands(spec), *spec.requests.items()
+    return ledger.table.derived(("caps by size", up_to, every, *rule), work_out)

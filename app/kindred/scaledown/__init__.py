@@ -1,0 +1,1 @@
+"""Chooses which pods a ReplicaSet deletes when it is scaled down."""

@@ -1,0 +1,122 @@
+"""What keeping one more replica on each node does for delivered traffic.
+
+These are the differences of `placement.routing.deliver`, for all nodes at once, with the partners
+where they are now. A property test holds them to it.
+"""
+
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+import numpy as np
+from frozendict import frozendict
+
+from kindred.model.graph import Edge, Routing, Service
+from kindred.model.node import Node
+from kindred.model.plan import Placement
+from kindred.placement.node_table import Floats
+from kindred.placement.policy import RoutingChoice
+from kindred.placement.routing import calls_by_service, endpoints_of, inflow_of
+from kindred.placement.traffic import by_zone, zone_name
+
+# What a call is worth if it stays on its node, in its zone, and if it is not dropped.
+ON_NODE, IN_ZONE, ANSWERED = 1 / 3, 2 / 3, 10.0
+_RELIEF = 1 / 3
+
+
+class Traffic(NamedTuple):
+    """A workload's calls in both directions, and where the other workloads of those run."""
+
+    key: str = ""
+    edges: Sequence[Edge] = ()
+    services: Mapping[str, Service] = frozendict()
+    placement: Placement = frozendict()
+    routing: RoutingChoice = "auto"
+
+
+class _Backed(NamedTuple):
+    """A Service that the workload backs. Each array has a value for each node, or for its zone."""
+
+    routing: Routing
+    node_only: bool
+    calls: Floats
+    zone_calls: Floats
+    # Of the Service's other workloads: their endpoints, and those times the calls of their nodes.
+    others: Floats
+    zone_others: Floats
+    all_others: int
+    zone_met: Floats
+
+
+class Locality:
+    def __init__(self, traffic: Traffic, names: Sequence[str], nodes: Mapping[str, Node]) -> None:
+        self._names, self._nodes = names, nodes
+        self._zones = [zone_name(nodes, name) for name in names]
+        self.zone_of = np.unique(self._zones, return_inverse=True)[1]
+        self.weight = sum(edge.weight for edge in traffic.edges)
+        # What the workload's own calls would be worth if all of them started on each node.
+        self._calling = np.zeros(len(names))
+        self._backed: list[_Backed] = []
+        for service, edges in calls_by_service(traffic.edges, traffic.services).items():
+            routing = service.routing if traffic.routing == "auto" else traffic.routing
+            endpoints = endpoints_of(service, traffic.placement)
+            here, near = self._by_node_and_zone(endpoints)
+            total = endpoints.total()
+            if total and (sent := sum(e.weight for e in edges if e.source == traffic.key)):
+                self._calling += sent * _of_call(routing, service.node_only, here, near, total)
+            if traffic.key in service.workloads:
+                inflow = inflow_of(edges, traffic.placement)
+                met = {name: inflow.get(name, 0.0) * count for name, count in endpoints.items()}
+                calls, zone_met = self._by_node_and_zone(inflow), self._by_node_and_zone(met)[1]
+                self._backed.append(
+                    _Backed(routing, service.node_only, *calls, here, near, total, zone_met)
+                )
+
+    def gains(self, kept: Floats) -> Floats:
+        """By node, beside so many replicas on each. Only the differences mean anything."""
+        count, in_zone = kept.sum() + 1, self.in_zone(kept)
+        gains: Floats = self._calling / count
+        for one in self._backed:
+            here, near = kept + one.others, in_zone + one.zone_others
+            if one.node_only:
+                gains += (ON_NODE + IN_ZONE + ANSWERED) * one.calls * (here == 0)
+            elif one.routing == "even":
+                gains += (ON_NODE * one.calls + IN_ZONE * one.zone_calls) / (count + one.all_others)
+            else:
+                gains += IN_ZONE * one.zone_calls * (near == 0)
+                if one.routing == "local":
+                    gains += ON_NODE * one.calls * (here == 0)
+                else:
+                    met = self.in_zone(one.calls * kept) + one.zone_met
+                    gains += ON_NODE * ((met + one.calls) / (near + 1) - met / np.maximum(near, 1))
+        return gains
+
+    def relief(self, kept: Floats) -> Floats:
+        """Favours the nodes whose endpoints would be busiest, where routing keeps calls near."""
+        relief = np.zeros(len(kept))
+        for one in self._backed:
+            if one.node_only or one.routing == "local":
+                relief += one.calls / (kept + one.others + 1)
+            elif one.routing == "zone":
+                relief += one.zone_calls / (self.in_zone(kept) + one.zone_others + 1)
+        return _RELIEF * relief
+
+    def in_zone(self, amounts: Floats) -> Floats:
+        """By node: the sum over its zone."""
+        return np.asarray(np.bincount(self.zone_of, amounts)[self.zone_of], np.float64)
+
+    def _by_node_and_zone(self, amounts: Mapping[str, float]) -> tuple[Floats, Floats]:
+        zones = by_zone(amounts, self._nodes)
+        return (
+            np.array([amounts.get(name, 0) for name in self._names], np.float64),
+            np.array([zones.get(zone, 0) for zone in self._zones], np.float64),
+        )
+
+
+def _of_call(routing: Routing, node_only: bool, here: Floats, near: Floats, total: int) -> Floats:
+    """The worth of a call from each node, with so many endpoints on it and in its zone."""
+    if node_only:
+        return np.where(here > 0, ON_NODE + IN_ZONE + ANSWERED, 0.0)
+    if routing == "even":
+        return (ON_NODE * here + IN_ZONE * near) / total
+    among = here if routing == "local" else near
+    return ON_NODE * here / np.maximum(among, 1) + IN_ZONE * (near > 0)
