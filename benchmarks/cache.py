@@ -46,6 +46,10 @@ async def as_model(number):
     return Booking(**{**SMALL, "id": number})
 
 
+async def as_models(number):
+    return [Booking(**{**SMALL, "id": number + each}) for each in range(100)]
+
+
 def booking(rng, number):
     return {
         "id": number,
@@ -169,6 +173,7 @@ async def awaited_timings(server, rounds):
         ("repeated read", each(readers, "get"), lambda n: ("async0",), 1),
         ("memoized hit, a dict", memoized(as_dict), lambda n: (n % 10,), 1),
         ("memoized hit, a pydantic model", memoized(as_model), lambda n: (n % 10,), 1),
+        ("memoized hit, 100 models", memoized(as_models), lambda n: (n % 10,), None),
         ("memoized hit, max_stale=0", memoized(as_dict, strict, ["cashews"]), lambda n: (1,), None),
         ("memoized miss", memoized(as_dict), lambda n: (10 + n,), None),
     ]

@@ -22,6 +22,14 @@ def role(server):
     return server.admin.info("replication")["role"]
 
 
+def snapshot(server):
+    def saved():
+        with suppress(redis.ResponseError):  # it may still be saving one for a replica
+            return server.admin.save()
+
+    wait_for(saved, "a snapshot")
+
+
 def await_replica(master):
     def confirms():
         with master.admin.pipeline(transaction=False) as pipeline:

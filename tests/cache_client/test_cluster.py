@@ -1,6 +1,6 @@
 import pytest
 
-from kindred.sandbox.processes import free_port
+from kindred.sandbox.processes import free_port, wait_for
 from kindred_cache import Cache, Change, InputError
 from kindred_cache._acl import _rules
 from kindred_cache._names import Names
@@ -83,3 +83,13 @@ def test_the_plain_url_of_a_cluster_says_what_to_use(shards):
     cache = Cache(shards.second.url, namespace="shop", timeout=20)
     with cache, pytest.raises(InputError, match=r"is a cluster: use redis\+cluster://"):
         cache.set("k", 1)
+
+
+def test_a_cluster_of_one_node_over_tls(connect):
+    config = ["cluster-enabled yes", f"cluster-port {free_port()}", "tls-cluster yes"]
+    with RedisServer(tls=True, password="s3cret", config=config) as node:
+        node.admin.execute_command(b"CLUSTER", "ADDSLOTSRANGE", 0, 16383)
+        wait_for(lambda: node.admin.cluster("INFO")["cluster_state"] == "ok", "the cluster")
+        cache = connect(node.url.replace("rediss", "rediss+cluster"), max_stale=0)
+        assert cache.incr("k") == cache.get("k") == 1
+        cache.close()

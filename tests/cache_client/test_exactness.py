@@ -132,7 +132,14 @@ def observe(value):
 LOOK_ALIKES = [
     *(None, "None", 0, False, 0.0, -0.0, 0j, Decimal(0), Decimal("0.0"), Fraction(0), "0", b"0"),
     *(bytearray(b"0"), float("nan"), float("inf"), 2**64, range(0), [], (), {}, set(), frozenset()),
-    *({"a": 1, "b": 2}, {"b": 2, "a": 1}, collections.OrderedDict(a=1, b=2), {1: 1}, {"1": 1}),
+    *(
+        {"a": 1, "b": 2},
+        {"b": 2, "a": 1},
+        collections.OrderedDict(a=1, b=2),
+        {1: 1},
+        {"1": 1},
+        {(1,): 1},
+    ),
     *(collections.Counter(a=1, b=2), collections.defaultdict(int), collections.defaultdict(list)),
     *(["tuple", 1, 2], ["json", [1]], [1, 2], (1, 2), ([1, 2],), Point(1, 2), ["a,b"], ["a", "b"]),
     *(collections.deque([1]), collections.deque([1], 1), SimpleNamespace(a=1), {"a": (1,)}),

@@ -14,6 +14,7 @@ from tests.cache_client.servers import (
     await_replica,
     begin_planned_failover,
     sleep_until,
+    snapshot,
 )
 from tests.cache_client.support import rows, stored
 
@@ -58,7 +59,7 @@ def test_a_master_that_restarts_does_not_pass_for_a_promoted_replica(connect, pa
     cache = connect(master.url, max_stale=0)
     cache.set("session", "signed in")
     before = master.admin.info("replication")["master_replid"]
-    master.admin.save()
+    snapshot(master)
     cache.delete("session")
     master.restart()
     assert master.admin.info("replication")["master_replid2"] == before

@@ -13,11 +13,12 @@ from tests.cache_client.servers import (
     await_replica,
     begin_planned_failover,
     role,
+    snapshot,
 )
 
 
 def go_back(server, workload):
-    server.admin.save()
+    snapshot(server)
     workload.advance()
     server.restart()
 

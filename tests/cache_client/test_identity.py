@@ -192,6 +192,18 @@ def test_ignoring_a_decorators_state_does_not_hide_the_function(memoize):
     assert found == ["a/1", "b/1"]
 
 
+def test_a_decorator_may_supply_the_ignored_argument(memoize):
+    def query(session, page=1):
+        return page
+
+    @memoize(ignore=["session"])
+    @functools.wraps(query)
+    def with_session(*args):
+        return query(object(), *args)
+
+    assert [with_session(), with_session(2), with_session(3)] == [1, 2, 3]
+
+
 def test_an_object_that_poses_as_a_function_is_refused(memoize):
     class Scaled:
         def __call__(self, nights): ...
@@ -210,7 +222,18 @@ def test_a_function_may_call_itself(memoize, server):
 
 
 def whereabouts():
-    return [TENANT.get(None), REGION, SETTINGS.region, getattr(LOCAL, "ready", 0) and LOCAL.user]
+    shop = [
+        os.environ.get("SHOP"),
+        os.getenv("SHOP_A"),
+        "SHOP_B" in os.environ and os.environ["SHOP_B"],
+    ]
+    return [
+        *shop,
+        TENANT.get(None),
+        REGION,
+        SETTINGS.region,
+        getattr(LOCAL, "ready", 0) and LOCAL.user,
+    ]
 
 
 def test_constants_and_context_variables_count_even_in_a_helper(memoize, monkeypatch):
@@ -223,6 +246,7 @@ def test_constants_and_context_variables_count_even_in_a_helper(memoize, monkeyp
         for change in (
             lambda: setattr(LOCAL, "user", "a"),
             lambda: setattr(LOCAL, "user", "b"),
+            *(lambda n=n: monkeypatch.setenv(n, "1") for n in ("SHOP", "SHOP_A", "SHOP_B")),
             lambda: TENANT.set("acme"),
             lambda: TENANT.set({"name": "globex"}),
             lambda: TENANT.get().update(name="initech"),

@@ -24,12 +24,13 @@ class Reading(NamedTuple):
     captured: tuple[tuple[str, ...], ...]
     appended: frozenset[str]
     counted: frozenset[str]
+    environment: tuple[str, ...]
 
 
 @functools.lru_cache(maxsize=4096)
 def read(code: CodeType) -> Reading:
     paths: dict[str, dict[tuple[str, ...], None]] = {"LOAD_GLOBAL": {}, "LOAD_DEREF": {}}
-    assigned, counted = set(), set()
+    assigned, counted, environment = set(), set(), []
     for each in _with_nested(code):
         steps = [step for step in dis.get_instructions(each) if step.opname != "EXTENDED_ARG"]
         for index, step in enumerate(steps):
@@ -42,7 +43,11 @@ def read(code: CodeType) -> Reading:
                 end = index + 1
                 while steps[end].opname in _ATTRIBUTES:
                     end += 1
-                paths[load][tuple(part.argval for part in steps[index:end])] = None
+                paths[load][path := tuple(part.argval for part in steps[index:end])] = None
+                if path[-1] in ("environ", "getenv") or path[-2:] == ("environ", "get"):
+                    name = next(part for part in steps[end:] if part.opname != "PUSH_NULL")
+                    if name.opname == "LOAD_CONST" and isinstance(name.argval, str):
+                        environment.append(name.argval)
     captured = tuple(path for path in paths["LOAD_DEREF"] if path[0] in code.co_freevars)
     used = {path[0] for path in captured}
     return Reading(
@@ -52,6 +57,7 @@ def read(code: CodeType) -> Reading:
         captured,
         frozenset(used - {path[0] for path in captured if path[1:] != ("append",)}),
         frozenset(counted - used),
+        tuple(environment),
     )
 
 

@@ -19,6 +19,7 @@ import msgspec
 
 from kindred_cache._views import VIEWS, thaw
 
+_TEXT, _PLAIN = {str}, {str, bool, type(None)}
 _IMMUTABLE_TYPE = 1 << 8  # a flag of classes written in C
 
 
@@ -68,7 +69,9 @@ def _put_default(mapping: Any, factory: object, *parts: Any) -> None:
 def _clock(base: Any) -> _Kind:
     def build(cls: Any, text: str, zone: dt.tzinfo | None, fold: int) -> Any:
         value = cls.fromisoformat(text)
-        return value if zone is None and not fold else value.replace(tzinfo=zone, fold=fold)
+        if cls is dt.datetime and not fold:  # several times faster than replace()
+            return cls.combine(value, value.time(), zone)
+        return value.replace(tzinfo=zone, fold=fold)
 
     return _Kind(base, lambda v: (base.isoformat(v.replace(tzinfo=None)), v.tzinfo, v.fold), build)
 
@@ -198,7 +201,7 @@ class Flattener:
     def flatten(self, value: Any) -> Any:
         """The tree, which is a tuple unless `value` is JSON data."""
         cls = type(value)
-        if cls is str or value is None or cls is bool:
+        if cls in _PLAIN:
             return value
         if (cls is int and abs(value) < 2**63) or (cls is float and math.isfinite(value)):
             return value
@@ -206,8 +209,8 @@ class Flattener:
             items = list(map(self.flatten, value))
             plain = tuple not in map(type, items)
             return items if plain else ("list", *map(_nested, items))
-        if cls is dict and all(type(key) is str for key in value):
-            fields = dict(zip(value, map(self.flatten, value.values()), strict=True))
+        if cls is dict and _TEXT.issuperset(map(type, value)):
+            fields = {k: v if type(v) in _PLAIN else self.flatten(v) for k, v in value.items()}
             if tuple not in map(type, fields.values()):
                 return fields
             return ("fields", {name: _nested(item) for name, item in fields.items()})
@@ -220,7 +223,7 @@ class Flattener:
         return self.instance(value)
 
     def parts(self, kind: _Kind, value: Any) -> list[Any]:
-        return [_nested(self.flatten(part)) for part in kind.parts(value)]
+        return [p if type(p) in _PLAIN else _nested(self.flatten(p)) for p in kind.parts(value)]
 
     def instance(self, value: Any) -> Any:
         cls: type = type(value)
@@ -235,8 +238,8 @@ class Flattener:
         return (
             "object",
             self.place(cls),
-            self.flatten(state),
-            self.flatten(slots),
+            state and self.flatten(state),
+            slots and self.flatten(slots),
             *self.parts(plan.kind, value),
         )
 
@@ -258,24 +261,31 @@ def _nested(tree: Any) -> Any:
 def rebuild(tree: Any, classes: Sequence[type]) -> Any:
     """The value of a tree that is not JSON data, after a trip through JSON."""
     name = tree[0]
-    if name == "json":
-        return tree[1]
+    if name == "object":
+        cls = classes[tree[1]]
+        (_, _, build), has_dict, slots, _ = _plan(cls)
+        value = build(cls, *_rebuild_each(tree[4:], classes)) if len(tree) > 4 else build(cls)
+        if has_dict:
+            value.__dict__.update(rebuild(tree[2], classes) if type(tree[2]) is list else tree[2])
+        for key, item in (rebuild(tree[3], classes) if type(tree[3]) is list else tree[3]).items():
+            slots[key].__set__(value, item)
+        return value
     if name == "fields":
         fields = tree[1]
         for key, item in fields.items():
             if type(item) is list:
-                fields[key] = rebuild(item, classes)
+                fields[key] = item[1] if item[0] == "json" else rebuild(item, classes)
         return fields
+    if name == "json":
+        return tree[1]
     if name == "type":
         return _FACTORIES[tree[1]]
-    parts = [rebuild(part, classes) if type(part) is list else part for part in tree[1:]]
-    if name != "object":
-        return _KINDS[name].build(_KINDS[name].base, *parts)
-    cls, state, slots = classes[parts[0]], parts[1], parts[2]
-    plan = _plan(cls)
-    value = plan.kind.build(cls, *parts[3:])
-    if plan.has_dict:
-        vars(value).update(state)
-    for key, item in slots.items():
-        plan.slots[key].__set__(value, item)
-    return value
+    base, _, build = _KINDS[name]
+    parts = _rebuild_each(tree[1:], classes)
+    return base(parts) if base is set or base is list else build(base, *parts)
+
+
+def _rebuild_each(parts: list[Any], classes: Sequence[type]) -> list[Any]:
+    if list not in map(type, parts):
+        return parts
+    return [rebuild(part, classes) if type(part) is list else part for part in parts]

@@ -4,6 +4,7 @@ import datetime
 import hashlib
 import inspect
 from collections.abc import Callable, Collection
+from contextlib import suppress
 from types import FunctionType
 from typing import Any, NamedTuple
 
@@ -11,7 +12,7 @@ from kindred_cache import _bytecode
 from kindred_cache._classes import label, module_name, stable_repr
 from kindred_cache._errors import InputError
 from kindred_cache._exact import Flattener, NotDataError
-from kindred_cache._surroundings import FUNCTIONS, Surroundings
+from kindred_cache._surroundings import FUNCTIONS, Surroundings, is_marker
 
 
 class Identity(NamedTuple):
@@ -101,7 +102,7 @@ class Keys:
     def identify(
         self, args: tuple[Any, ...], kwargs: dict[str, Any], *, partial: bool = False
     ) -> Identity:
-        """With `partial`, ignored arguments may be left out."""
+        """With `partial`, ignored arguments and FastAPI's defaults may be left out."""
         if self._key is not None:
             return Identity(self._key(*args, **kwargs))
         seen = self._seen
@@ -114,8 +115,7 @@ class Keys:
         context = [(name, get()) for name, get in seen.surroundings.context]
         rest = seen.digest + self._describe(describer, "context variable", context)
         family = f"memo:{self.name[:200]}:{_digest(seen.functions + arguments + captured)}"
-        # A decorator sees which arguments were given, and which of them by name.
-        manner = (len(args), *kwargs) if self._wrapped else ()
+        manner = self._manner(args, kwargs) if self._wrapped else ()
         key = f"{family}:{_digest(rest + ascii((describer.aside, manner)))}"
         return Identity(key, family, (family, rest))
 
@@ -126,10 +126,7 @@ class Keys:
             return dict(zip(self._positions, args, strict=True))
         try:
             if partial:
-                absent = (
-                    self._ignore - self._signature.bind_partial(*args, **kwargs).arguments.keys()
-                )
-                kwargs = {**kwargs, **dict.fromkeys(absent & self._signature.parameters.keys())}
+                kwargs = {**self._left_out(args, kwargs), **kwargs}
             bound = self._signature.bind(*args, **kwargs)
         except TypeError:
             if not self._wrapped:
@@ -137,6 +134,32 @@ class Keys:
             return {"*": args, **kwargs}  # its decorator supplies or takes some
         bound.apply_defaults()
         return bound.arguments
+
+    def _manner(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> list[object]:
+        """A decorator sees which arguments were given, and which of them by name."""
+        found: list[object] = [len(args), *kwargs]
+        # If it supplies the ignored argument itself, the data in that place is another argument.
+        for name, value in zip(self._signature.parameters, args, strict=False):
+            if name in self._ignore:
+                with suppress(NotDataError, RecursionError):
+                    found.append(_Describer().text(value))
+        return found
+
+    def _left_out(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[str, Any]:
+        """What stands for the arguments that a call of `invalidate` need not give."""
+        given = self._signature.bind_partial(*args, **kwargs).arguments
+        found: dict[str, Any] = {}
+        for name, parameter in self._signature.parameters.items():
+            default = parameter.default
+            if name in given or parameter.kind in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD):
+                continue
+            if name in self._ignore:
+                found[name] = None
+            elif is_marker(default) and hasattr(default, "get_default"):
+                if default.is_required():
+                    raise TypeError(f"missing a required argument: {name!r}")
+                found[name] = default.get_default(call_default_factory=True)  # as in Query(10)
+        return found
 
     def _look(self) -> _Seen:
         found = Surroundings(self._function, self._ignore)

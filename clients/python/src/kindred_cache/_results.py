@@ -119,6 +119,8 @@ def _as_json(value: Any) -> Any:
     for base in bases:
         if isinstance(value, base):
             return base(value)
+    if type(value) is tuple:  # it comes here only as a dict's key
+        return str(value)
     if isinstance(value, Mapping):
         return dict(value)
     return list(value) if isinstance(value, list | tuple | set | frozenset | deque) else str(value)

@@ -44,7 +44,8 @@ class Surroundings:
     """One look around a function. It stands while `unchanged()`.
 
     What was captured tells one closure from another, so all of it counts, and must be data. Of the
-    globals, constants and context variables count. The rest is the outside world, like a database.
+    globals, constants, context variables and named environment variables count. The rest is the
+    outside world, like a database.
     """
 
     def __init__(self, function: Any, ignore: Collection[str]) -> None:
@@ -119,6 +120,8 @@ class Surroundings:
             if len(self._visited) > 1:
                 self._defaults(function, own=own)
             self._cells(function, reading, own=own)
+            for name in () if library else reading.environment:
+                self.context.append((name, functools.partial(os.environ.get, name)))
             for path in () if library else reading.globals:
                 if path[0] in scope and path[0] not in self._ignore:
                     value = self._probe(functools.partial(scope.get, path[0]))
@@ -133,7 +136,7 @@ class Surroundings:
         defaults = dict(zip(names[::-1], (function.__defaults__ or ())[::-1], strict=False))
         for name, default in {**defaults, **(function.__kwdefaults__ or {})}.items():
             if name not in self._ignore:
-                self._value(name, default, own=own and not _is_marker(default))
+                self._value(name, default, own=own and not is_marker(default))
 
     def _cells(self, function: FunctionType, reading: _bytecode.Reading, *, own: bool) -> None:
         names = function.__code__.co_freevars
@@ -165,7 +168,7 @@ class Surroundings:
             self._value(name, value, own=False)
 
 
-def _is_marker(default: object) -> bool:
+def is_marker(default: object) -> bool:
     """A default such as `Depends(...)` stands for an argument that is always given."""
     return type(default) is object or type(default).__module__.startswith("fastapi.")
 
