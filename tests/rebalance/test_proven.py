@@ -4,6 +4,7 @@ import random
 
 import pytest
 
+from kindred.model.selectors import equal_to
 from kindred.placement.policy import Policy
 from kindred.planner.task import Effort
 from kindred.rebalance.moves import Move, Step
@@ -52,6 +53,13 @@ def test_cheaper_nodes_of_another_kind_are_used_only_if_allowed(labels, allowed)
         policy = Policy(goal="cost", **{allowed: True})
         assert used(planned(snapshot, policy).placement) & {"c1", "c2"}
         assert [event.result for event in Slow(snapshot, policy).run(forced)] == ["moved"]
+
+
+def test_a_plan_follows_a_selector_that_asks_for_another_kind():
+    snapshot = cheaper(ARM)
+    web = b.workload("web", 2, spec={"node_selector": equal_to(ARM)})
+    document = planned(cluster(snapshot.nodes.values(), [(web, "n1 n2")]), Policy())
+    assert document.placement["shop/web"] == {"c1": 1, "c2": 1}
 
 
 def test_a_workload_that_is_partly_on_spot_still_moves_within_its_share():

@@ -6,6 +6,8 @@ from kindred.model.node import HOSTNAME_LABEL, ZONE_LABEL, Taint
 from kindred.model.pod import PeerRule
 from kindred.model.selectors import equal_to
 from kindred.placement.policy import Policy
+from kindred.planner.task import Effort
+from kindred.report.study import study
 from tests import builders as b
 from tests.rebalance.support import Slow, cluster, steps_for
 
@@ -36,6 +38,13 @@ def test_a_required_spread_is_mended_by_the_fewest_moves():
     [(source, target)] = moves(zones(), "a1 a2 b1", rule("spread", ZONE_LABEL))
     assert (source[0], target) == ("a", "c1")
     assert len(moves(zones(), "a1 a1 a1 a2 a2 a2", rule("spread", ZONE_LABEL))) == 4
+
+
+def test_a_plan_mends_it_too():
+    web = b.workload("web", 3, spec=rule("spread", ZONE_LABEL))
+    snapshot, effort = cluster(zones(), [(web, "a1 a2 b1")]), Effort(steps=50_000)
+    document = study(snapshot, LOOSE, strategy="kindred", effort=effort).document
+    assert (document.moves, document.placement["shop/web"]["c1"]) == (1, 1)
 
 
 @pytest.mark.parametrize(

@@ -2,14 +2,17 @@
 
 from collections import defaultdict
 from collections.abc import Iterable
+from functools import cache
 
 from msgspec.structs import replace
 
 from kindred.model.node import Node
 from kindred.model.plan import Placement
-from kindred.model.pod import NodeKinds, Pod
+from kindred.model.pod import NodeKinds, Pod, PodSpec
+from kindred.model.selectors import Selector
 from kindred.model.snapshot import Snapshot
 from kindred.model.workload import is_current
+from kindred.placement import rules
 from kindred.placement.ledger import NODE_BOUND_KINDS, Ledger
 from kindred.placement.policy import Policy
 
@@ -40,7 +43,7 @@ def restricted(snapshot: Snapshot, policy: Policy, *, strict: bool = False) -> S
     A workload that is partly on spot gets a cap, which a search may still pass to spread it. With
     `strict` it cannot: its pods on spot stay, and the others keep off spot.
     """
-    samples = {(n.os, n.arch, n.spot): n for n in snapshot.nodes.values()}
+    samples = _one_of_each_kind(snapshot.nodes.values())
     if len(samples) < 2:
         return snapshot
     members: defaultdict[str, list[Pod]] = defaultdict(list)
@@ -48,6 +51,12 @@ def restricted(snapshot: Snapshot, policy: Policy, *, strict: bool = False) -> S
         members[pod.workload].append(pod)
     workloads, pods = dict(snapshot.workloads), dict(snapshot.pods)
     spot = {name for name, node in snapshot.nodes.items() if node.spot}
+
+    @cache
+    def selectable(selector: Selector, terms: tuple[Selector, ...]) -> list[Node]:
+        spec = PodSpec(node_selector=selector, node_terms=terms)
+        return _one_of_each_kind(n for n in snapshot.nodes.values() if rules.selects(spec, n))
+
     for key, workload in snapshot.workloads.items():
         # Old pods count where a rollout has yet to start a new one.
         running = [pod for pod in members[key] if pod.node in snapshot.nodes]
@@ -55,6 +64,11 @@ def restricted(snapshot: Snapshot, policy: Policy, *, strict: bool = False) -> S
         if not running or workload.kind in NODE_BOUND_KINDS:
             continue
         kinds = proven_kinds((snapshot.nodes[pod.node] for pod in running), policy)
+        if all(
+            map(kinds.refusal, selectable(workload.spec.node_selector, workload.spec.node_terms))
+        ):
+            # Its own selector asks for another kind.
+            continue
         on_spot = [pod for pod in running if pod.node in spot]
         if not policy.allow_spot and 0 < len(on_spot) < len(running):
             workload = replace(workload, max_on_spot=len(on_spot))
@@ -62,7 +76,7 @@ def restricted(snapshot: Snapshot, policy: Policy, *, strict: bool = False) -> S
                 kinds = replace(kinds, spot=False)
                 for pod in on_spot:
                     pods[pod.uid] = replace(pod, immovable=pod.immovable or "its share of spot")
-        if any(map(kinds.refusal, samples.values())):
+        if any(map(kinds.refusal, samples)):
             workload = replace(workload, spec=replace(workload.spec, node_kinds=kinds))
             specs = {pod.spec for pod in members[key]}
             narrowed = {spec: replace(spec, node_kinds=kinds) for spec in specs}
@@ -78,3 +92,7 @@ def passes_spot_cap(snapshot: Snapshot, placement: Placement) -> bool:
         for key, workload in snapshot.workloads.items()
         if workload.max_on_spot is not None
     )
+
+
+def _one_of_each_kind(nodes: Iterable[Node]) -> list[Node]:
+    return list({(node.os, node.arch, node.spot): node for node in nodes}.values())
