@@ -163,8 +163,8 @@ def test_a_workload_that_shrinks_during_its_move_is_no_failure(change):
             ledger.put_workload(replace(ledger.workloads[WEB], replicas=1))
 
     client.evict = evict_and_shrink
-    [events] = client.run(steps_for(apart())[:1])
-    assert (events.result, change in events.why) == ("skipped", True)
+    [event] = client.run(steps_for(apart())[:1])
+    assert (event.result, change in event.why) == ("skipped", True)
     assert (client.slots, client.journal.paused_for()) == ({}, 0)
     assert client.now() < MONDAY + Limits().timeout
 

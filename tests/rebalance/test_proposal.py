@@ -65,7 +65,7 @@ def test_a_swap_goes_through_free_room_and_else_evicts_both(spare_cpu, together)
     snapshot = crossed(spare_cpu)
     steps, client = steps_for(snapshot), Slow(snapshot)
     assert {len(batch) for step in steps for batch in step.batches} == {together}
-    assert {events.result for events in client.run(steps)} == {"moved"}
+    assert {event.result for event in client.run(steps)} == {"moved"}
     assert client.ledger.placement_of("shop/a") == {"n3": 1, "n4": 1}
     assert client.ledger.placement_of("shop/b") == {"n1": 1, "n2": 1}
 
@@ -145,11 +145,12 @@ def scattered(seed):
 
 def test_on_random_clusters_every_step_has_room_and_gains_what_it_says():
     made = 0
-    for seed in range(24):
-        snapshot, policy = scattered(seed), Policy(goal=("traffic", "cost", "balance")[seed % 3])
+    for seed in range(32):
+        goal = ("traffic", "cost", "balance")[seed % 3]
+        snapshot, policy = scattered(seed), Policy(goal=goal, allow_spot=seed % 2 == 0)
         steps, client = steps_for(snapshot, policy=policy), Slow(snapshot, policy)
         before = evaluate(client.ledger)
-        results = [events.result for events in client.run(steps)]
+        results = [event.result for event in client.run(steps)]
         assert results == ["moved"] * len(moves_of(steps)), seed
         after = evaluate(client.ledger)
         assert after.spread <= before.spread

@@ -9,7 +9,7 @@ from kindred.placement.ledger import Ledger
 from kindred.rebalance.client import Refused
 from kindred.rebalance.eviction_filter import EvictionFilter, anyone_pending
 from kindred.rebalance.moves import Batch
-from kindred.rebalance.proven import move_refusal
+from kindred.rebalance.proven import open_kinds
 
 
 def available(ledger: Ledger, key: str, now: float) -> int:
@@ -65,7 +65,8 @@ def check(
             if found := fit.refusal(ledger, pod.spec, move.target, without, beside=beside):
                 why = f"{move.target} cannot take it: {found.reason}"
                 raise Refused(why, passing=found.rule != "node")
-        if why := move_refusal(ledger, pod, move.target):
+        node = ledger.table.nodes[ledger.table.rows[move.target]]
+        if node and (why := open_kinds(ledger, pod).refusal(node)):
             raise Refused(f"{move.target} cannot take it: {why}")
     keys = [move.workload for move in batch]
     if len(batch) > 1 and (anyone_pending(ledger) or not eviction_filter.may_trade(ledger, keys)):

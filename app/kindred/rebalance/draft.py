@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import NamedTuple
 
+import numpy as np
 from msgspec.structs import replace
 
 from kindred.model.plan import Placement
@@ -13,6 +14,7 @@ from kindred.placement.fit import feasible
 from kindred.placement.ledger import Ledger
 from kindred.placement.node_table import Flags, Floats
 from kindred.placement.objective import PARTS, step_costs
+from kindred.rebalance.proven import open_kinds
 
 _SPREAD = PARTS.index("spread")
 
@@ -33,7 +35,7 @@ class Options(NamedTuple):
     """Where one pod could go. Both have a column for each row of the ledger's table."""
 
     gains: Floats
-    # Whether the move keeps the spread rule as well as it is kept now, and adds no pod to spot.
+    # Whether the move keeps the spread rule as well as it is kept now, on a proven kind of node.
     allowed: Flags
 
 
@@ -84,10 +86,9 @@ class Draft:
             costs = self.costs(pod)
         table = self.ledger.table
         gains = costs[:, [table.rows[pod.node]]] - costs
-        allowed = gains[_SPREAD] >= 0
-        if not (self.ledger.policy.allow_spot or table.spot[table.rows[pod.node]]):
-            allowed &= ~table.spot
-        return Options(gains, allowed)
+        kinds = open_kinds(self.ledger, pod)
+        proven = table.each(kinds, lambda node: not kinds.refusal(node), np.bool_)
+        return Options(gains, (gains[_SPREAD] >= 0) & proven)
 
     def open_to(self, pod: Pod) -> Flags:
         """Where the replacement can start, both while the pod still counts and once it does not."""

@@ -35,7 +35,6 @@ def propose(
     stop: Callable[[], bool] = lambda: False,
 ) -> list[Step]:
     """At most `most` moves, for a snapshot from `marked`. The same input gives the same."""
-    snapshot = restricted(snapshot, policy)
     ledger = Ledger(snapshot, policy)
     repairs = repair(ledger, limit=most, stop=stop)
     # No pod moves twice in a round.
@@ -72,7 +71,7 @@ def _improve(
             return trading and few and eviction_filter.may_trade(ledger, keys)
 
         dear = replace(policy, move_cost=multiple * limits.min_gain)
-        now = replace(snapshot, pods=dict(ledger.pods))
+        now = restricted(replace(snapshot, pods=dict(ledger.pods)), policy)
         plan = search(Task(snapshot=now, policy=dear, move_running=True), effort)
         price = dear.move_cost / max(ledger.total_replicas, 1)
         return sequence(

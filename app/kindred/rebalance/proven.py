@@ -27,14 +27,12 @@ def proven_kinds(nodes: Iterable[Node], policy: Policy) -> NodeKinds:
     )
 
 
-def move_refusal(ledger: Ledger, pod: Pod, target: str) -> str:
-    """Why this one move is to an unproven node, or the empty string."""
+def open_kinds(ledger: Ledger, pod: Pod) -> NodeKinds:
+    """Where one move may take the pod. Only a pod that is on spot may go to spot."""
     table = ledger.table
-    source, node = (table.nodes[table.rows[name]] for name in (pod.node, target))
     homes = (table.nodes[row] for row in ledger.counts.get(pod.workload, ()))
-    kinds = proven_kinds(filter(None, homes), ledger.policy)
-    spot = ledger.policy.allow_spot or bool(source and source.spot)
-    return replace(kinds, spot=spot).refusal(node) if node else ""
+    spot = ledger.policy.allow_spot or bool(table.spot[table.rows[pod.node]])
+    return replace(proven_kinds(filter(None, homes), ledger.policy), spot=spot)
 
 
 def restricted(snapshot: Snapshot, policy: Policy, *, strict: bool = False) -> Snapshot:
