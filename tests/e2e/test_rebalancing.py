@@ -2,18 +2,20 @@
 
 import pytest
 
+from kindred.sandbox import objects
 from kindred.sandbox.processes import wait_for
 from tests.e2e import moving as m
 from tests.e2e.moving import PINNED, SURGE, on_nodes
 from tests.e2e.stack import Stack
 
 FLAGS = ("--rebalance=on", "--rebalance-interval=0.2", "--rebalance-per-hour=1000")
+ROUTING = ("--manage-routing=on", "--routing-quiet-time=0.2")
 
 
 @pytest.fixture(scope="module")
 def running_stack(control_plane):
     try:
-        yield Stack(control_plane, *FLAGS, "--rebalance-cooldown=0.2")
+        yield Stack(control_plane, *FLAGS, *ROUTING, "--rebalance-cooldown=0.2")
     finally:
         control_plane.reset()
 
@@ -37,6 +39,21 @@ def test_pods_join_their_partners_once_the_namespace_opts_in(stack):
     assert len(m.uids(stack) & before) == 4
     event = stack.events(reason="Rebalanced", involvedObject_name="web")[0]
     assert "to be near shop/db; gain 0.167, local traffic +16.7 points" in event["message"]
+
+
+def test_a_service_steps_back_before_a_move_that_would_overload_it(stack):
+    m.put(stack, on_nodes("web", "n1 n3", calls="db"), on_nodes("db", "n1 n2", PINNED))
+    stack.api.create(objects.service("shop/db"))
+    stack.api.patch("Namespace", "shop", {"metadata": {"labels": {"kindred/routing": "enabled"}}})
+    stack.events(reason="RoutingChanged")
+    m.opt_in(stack)
+    m.ends_on(stack, "web", "n1 n2")
+    # Once the pod is gone, the overload would be a present one.
+    foreseen = "2.00 times its share while a pod is being moved"
+    wait_for(
+        lambda: any(foreseen in each["message"] for each in stack.events(reason="RoutingChanged")),
+        "the step back",
+    )
 
 
 def test_pods_swap_on_a_full_cluster(stack):

@@ -2,15 +2,19 @@
 
 import random
 import subprocess
+from contextlib import closing
 
 import pytest
 
 from kindred.kube.client import Client
+from kindred.model.data_plane import DataPlane
 from kindred.model.graph import Edge, Graph
 from kindred.model.load import Load
 from kindred.routing.live.client import apply
 from kindred.sandbox import objects
 from kindred.sandbox.processes import free_port, wait_for
+from kindred.sources.kubernetes.cluster import Cluster
+from kindred.sources.kubernetes.watch import read_cluster
 from tests.chart.support import KINDRED
 from tests.routing.support import API, ENABLED, NAMES, SPREAD, Rig, pod
 
@@ -126,6 +130,20 @@ def test_it_changes_only_what_it_set(site, rig):
     site.api.delete("Service", API)
     assert apply(rig.client, {stale: ZONE})
     assert not site.api.list("Service", "shop")
+
+
+def test_the_servers_version_and_ciliums_settings_are_read(cluster):
+    agent = objects.deployment("cilium", labels={"k8s-app": "cilium"}) | {"kind": "DaemonSet"}
+    del agent["spec"]["replicas"]
+    agent["spec"]["template"]["spec"]["containers"][0]["image"] = "cilium:v1.17.4"
+    config = {"apiVersion": "v1", "kind": "ConfigMap", "data": {"enable-service-topology": "true"}}
+    cluster.api.create_all(
+        [agent, config | {"metadata": agent["metadata"] | {"name": "cilium-config"}}]
+    )
+    with closing(Client.connect(cluster.kubeconfig)) as client:
+        assert not read_cluster(client, index := Cluster())
+    version = tuple(map(int, cluster.kubernetes_version.split(".")[:2]))
+    assert index.snapshot().data_plane == DataPlane(version, (1, 17, 4), cilium_topology=True)
 
 
 def test_every_service_stays_reachable_whenever_kindred_is_killed(site):

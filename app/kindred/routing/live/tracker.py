@@ -57,9 +57,7 @@ class Tracker(CacheListener):
             moves = {m.old.workload: Move(m.old, m.node, m.claimant) for m in cache.replacements()}
             nodes = dict(state.index.nodes) if self._nodes_changed else self._nodes
             resynced, self._nodes_changed, self._resynced = self._resynced, False, False
-            # Reading the Services would rebuild them, which the cache rations.
-            waiting = state.graph_builder.outdated
-            graph, services = state.graph, self._all_services if waiting else state.index.services
+            graph, services = state.graph, state.ledger.services
         touched |= _differing(moves, self.moves) | (self._replicas.keys() if resynced else set())
         self.moves = moves
         others = self._follow_nodes(nodes) | self._follow_graph(graph, services)

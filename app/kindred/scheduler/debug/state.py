@@ -187,7 +187,7 @@ class DebugState:
         policy = self._cache.policy
         with self._cache.read() as state:
             edges, nodes = state.ledger.edges, dict(state.index.nodes)
-            services = state.index.services
+            services = state.ledger.services
         policy = policy if managed else msgspec.structs.replace(policy, manage_routing=False)
         return delivered(edges, services, placement, nodes, policy)
 
