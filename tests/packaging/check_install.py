@@ -40,5 +40,5 @@ def test_demo_and_plan(tmp_path, source):
     plan = json.loads(run("venv/bin/kindred", "plan", "shop", "--budget", "1", "-o", "json"))
     assert plan["placement"]
     assert not plan["unplaced"]
-    local = re.search(r"local to a node +(\d+)% +(\d+)%", run("venv/bin/kindred", "demo"))
+    local = re.search(r"on its node +(\d+)% +\d+% +(\d+)%", run("venv/bin/kindred", "demo"))
     assert int(local[2]) > int(local[1])

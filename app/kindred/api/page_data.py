@@ -28,6 +28,7 @@ def page_data(service: Service, buffer: SnapshotBuffer) -> PageData:
         scheduler=cache.scheduler,
         plan=plan,
         waiting=waiting,
+        skews=service.measuring.latest.skews,
         moves=[Move(m["workload"], m["from"], m["to"], m["reason"]) for m in moving["moves"]],
         moves_ahead=moving["mode"] == "dry-run",
         rebalancer=_rebalancer(moving),

@@ -13,6 +13,7 @@ from kindred.cli.scheduler_config import configuration
 
 if TYPE_CHECKING:
     from rich.console import Console
+    from rich.table import Table
 
     from kindred.sandbox.control_plane import ControlPlane
     from kindred.sandbox.demo import Comparison
@@ -44,49 +45,70 @@ def demo(
 
 
 def _show(console: Console, result: Comparison) -> None:
+    console.print()
+    console.print(_placements(result))
+    console.print()
+    console.print(_figures(result))
+    console.print(
+        "\nPlacements are the API server's bindings, and routing is its EndpointSlices'\n"
+        "hints. Traffic is modelled from the shop's declared call rates, as kube-proxy\n"
+        "routes them. The busiest endpoint's calls are a multiple of an even share.\n"
+        "The last two rows are over the workloads that have several replicas."
+    )
+
+
+def _table() -> Table:
     from rich import box
     from rich.table import Table
 
-    from kindred.placement.traffic import by_zone, local_share
+    return Table(box=box.SIMPLE_HEAD, padding=(0, 1), pad_edge=False, show_edge=False)
 
-    names = sorted(result.nodes)
-    sides = {"default scheduler": result.default, "Kindred": result.kindred}
+
+def _placements(result: Comparison) -> Table:
+    cluster = result.kindred.snapshot
+    names = sorted(cluster.nodes)
+    sides = {"default scheduler": result.default.placement, "Kindred": result.kindred.placement}
 
     def across(cells: list[str]) -> str:
         """One cell for each node, with a gap between zones."""
         zones: dict[str, list[str]] = {}
         for name, cell in zip(names, cells, strict=True):
-            zones.setdefault(result.nodes[name].zone, []).append(cell)
-        return "   ".join(" ".join(zone) for zone in zones.values())
+            zones.setdefault(cluster.nodes[name].zone, []).append(cell)
+        return "  ".join(" ".join(zone) for zone in zones.values())
 
-    table = Table(box=box.SIMPLE_HEAD, padding=(0, 2), pad_edge=False, show_edge=False)
+    table = _table()
     table.add_column("Replicas\nin zone\non node")
     heading = "\n".join(across([name[place] for name in names]) for place in (0, 1))
     for title in sides:
         table.add_column(f"{title}\n{heading}", justify="right", no_wrap=True)
-    partners_first = sorted(result.edges, key=lambda edge: -edge.weight)
+    table.add_column("Kindred set", no_wrap=True)
+    partners_first = sorted(cluster.graph.edges, key=lambda edge: -edge.weight)
     ends = [key for edge in partners_first for key in (edge.source, edge.target)]
-    for key in dict.fromkeys([*ends, *result.kindred]):
+    for key in dict.fromkeys([*ends, *result.kindred.placement]):
         counts = ([str(side[key].get(name, ".")) for name in names] for side in sides.values())
-        table.add_row(key, *map(across, counts))
+        service = cluster.services[key]
+        table.add_row(service.name, *map(across, counts), service.distribution * service.managed)
+    return table
 
-    local = [local_share(result.edges, side, result.nodes) for side in sides.values()]
-    survivors = [
-        sum(len(by_zone(counts, result.nodes)) > 1 for counts in side.values())
-        for side in sides.values()
-    ]
-    replicated = sum(sum(counts.values()) > 1 for counts in result.kindred.values())
-    table.add_row()
-    table.add_row("Traffic local to a node", *(f"{one.node:.0%}" for one in local), style="bold")
-    table.add_row("Traffic local to a zone", *(f"{one.zone:.0%}" for one in local), style="bold")
-    table.add_row("Survive losing a zone", *(f"{count} of {replicated}" for count in survivors))
-    console.print()
-    console.print(table)
-    console.print(
-        "\nThe placements are the API server's bindings.\n"
-        "Traffic is modelled from the shop's declared call rates, with local-first\n"
-        "routing. The last row counts the workloads that have several replicas."
-    )
+
+def _figures(result: Comparison) -> Table:
+    from kindred.placement.exposure import exposure
+    from kindred.report.wording import times
+
+    stages = result.default, result.prefer_close, result.kindred
+    table = _table()
+    table.add_column("")
+    for title in ("Without Kindred", "PreferClose alone", "Kindred"):
+        table.add_column(title, justify="right")
+    kept = [stage.delivered() for stage in stages]
+    table.add_row("Traffic on its node", *(f"{one.node:.0%}" for one in kept), style="bold")
+    table.add_row("Traffic in its zone", *(f"{one.zone:.0%}" for one in kept), style="bold")
+    table.add_row("Busiest endpoint", *(times(one.peak_load) for one in kept), style="bold")
+    exposed = [exposure(*stage) for stage in stages]
+    for scope in ("node", "zone"):
+        losses = (f"{getattr(one, scope).share:.0%}" for one in exposed)
+        table.add_row(f"Worst loss with one {scope}", *losses)
+    return table
 
 
 def _keep(cluster: ControlPlane, kindred_url: str) -> None:
@@ -97,7 +119,8 @@ def _keep(cluster: ControlPlane, kindred_url: str) -> None:
         f'  export PATH={tools}:"$PATH"\n'
         "  kubectl -n shop get pods -o wide\n"
         "  kubectl -n shop get events\n"
-        f"  curl {kindred_url}/debug/plan\n\n"
+        f"  curl {kindred_url}/debug/routing\n\n"
+        f"The cluster page is at {kindred_url}\n"
         "Press Ctrl-C to remove it.",
         flush=True,
     )

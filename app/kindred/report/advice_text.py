@@ -9,6 +9,7 @@ from kindred.report.measured import Section
 from kindred.report.wording import count, dollars, percent, points
 
 MANAGE = "`kindred serve --manage-routing on`"
+IMBALANCES_TITLE = "Endpoints that this plan leaves overloaded or starved"
 PATCHES_TITLE = "Patches to apply by hand, once the pods are placed as planned"
 PATCHES_GO_STALE = (
     "A patch goes stale: it is safe only while the pods stay as they are. After a scaling or a "

@@ -15,6 +15,7 @@ from kindred.placement.policy import Goal, RoutingChoice
 from kindred.rebalance.staying import Staying
 from kindred.report.advice.patches import Patch, Unsafe, Withheld
 from kindred.report.advice.replicas import Scaling
+from kindred.report.imbalances import Imbalanced
 from kindred.report.measured import Measured
 from kindred.sources.prometheus.summary import age
 
@@ -73,6 +74,8 @@ class PlanDocument(Struct, frozen=True, kw_only=True):
     patches: list[Patch]
     withheld_patches: list[Withheld]
     unsafe_routings: list[Unsafe]
+    # Under a local routing that Kindred does not manage.
+    imbalances: list[Imbalanced]
     replica_advice: list[Scaling]
     # By workload: the replicas that `placement` has beyond those asked for.
     extra_pods: dict[str, int]

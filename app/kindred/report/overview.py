@@ -17,9 +17,11 @@ from kindred.placement.ledger import Ledger
 from kindred.placement.policy import Policy
 from kindred.placement.routing import delivered
 from kindred.rebalance.moves import Move
+from kindred.report.imbalances import Imbalanced, imbalanced
 from kindred.report.page_advice import Advice
 from kindred.report.view import View, build_view
 from kindred.report.wording import count
+from kindred.routing.situation import situations
 
 MISTAKES_LISTED = 20
 
@@ -33,6 +35,8 @@ class PageData(Struct, frozen=True, kw_only=True):
     plan: Plan = Plan()
     # By workload: its replicas that have no node.
     waiting: Mapping[str, int] = {}
+    # By workload: the measured CPU of its busiest pod, as a multiple of the mean.
+    skews: Mapping[str, float] = {}
     moves: Sequence[Move] = ()
     # False once some of the moves may have been made: the snapshot would then count them twice.
     moves_ahead: bool = True
@@ -68,6 +72,9 @@ class Overview(Struct, frozen=True, kw_only=True):
     planned: Outcome | None
     max_endpoint_load: float
     advice: Sequence[Advice]
+    # The first few, the overloaded before the starved.
+    imbalances: list[Imbalanced]
+    all_imbalances: int
     waiting: int
     unplaced: int
     moves: Sequence[Move]
@@ -84,7 +91,10 @@ def overview(data: PageData, advice: Sequence[Advice] = ()) -> Overview:
     snapshot = data.snapshot
     now = Ledger(snapshot, data.policy)
     planned = _planned(data, now)
-    view = build_view(snapshot, {"Now": now, "Planned": planned} if planned else {"Now": now})
+    limit = data.policy.max_endpoint_load
+    uneven, marks = imbalanced(situations(snapshot, data.skews), limit)
+    scenes = {"Now": now, "Planned": planned} if planned else {"Now": now}
+    view = build_view(snapshot, scenes, {"Now": marks})
     placed = [pod for pod in snapshot.pods.values() if pod.node in snapshot.nodes]
     unplaced = {
         key: min(number, data.waiting[key])
@@ -112,7 +122,9 @@ def overview(data: PageData, advice: Sequence[Advice] = ()) -> Overview:
         ),
         now=_outcome(snapshot, now, replace(data.policy, manage_routing=False)),
         planned=_outcome(snapshot, planned, data.policy) if planned else None,
-        max_endpoint_load=data.policy.max_endpoint_load,
+        max_endpoint_load=limit,
+        imbalances=uneven[:MISTAKES_LISTED],
+        all_imbalances=len(uneven),
         advice=advice,
         waiting=sum(data.waiting.values()),
         unplaced=sum(unplaced.values()),

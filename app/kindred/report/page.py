@@ -8,6 +8,7 @@ import jinja2
 import msgspec
 
 from kindred.report import advice_text, measured, wording
+from kindred.report.imbalances import imbalanced_in
 from kindred.report.study import Study
 from kindred.report.view import build_view
 
@@ -27,6 +28,7 @@ _DRAWING_SCRIPTS = ("layout.js", "colours.js", "graph.js", "nodes.js", "drawing.
 def render_report(study: Study) -> str:
     plan, short = study.document, wording.shortener(study.after.workloads)
     scenes = {wording.before_title(plan): study.before, "After": study.after}
+    marks = {title: imbalanced_in(study.snapshot, one)[1] for title, one in scenes.items()}
     return render(
         "report.html",
         [*_DRAWING_SCRIPTS, "report.js"],
@@ -36,7 +38,7 @@ def render_report(study: Study) -> str:
         text=advice_text,
         sections=[*advice_text.sections(plan, short), *measured.sections(plan.measured, short)],
         short=short,
-        view=msgspec.to_builtins(build_view(study.snapshot, scenes), order="sorted"),
+        view=msgspec.to_builtins(build_view(study.snapshot, scenes, marks), order="sorted"),
     )[0]
 
 

@@ -26,6 +26,7 @@ from kindred.report.advice.patches import advise_routing, unlabelled_namespaces
 from kindred.report.advice.replicas import advise_replicas
 from kindred.report.baseline import by_default_scheduler
 from kindred.report.document import Alternatives, PlanDocument, Settings, Size
+from kindred.report.imbalances import imbalanced_in
 from kindred.report.measured import measured_part
 from kindred.report.wording import count
 from kindred.sources.prometheus.reading import Reading
@@ -203,6 +204,7 @@ def study(
         patches=advice.patches,
         withheld_patches=advice.withheld,
         unsafe_routings=advice.unsafe,
+        imbalances=imbalanced_in(planned, after.ledger)[0],
         replica_advice=advise_replicas(planned, after.ledger).scalings,
         extra_pods=dict(sorted(extra.items())),
         crossing=crossings(planned, policy, plan.placement)[:CROSSINGS_LISTED],

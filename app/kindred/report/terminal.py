@@ -68,6 +68,11 @@ def print_plan(document: PlanDocument) -> None:
         print_table("What other settings would give", cases[0], cases[1:], numeric=range(1, 5))
         if price := wording.spread_price(document):
             print_line(price)
+    if document.imbalances:
+        print_line(advice_text.IMBALANCES_TITLE, "bold", gap=True)
+        for one in document.imbalances[:_MAX_ROWS]:
+            for line in f"{one.message} {one.fix}".replace("\n", "\n  ").split("\n"):
+                print_line(line)
     if lines := advice_text.managing(document):
         print_line("Let Kindred keep the routing safe", "bold", gap=True)
         for line in lines:

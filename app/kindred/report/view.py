@@ -1,6 +1,6 @@
 """The one JSON value from which the drawing code in `assets/` draws a cluster."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -11,6 +11,7 @@ from kindred.model.resources import CPU, MEMORY, ResourceClass
 from kindred.model.snapshot import Snapshot
 from kindred.placement.calls import by_edge, calls_in
 from kindred.placement.ledger import Ledger
+from kindred.report.imbalances import Mark
 from kindred.report.wording import shortener
 
 
@@ -46,6 +47,8 @@ class Scene(Struct, frozen=True):
     requested: list[tuple[float, float]]
     # For each edge: the shares that stay on the node and in the zone. None if an end has no pods.
     local: list[tuple[float, float] | None]
+    # The places of a node and of a workload whose pods there are imbalanced, how, and their load.
+    marks: list[tuple[int, int, str, float]]
 
 
 class View(Struct, frozen=True):
@@ -55,7 +58,9 @@ class View(Struct, frozen=True):
     scenes: list[Scene]
 
 
-def build_view(snapshot: Snapshot, scenes: Mapping[str, Ledger]) -> View:
+def build_view(
+    snapshot: Snapshot, scenes: Mapping[str, Ledger], marks: Mapping[str, Sequence[Mark]]
+) -> View:
     """One or more placements of the same cluster, by title. The last supplies the names.
 
     The first has the routing in force, and the others the one that Kindred would set.
@@ -63,6 +68,7 @@ def build_view(snapshot: Snapshot, scenes: Mapping[str, Ledger]) -> View:
     first, ledger = next(iter(scenes.values())), list(scenes.values())[-1]
     nodes = {node.name: node for node in ledger.table.nodes if node}
     names = sorted(nodes, key=lambda name: (nodes[name].region, nodes[name].zone, name))
+    rows = {name: index for index, name in enumerate(names)}
     places = {key: index for index, key in enumerate(sorted(ledger.workloads))}
     edges = [edge for edge in ledger.edges if edge.source in places and edge.target in places]
     short = shortener(places)
@@ -92,7 +98,12 @@ def build_view(snapshot: Snapshot, scenes: Mapping[str, Ledger]) -> View:
         }
         local = [kept.get((edge.source, edge.target)) for edge in edges]
         requested = [(_requested(of, name, CPU), _requested(of, name, MEMORY)) for name in names]
-        return Scene(title, list(pods.values()), requested, local)
+        marked = [
+            (rows[one.node], places[one.workload], one.kind, round(one.load, 2))
+            for one in marks.get(title, ())
+            if one.node in rows and one.workload in places
+        ]
+        return Scene(title, list(pods.values()), requested, local, marked)
 
     return View(
         nodes=[node_view(name) for name in names],

@@ -1,25 +1,45 @@
-"""The sample shop, deployed once by the default scheduler and once by Kindred."""
+"""The sample shop: under the default scheduler, then with `PreferClose`, then with Kindred."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
+from contextlib import closing, suppress
 from importlib.resources import files
 from typing import Any, NamedTuple
 
-import httpx
-
 from kindred.formats import yaml_stream
-from kindred.model.graph import Edge
-from kindred.model.node import Node
+from kindred.kube.client import Client
+from kindred.model.errors import KindredError
 from kindred.model.plan import Placement
-from kindred.sandbox.client import Object
+from kindred.model.snapshot import Snapshot
+from kindred.placement.ledger import Ledger
+from kindred.placement.policy import Policy
+from kindred.placement.routing import Delivered, delivered
+from kindred.sandbox.client import Object, key_of
 from kindred.sandbox.control_plane import ControlPlane
-from kindred.sandbox.observe import await_placement, topology
+from kindred.sandbox.processes import wait_for
+from kindred.sources.kubernetes.cluster import Cluster
+from kindred.sources.kubernetes.watch import read_cluster
+
+# Nobody should have to sit through the usual minute.
+_KINDRED_FLAGS = ("--manage-routing=on", "--routing-quiet-time=1")
+
+
+class Stage(NamedTuple):
+    """The cluster as the API server has it. Routing is what the EndpointSlices' hints say."""
+
+    snapshot: Snapshot
+    placement: Placement
+
+    def delivered(self, *, at_best: bool = False) -> Delivered:
+        cluster, policy = self.snapshot, Policy(manage_routing=at_best)
+        return delivered(
+            cluster.graph.edges, cluster.services, self.placement, cluster.nodes, policy
+        )
 
 
 class Comparison(NamedTuple):
-    nodes: Mapping[str, Node]
-    edges: Sequence[Edge]
-    default: Placement
-    kindred: Placement
+    default: Stage
+    prefer_close: Stage
+    kindred: Stage
     kindred_url: str
 
 
@@ -39,32 +59,58 @@ def compare(
     scheduler_config: Callable[[str], Mapping[str, Any]],
     report: Callable[[str], None],
 ) -> Comparison:
-    """Leaves the shop running as Kindred placed it, and both schedulers at work."""
+    """Leaves the shop running as Kindred placed and routed it, and both schedulers at work."""
     cluster.start_controller_manager()
     cluster.start_kubelet()
     cluster.start_scheduler()
     report("Deploying the shop with the default scheduler")
-    default = _deploy(cluster, "default-scheduler")
+    _deploy(cluster, "default-scheduler")
+    default = _read(cluster)
+
+    report("Setting PreferClose on every Service")
+    for key in map(key_of, cluster.api.list("Service", namespace="shop")):
+        cluster.api.patch("Service", key, {"spec": {"trafficDistribution": "PreferClose"}})
+    wait_for(lambda: all("hints" in one for one in _endpoints(cluster)), "zone hints")
+    prefer_close = _read(cluster)
     cluster.clear()
 
     report("Starting Kindred (the first start compiles its planner)")
-    url = cluster.start_kindred().url
+    url = cluster.start_kindred(*_KINDRED_FLAGS).url
     config = scheduler_config(url)
     # Here Kindred shares its cores with a whole control plane. After a stall of the shipped 1 s,
     # the scheduler would place the pod alone, and the demo would show that in Kindred's name.
     config["extenders"][0]["httpTimeout"] = "10s"
     cluster.start_scheduler(config)
     report("Deploying the shop with Kindred")
-    kindred = _deploy(cluster, "kindred")
+    _deploy(cluster, "kindred")
+    report("Waiting for Kindred to route the Services")
+    # If it stops short of the best routing, the demo shows what it did set.
+    with suppress(KindredError):
+        wait_for(lambda: _is_routed(_read(cluster)), "the routing", timeout=45, interval=0.5)
+    return Comparison(default, prefer_close, _read(cluster), url)
 
-    graph = httpx.get(f"{url}/debug/graph", trust_env=False, timeout=30).raise_for_status().json()
-    edges = [Edge(edge["source"], edge["target"], edge["weight"]) for edge in graph["edges"]]
-    return Comparison(topology(cluster.api), edges, default, kindred, url)
 
-
-def _deploy(cluster: ControlPlane, scheduler: str) -> Placement:
+def _deploy(cluster: ControlPlane, scheduler: str) -> None:
     items = manifests(scheduler)
     for item in items:
         cluster.api.create(item)
     pods = sum(item["spec"]["replicas"] for item in items if item["kind"] == "Deployment")
-    return await_placement(cluster.api, pods)
+    wait_for(lambda: len(_endpoints(cluster)) == pods, f"{pods} endpoints", interval=0.2)
+
+
+def _endpoints(cluster: ControlPlane) -> list[Object]:
+    slices = cluster.api.list("EndpointSlice", namespace="shop")
+    return [one for each in slices for one in each["endpoints"] or () if one["conditions"]["ready"]]
+
+
+def _read(cluster: ControlPlane) -> Stage:
+    index = Cluster()
+    with closing(Client.connect(cluster.kubeconfig)) as client:
+        read_cluster(client, index)
+    snapshot = index.snapshot()
+    return Stage(snapshot, Ledger(snapshot, Policy()).placement())
+
+
+def _is_routed(stage: Stage) -> bool:
+    now, best = stage.delivered(), stage.delivered(at_best=True)
+    return now.node + now.zone >= best.node + best.zone - 1e-9

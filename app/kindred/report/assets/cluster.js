@@ -100,10 +100,18 @@
     return [rows.length ? table(titles, rows) : none("None yet. A pod opts in with its schedulerName.")];
   };
 
-  const mistakes = (some, total) => [
-    table(["Workload", "What is wrong"], some),
-    total > some.length ? element("p", "aside", `And ${total - some.length} more: run kindred doctor.`) : "",
-  ];
+  const more = (some, total) =>
+    total > some.length ? element("p", "aside", `And ${total - some.length} more: run kindred doctor.`) : "";
+
+  const mistakes = (some, total) => [table(["Workload", "What is wrong"], some), more(some, total)];
+
+  const imbalances = (some, total) => {
+    const rows = some.map(({ kind, message, fix }) => {
+      const [words, command] = fix.split("\n");
+      return [element("span", "worse", kind), message, [words, command ? element("pre", "", command) : ""]];
+    });
+    return [table(["", "What is wrong", "Fix"], rows), more(some, total)];
+  };
 
   const drawLists = () => {
     const { data } = state;
@@ -125,6 +133,8 @@
     fill("figures", [size, now, planned, waiting, unplaced], () => figures(data));
     fill("mistakes", [data.mistakes, data.all_mistakes], () => mistakes(data.mistakes, data.all_mistakes));
     part("mistakes").parentNode.hidden = !data.all_mistakes;
+    fill("imbalances", [data.imbalances, data.all_imbalances], () => imbalances(data.imbalances, data.all_imbalances));
+    part("imbalances").parentNode.hidden = !data.all_imbalances;
     document.querySelector("main").hidden = false;
     kept(memory, "view", view, () => Kindred.draw(part("drawing"), view, { scene: 0 }));
     drawLists();

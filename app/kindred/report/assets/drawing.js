@@ -117,7 +117,7 @@
     const drawnFor = view.workloads.map(() => []);
     const [subjects, explanations] = [new WeakMap(), new WeakMap()];
     const explain = (drawn, lines) => (explanations.set(drawn, lines), drawn);
-    const tag = (drawn, workloads) => {
+    const tag = (drawn, workloads, more = []) => {
       drawn.classList.add("tagged");
       subjects.set(drawn, workloads);
       for (const w of workloads) drawnFor[w].push(drawn);
@@ -128,6 +128,7 @@
         view.workloads[w].key,
         count(view.workloads[w].replicas, "replica"),
         traffic[w] ? `Takes part in ${percent(traffic[w])} of all traffic` : "No known traffic",
+        ...more,
       ]);
     };
     const tools = { tag, explain, order, traffic, memory };
@@ -205,6 +206,8 @@
         ["stroke requested", "CPU and memory requested"],
         has(".meter.used") && ["stroke used", "in use"],
         has(".hot") && ["swatch hot", "hot"],
+        has(".overloaded") && ["swatch overloaded", "overloaded endpoint"],
+        has(".starved") && ["swatch starved", "starved endpoint"],
         ["none", "Click a workload to pick it out."],
       ),
     );

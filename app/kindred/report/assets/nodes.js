@@ -19,13 +19,21 @@
     const hosts = view.nodes.map(({ name }) => name.replace(/\.[a-z][-a-z0-9.]*$/, ""));
     const hostsDiffer = new Set(hosts).size === hosts.length;
 
-    const pod = ([w, replicas]) => {
+    const marks = view.nodes.map(() => new Map());
+    for (const [n, w, kind, load] of scene.marks) marks[n].set(w, { kind, load });
+
+    const describe = (w, { kind, load }) =>
+      `${view.workloads[w].label} is ${kind} here, with ${Kindred.times(load)} its share of calls`;
+
+    const pod = ([w, replicas], mark) => {
       const label = view.workloads[w].label + (replicas > 1 ? ` \u00d7${replicas}` : "");
       const drawn = named
         ? element("span", "chip", label)
         : element("span", "pods", ...Array.from({ length: replicas }, () => element("i")));
       drawn.classList.toggle("daemon", view.workloads[w].daemon);
-      return tag(drawn, [w]);
+      if (mark) drawn.classList.add(mark.kind);
+      if (mark && named) drawn.append(element("b", "", ` ${mark.kind}`));
+      return tag(drawn, [w], mark ? [describe(w, mark)] : []);
     };
     const tally = (pods) =>
       tag(element("span", "tally", count(replicasIn(pods), "pod")), pods.map(([w]) => w));
@@ -46,7 +54,8 @@
       const [cpu, memory] = scene.requested[n];
       const { used, hot } = scene === view.scenes[0] ? node : { used: {}, hot: false };
       const pods = [...scene.pods[n]].sort(([p], [q]) => order[p] - order[q]);
-      const contents = counted ? [tally(pods)] : pods.map(pod);
+      const contents = counted ? [tally(pods)] : pods.map((one) => pod(one, marks[n].get(one[0])));
+      if (counted) for (const { kind } of marks[n].values()) contents[0].classList.add(kind);
       const drawn = element(
         "div",
         inUse[n] ? "node" : "node free",
@@ -63,6 +72,7 @@
         `Requested: ${percent(cpu)} of CPU, ${percent(memory)} of memory`,
         uses.length ? `In use: ${uses.join(", ")}` : "",
         hot ? "Hot: above the ceiling, so new pods avoid it" : "",
+        ...[...marks[n]].map(([w, mark]) => describe(w, mark)),
       ]);
     };
 

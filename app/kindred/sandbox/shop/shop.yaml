@@ -1,10 +1,12 @@
 # A sample shop. Two things in each Deployment concern Kindred: `schedulerName`, and the
 # `kindred/depends-on` annotation, whose weights here are calls a second.
-# Each Service prefers an endpoint on the caller's node; without that, kube-proxy spreads calls
-# evenly and sharing a node saves little. PreferSameNode needs Kubernetes 1.34.
+# No Service sets a routing, so kube-proxy spreads calls evenly and sharing a node saves little.
+# The label on the namespace lets `kindred serve --manage-routing on` set it.
 apiVersion: v1
 kind: Namespace
-metadata: {name: shop}
+metadata:
+  name: shop
+  labels: {kindred/routing: enabled}
 ---
 apiVersion: apps/v1
 kind: Deployment
@@ -28,7 +30,7 @@ spec:
 apiVersion: v1
 kind: Service
 metadata: {name: storefront, namespace: shop}
-spec: {selector: {app: storefront}, ports: [{port: 80}], trafficDistribution: PreferSameNode}
+spec: {selector: {app: storefront}, ports: [{port: 80}]}
 ---
 apiVersion: apps/v1
 kind: Deployment
@@ -52,7 +54,7 @@ spec:
 apiVersion: v1
 kind: Service
 metadata: {name: catalog, namespace: shop}
-spec: {selector: {app: catalog}, ports: [{port: 80}], trafficDistribution: PreferSameNode}
+spec: {selector: {app: catalog}, ports: [{port: 80}]}
 ---
 apiVersion: apps/v1
 kind: Deployment
@@ -76,7 +78,7 @@ spec:
 apiVersion: v1
 kind: Service
 metadata: {name: search, namespace: shop}
-spec: {selector: {app: search}, ports: [{port: 80}], trafficDistribution: PreferSameNode}
+spec: {selector: {app: search}, ports: [{port: 80}]}
 ---
 apiVersion: apps/v1
 kind: Deployment
@@ -96,7 +98,7 @@ spec:
 apiVersion: v1
 kind: Service
 metadata: {name: search-index, namespace: shop}
-spec: {selector: {app: search-index}, ports: [{port: 80}], trafficDistribution: PreferSameNode}
+spec: {selector: {app: search-index}, ports: [{port: 80}]}
 ---
 apiVersion: apps/v1
 kind: Deployment
@@ -120,7 +122,7 @@ spec:
 apiVersion: v1
 kind: Service
 metadata: {name: cart, namespace: shop}
-spec: {selector: {app: cart}, ports: [{port: 80}], trafficDistribution: PreferSameNode}
+spec: {selector: {app: cart}, ports: [{port: 80}]}
 ---
 apiVersion: apps/v1
 kind: Deployment
@@ -140,7 +142,7 @@ spec:
 apiVersion: v1
 kind: Service
 metadata: {name: cart-store, namespace: shop}
-spec: {selector: {app: cart-store}, ports: [{port: 80}], trafficDistribution: PreferSameNode}
+spec: {selector: {app: cart-store}, ports: [{port: 80}]}
 ---
 apiVersion: apps/v1
 kind: Deployment
@@ -164,7 +166,7 @@ spec:
 apiVersion: v1
 kind: Service
 metadata: {name: recommendations, namespace: shop}
-spec: {selector: {app: recommendations}, ports: [{port: 80}], trafficDistribution: PreferSameNode}
+spec: {selector: {app: recommendations}, ports: [{port: 80}]}
 ---
 apiVersion: apps/v1
 kind: Deployment
@@ -184,7 +186,7 @@ spec:
 apiVersion: v1
 kind: Service
 metadata: {name: reviews, namespace: shop}
-spec: {selector: {app: reviews}, ports: [{port: 80}], trafficDistribution: PreferSameNode}
+spec: {selector: {app: reviews}, ports: [{port: 80}]}
 ---
 apiVersion: apps/v1
 kind: Deployment
@@ -208,7 +210,7 @@ spec:
 apiVersion: v1
 kind: Service
 metadata: {name: checkout, namespace: shop}
-spec: {selector: {app: checkout}, ports: [{port: 80}], trafficDistribution: PreferSameNode}
+spec: {selector: {app: checkout}, ports: [{port: 80}]}
 ---
 apiVersion: apps/v1
 kind: Deployment
@@ -228,7 +230,7 @@ spec:
 apiVersion: v1
 kind: Service
 metadata: {name: payments, namespace: shop}
-spec: {selector: {app: payments}, ports: [{port: 80}], trafficDistribution: PreferSameNode}
+spec: {selector: {app: payments}, ports: [{port: 80}]}
 ---
 apiVersion: apps/v1
 kind: Deployment
@@ -248,7 +250,7 @@ spec:
 apiVersion: v1
 kind: Service
 metadata: {name: shipping, namespace: shop}
-spec: {selector: {app: shipping}, ports: [{port: 80}], trafficDistribution: PreferSameNode}
+spec: {selector: {app: shipping}, ports: [{port: 80}]}
 ---
 apiVersion: apps/v1
 kind: Deployment
@@ -268,4 +270,4 @@ spec:
 apiVersion: v1
 kind: Service
 metadata: {name: mailer, namespace: shop}
-spec: {selector: {app: mailer}, ports: [{port: 80}], trafficDistribution: PreferSameNode}
+spec: {selector: {app: mailer}, ports: [{port: 80}]}
