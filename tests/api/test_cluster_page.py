@@ -13,7 +13,7 @@ from fastapi import FastAPI
 from msgspec.structs import replace
 
 from kindred.api.page import PageCache, page_routes
-from kindred.model.graph import Notice
+from kindred.model.graph import Notice, Service
 from kindred.model.snapshot import Snapshot
 from kindred.rebalance.moves import Move
 from kindred.report.overview import PageData
@@ -105,6 +105,33 @@ def test_hostile_text_stays_text_and_nothing_else_is_loaded(browser, site):
     policy = httpx.get(site.url, trust_env=False).headers["content-security-policy"]
     assert policy.startswith("default-src 'none'; script-src 'sha256-")
     assert "unsafe" not in policy
+
+
+def test_it_marks_imbalanced_endpoints_and_gives_the_fix_and_the_advice(browser, site):
+    web, api, db = workload("web", 3), workload("api", 9), workload("db")
+    names = [f"{zone}{n}" for n in range(3) for zone in "abc"]
+    running = [*pods(web, *names[:3], ready=True), *pods(api, *names, ready=True)]
+    cluster = snapshot(
+        [node(name, zone=name[0]) for name in names],
+        [web, api, db],
+        [*running, *pods(db, "a1", ready=True)],
+        [edge("web", "api", routing="local", service=api.key), edge("api", "db")],
+        services={api.key: Service(api.key, (api.key,), "local", distribution="PreferSameNode")},
+    )
+    site.data = PageData(snapshot=cluster)
+    browser.open(site.url)
+    browser.shows("#imbalances", "3.00 times its share")
+    assert "PreferClose" in browser.each("#imbalances pre")[0]
+    homes = "one.closest('.node').firstChild.textContent"
+    assert browser.each(".chip.overloaded", homes) == names[:3]
+    assert sorted(browser.each(".chip.starved", homes)) == sorted(names[3:])
+    figures = dict(
+        zip(browser.each(".figure > :first-child"), browser.each(".figure b"), strict=True)
+    )
+    assert figures["Busiest endpoint"] == "3.00x"
+    assert figures["Worst loss with one node"] == figures["Worst loss with one zone"] == "33.3%"
+    assert "shop/db: 3 replicas instead of 1" in browser.text("#advice")
+    assert browser.complaints() == []
 
 
 def test_500_services_hold_still_and_keep_the_readers_choices(browser, site):

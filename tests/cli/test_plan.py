@@ -97,6 +97,7 @@ def test_version_1_of_the_plan(plan, write):
         "withheld_patches": [],
         "staying": [],
         "unsafe_routings": [],
+        "imbalances": [],
         "replica_advice": [],
         "extra_pods": {},
         "crossing": [

@@ -89,6 +89,7 @@ def test_calls_to_a_node_only_service_stay_on_their_node(plan, rate):
     document = plan(items, "--nodes", "6", "--zones", "3", *rate(10))
     for side in (document["before"], document["after"]):
         assert (side["delivered_node"], side["cross_node_bytes_per_second"]) == (1, 0)
+    assert document["imbalances"] == []
     assert document["crossing"] == document["patches"] == document["replica_advice"] == []
 
 
@@ -115,6 +116,17 @@ def test_a_zone_of_one_node_keeps_calls_on_that_node(plan):
     for side in (document["before"], document["after"]):
         assert (side["delivered_node"], side["peak_endpoint_load"]) == (1, 1)
     assert (document["moves"], document["crossing"], document["patches"]) == (0, [], [])
+
+
+def test_a_routing_that_no_move_can_make_safe_is_named_with_its_fix(plan, kindred, write):
+    items = pair(3, 5, trafficDistribution="PreferClose")
+    document = plan(items, *ZONES)
+    assert document["after"]["peak_endpoint_load"] == pytest.approx(5 / 3)
+    [found] = document["imbalances"]
+    assert (found["service"], found["kind"]) == ("shop/api", "overloaded")
+    command = found["fix"].splitlines()[-1]
+    assert f"  {command}\n" in kindred("plan", write(items), *ZONES, *QUICK).out
+    assert plan(applied(items, [{"command": command}]), *ZONES)["imbalances"] == []
 
 
 def test_an_unsafe_routing_comes_with_its_price_and_a_way_out(plan, kindred, write, rate):

@@ -1,3 +1,4 @@
+import json
 import os
 import re
 import signal
@@ -25,12 +26,29 @@ def test_the_demo_shows_a_gain_stays_up_for_kubectl_and_leaves_nothing(tmp_path)
             kubeconfig = Path(re.search(r"KUBECONFIG=(\S+)", output)[1])
             kubectl = [program("kubectl"), f"--kubeconfig={kubeconfig}", f"--cache-dir={tmp_path}"]
             pods = subprocess.check_output([*kubectl, "-n", "shop", "get", "pods", "-o", "name"])
+            get = ["-n", "shop", "get", "services", "-o", "json", "--show-managed-fields"]
+            services = subprocess.check_output([*kubectl, *get])
         finally:
             demo.send_signal(signal.SIGTERM)
 
-    default, kindred = map(int, re.search(r"local to a node +(\d+)% +(\d+)%", output).groups())
-    assert kindred >= max(85, default + 10)
-    assert re.search(r"Survive losing a zone .* 11 of 11", output)
+    def row(label):
+        """Without Kindred, with PreferClose alone, and with Kindred."""
+        return [float(cell[:-1]) for cell in re.search(f"{label} (.*)", output)[1].split()]
+
+    node, zone, busiest = map(row, ("on its node", "in its zone", "Busiest endpoint"))
+    assert (zone[0], busiest[0]) == (pytest.approx(33, abs=2), 1)
+    assert node[0] < node[1] < 55
+    assert zone[1] > zone[0] + 30
+    # The best plan gives 91% and 99%: a node has no room for all of the storefront's partners.
+    assert node[2] >= 89
+    assert zone[2] >= 98
+    assert busiest[2] <= 1.5
+    assert row("with one node")[2] == row("with one zone")[2] == 50
+    [catalog] = (
+        one for one in json.loads(services)["items"] if one["metadata"]["name"] == "catalog"
+    )
+    assert catalog["spec"]["trafficDistribution"] == "PreferSameNode"
+    assert "kindred-routing" in [one["manager"] for one in catalog["metadata"]["managedFields"]]
     assert len(pods.split()) == 36
     assert not kubeconfig.parent.exists()
     assert own_config.read_text() == "not even YAML: ["

@@ -160,7 +160,7 @@ def test_the_page_follows_the_cluster_and_alerts_follow_faults(world):
     with Browser() as browser:
         browser.open(f"http://me:{TOKEN}@{world.status}/")
         browser.shows("#decisions", "shop/late-")
-        on_node = stack.get("/debug/plan").json()["local_traffic"]["now"]["node"]
+        on_node = stack.get("/debug/plan").json()["local_traffic"]["now"]["delivered_node"]
         assert browser.each(".figure b")[0] == f"{on_node:.1%}"
         assert browser.each("h4") == ["zone-a", "zone-b", "zone-c"]
         browser.shows(".node", "in use")

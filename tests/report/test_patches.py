@@ -59,6 +59,14 @@ def test_only_what_the_data_plane_accepts_is_offered():
     assert advice("a1 b1", "a1 b1", plane=DataPlane(kubernetes=(1, 30)))[:3] == ([], [], [])
 
 
+def test_an_autoscaled_service_is_not_patched_to_the_node():
+    found = advice("a1 b1", "a1 b1", cart={"autoscaler": Autoscaler("cart", "shop/cart", 9)})
+    assert ([one.traffic_distribution for one in found.patches], found.unsafe) == (
+        ["PreferClose"],
+        [],
+    )
+
+
 def test_a_single_replica_needs_no_patch():
     assert advice("a1 b1", "a1")[:3] == ([], [], [])
 

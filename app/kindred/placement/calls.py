@@ -9,6 +9,7 @@ from kindred.model.graph import Edge, Routing, Service
 from kindred.model.node import Node
 from kindred.model.plan import Placement
 from kindred.model.snapshot import Snapshot
+from kindred.model.workload import Workload
 from kindred.placement import routing
 from kindred.placement.policy import Policy, Prices
 from kindred.placement.routing import Delivery
@@ -101,14 +102,25 @@ def by_edge(calls: Iterable[Calls], placement: Placement) -> Iterator[tuple[Edge
             yield edge, each.delivery(shares(placement[edge.source]))
 
 
+def routings_for(
+    service: Service, accepted: tuple[Routing, ...], workloads: Mapping[str, Workload]
+) -> tuple[Routing, ...]:
+    """Those of the data plane's routings that Kindred would set or advise for this Service."""
+    if any(workloads[key].autoscaler for key in service.workloads if key in workloads):
+        # Under node routing, a new replica on a node with no caller would take no load.
+        return tuple(each for each in accepted if each != "local")
+    return accepted
+
+
 def with_routing_managed(snapshot: Snapshot) -> Snapshot:
     """As if every namespace had the label that lets Kindred route its Services."""
-    options = snapshot.data_plane.routings
-    services = {
-        key: one if one.exempt or one.headless or one.node_only else replace(one, options=options)
+    accepted = snapshot.data_plane.routings
+    routable = {
+        key: replace(one, options=routings_for(one, accepted, snapshot.workloads))
         for key, one in snapshot.services.items()
+        if not (one.exempt or one.headless or one.node_only)
     }
-    return replace(snapshot, services=services)
+    return replace(snapshot, services={**snapshot.services, **routable})
 
 
 def _sent(edges: Iterable[Edge], placement: Placement) -> dict[str, float]:

@@ -11,7 +11,7 @@ from msgspec.structs import replace
 from kindred.model.data_plane import DISTRIBUTIONS
 from kindred.model.graph import NEAREST_FIRST, ROUTING_KEY, Routing, Service
 from kindred.model.snapshot import Snapshot
-from kindred.placement.calls import Calls, calls_in, with_routing_managed
+from kindred.placement.calls import Calls, calls_in, routings_for, with_routing_managed
 from kindred.placement.ledger import Ledger
 from kindred.placement.policy import Prices
 from kindred.report.advice.remedies import remedy, rounded_up
@@ -68,6 +68,7 @@ def advise_routing(
     everything = [each for each in calls_in(snapshot, ledger.placement()) if each.inflow]
     total = sum(sum(each.inflow.values()) for each in everything)
     advice = RoutingAdvice([], [], [], {}, snapshot)
+    accepted = snapshot.data_plane.routings
     routings: dict[str, Routing] = {}
     lacking: list[tuple[Unsafe, Calls]] = []
     for calls in sorted(everything, key=lambda each: each.service.key):
@@ -76,7 +77,8 @@ def advise_routing(
             continue
         managed = policy.manage_routing and bool(service.options)
         calls = calls.settled(policy)
-        nearer = _gaining(calls, snapshot.data_plane.routings)
+        options = routings_for(service, accepted, snapshot.workloads)
+        nearer = _gaining(calls, options)
         limit = policy.max_endpoint_load
         safe = [each for each in nearer if each.delivery().is_safe(limit) and not service.headless]
         if managed:
@@ -85,7 +87,7 @@ def advise_routing(
             calls = safe[0]
             routings[key] = calls.service.routing
             advice.patches.append(_patch(service, calls))
-            nearer = _gaining(calls, snapshot.data_plane.routings)
+            nearer = _gaining(calls, options)
         if nearer:
             unsafe = _unsafe(calls, nearer[-1], policy.prices, total)
             lacking.append((unsafe, nearer[-1]))

@@ -11,6 +11,7 @@ from kindred.model.node import Node
 from kindred.model.selectors import Labels
 from kindred.model.workload import Workload
 from kindred.placement import topology_mode
+from kindred.placement.calls import routings_for
 from kindred.sources.kubernetes.decode.proxies import Product, Proxy
 from kindred.sources.kubernetes.decode.slices import Hints
 
@@ -72,9 +73,7 @@ class Routes:
         labels: Mapping[str, str] = self._namespaces.get(namespace, {})
         enabled = labels.get(ROUTING_KEY) == "enabled"
         options = self._options if enabled and not service.exempt else ()
-        if any(_autoscaled(self._workloads.get(key)) for key in service.workloads):
-            # Under node routing, a new replica on a node with no caller would take no load.
-            options = tuple(each for each in options if each != "local")
+        options = routings_for(service, options, self._workloads)
         exposed = service.exposed or service.key in self._ingresses
         return replace(service, routing=routing, options=options, exposed=exposed)
 
