@@ -1,5 +1,6 @@
 """It may forget, but it never goes back."""
 
+import functools
 import time
 from contextlib import suppress
 
@@ -92,6 +93,10 @@ def test_a_planned_failover_loses_no_write_and_has_one_winner(connect):
             begin_planned_failover(sentinels)
             assert early.compare_and_set("booking", "early", version=version)
             written = time.monotonic()
+            named = functools.partial(sentinels.sentinel.admin.sentinel_master, sentinels.name)
+            wait_for(
+                lambda: named()["port"] == sentinels.master.port, "Sentinel to name the master"
+            )
             late = connect(sentinels.url)
             assert late.compare_and_set("booking", "late", version=version) is None
             assert reader.get("booking") == late.get("booking") == "early"
