@@ -9,11 +9,14 @@ from kindred.placement.flow_costs import sites_of, zone_labels
 from kindred.placement.flows import Flow
 from kindred.placement.ledger import Ledger
 from kindred.placement.node_table import Ints
+from kindred.placement.routing import ROUNDING
 from kindred.placement.weights import weights_of
 from kindred.planner.kernel import state as k
 
 # Shares of calls are multiples of this, so that sums are exact and a move leaves no trace.
 _GRAIN = 2.0**-46
+# Of the load that the limit allows above an even share.
+_HEADROOM = 1 / 3
 
 
 def service_arrays(
@@ -31,6 +34,10 @@ def service_arrays(
     # However light a Service is, its fixed routing must end up safe.
     typical = services["weight"].mean() if flows else 0.0
     services["urgency"] = services["weight"] + typical * ~services["may_even"]
+    # The routing controller steps nearer only if that is safe when the callers' shares shift.
+    shifting = services["may_even"] & np.array([len(f.calls) > 1 for f in flows], np.bool_)
+    limit = ledger.policy.max_endpoint_load
+    services["aim"] = limit - _HEADROOM * (limit - 1) * shifting + ROUNDING
 
     node_of = np.full(len(ledger.table), k.NOWHERE)
     node_of[rows] = np.arange(len(rows))

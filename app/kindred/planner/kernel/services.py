@@ -156,7 +156,10 @@ def price(s: State, v: int) -> float:
         cost = service.weight * (whole - by_zone) + _overload(s, v, zone_excess, zone_excess)
         best = _nearer(s, best, cost)
     if service.may_local:
-        room, excess = (head.max_endpoint_load - node_stranded) / placed, 0.0
+        limit = head.max_endpoint_load
+        if head.firmness < np.inf:
+            limit = service.aim
+        room, excess = (limit - node_stranded) / placed, 0.0
         for i in range(service.first, service.end if service.limited else 0):
             site = s.sites[i]
             over = site.calls - (room - s.zone_sums[v, site.zone].by_node) * site.endpoints

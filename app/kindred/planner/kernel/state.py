@@ -109,6 +109,8 @@ SERVICE = _record(
     weight="f8",
     # The weight of its overload while `firmness` is finite.
     urgency="f8",
+    # The load that node routing aims to stay under, for as long.
+    aim="f8",
     # The share of its endpoints that one is.
     unit="f8",
     # With the move in hand, and without.
