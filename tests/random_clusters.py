@@ -82,6 +82,9 @@ def _routed(draw, cluster, policy):
         manage_routing=draw.random() < 0.6,
         max_endpoint_load=draw.choice([1.0, 1.2, 1.5, 1.5]),
     )
+    if draw.random() < 0.25:
+        agent = replace(cluster.workloads[keys[0]], kind="DaemonSet")
+        cluster = replace(cluster, workloads={**cluster.workloads, agent.key: agent})
     return replace(cluster, nodes=nodes, graph=Graph(tuple(edges)), services=services), policy
 
 

@@ -6,12 +6,15 @@ import numpy as np
 import pytest
 from msgspec.structs import replace
 
-from kindred.model.graph import Graph
+from kindred.model.graph import Graph, Service
 from kindred.model.load import Load
 from kindred.placement.excerpt import Excerpt
 from kindred.placement.fit import feasible
 from kindred.placement.ledger import Ledger
 from kindred.placement.objective import step_costs
+from kindred.placement.policy import Policy
+from tests import builders
+from tests.builders import edge, node, pods, workload
 from tests.random_clusters import random_cluster
 
 
@@ -31,6 +34,23 @@ def test_a_replica_has_the_same_costs_and_nodes_as_in_the_whole_cluster(seeds):
             costs = step_costs(excerpt, key, spec)
             np.testing.assert_allclose(costs, step_costs(whole, key, spec), atol=1e-7)
     assert left_out > len(seeds)
+
+
+@pytest.mark.parametrize(("kind", "listed"), [("Deployment", 3), ("DaemonSet", 2)])
+def test_an_excerpt_takes_in_the_other_callers_of_a_service_if_they_matter(kind, listed):
+    web, other, api = workload("web", 2), workload("other"), workload("api", 2, kind=kind)
+    cluster = builders.snapshot(
+        [node(name) for name in "abc"],
+        [web, other, api],
+        [*pods(web, "b", ""), *pods(other, "a"), *pods(api, "a", "b")],
+        [edge(name, "api", service=api.key) for name in ("web", "other")],
+        services={api.key: Service(api.key, (api.key,), "local")},
+    )
+    whole = Ledger(cluster, Policy(max_endpoint_load=1.2))
+    part, rest = Excerpt(whole, [web.key]).split()
+    assert len(part.workloads) == listed
+    costs = step_costs(Ledger(part, whole.policy, rest), web.key, web.spec)
+    np.testing.assert_allclose(costs, step_costs(whole, web.key, web.spec), atol=1e-7)
 
 
 def test_placing_pods_in_an_excerpt_leaves_the_cluster_and_the_rest_alone():

@@ -48,6 +48,10 @@ def test_the_objective_prices_what_is_delivered_and_each_overloaded_endpoint():
         weights, overload = weights_of(ledger), 0.0
         for key, one in got.services.items():
             seen[one.routing, one.is_safe(limit)] += 1
+            if all(
+                cluster.workloads[w].kind == "DaemonSet" for w in cluster.services[key].workloads
+            ):
+                continue
             ends = routing.endpoints_of(cluster.services[key], placement)
             over = {n: max(load - limit, 0) / ends.total() for n, load in one.loads.items()}
             excess = sum(ends[n] * terms.endpoint_excess(share) for n, share in over.items())

@@ -1,6 +1,6 @@
 """The graph as the objective sees it: edges that are priced alone, and Services priced whole."""
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from typing import NamedTuple
 
 from kindred.model.graph import Edge, Routing, Service
@@ -46,7 +46,7 @@ class Traffic(NamedTuple):
         return ends.union(*(flow.service.workloads for flow in self.flows))
 
 
-def traffic_of(ledger: Ledger, keys: Iterable[str] | None = None) -> Traffic:
+def traffic_of(ledger: Ledger, keys: Collection[str] | None = None) -> Traffic:
     """All the traffic, or that whose cost changes with these workloads' places."""
     services: dict[Service, None] = {}
     if keys is None:
@@ -69,7 +69,7 @@ def traffic_of(ledger: Ledger, keys: Iterable[str] | None = None) -> Traffic:
             pairs.append(Pair(edge, choice != "local"))
         else:
             services[service_of(edge, ledger.services)] = None
-    return Traffic(pairs, [_flow(ledger, service) for service in services])
+    return Traffic(pairs, [_flow(ledger, service, keys) for service in services])
 
 
 def _routings(ledger: Ledger, service: Service) -> tuple[Routing, ...]:
@@ -96,7 +96,7 @@ def _is_plain(ledger: Ledger, service: Service) -> bool:
     )
 
 
-def _flow(ledger: Ledger, service: Service) -> Flow:
+def _flow(ledger: Ledger, service: Service, keys: Collection[str] | None) -> Flow:
     if ledger.services.get(service.key) is service:
         calls = ledger.calls_to[service.key]
     else:
@@ -105,4 +105,7 @@ def _flow(ledger: Ledger, service: Service) -> Flow:
     routings = _routings(ledger, service)
     # A DaemonSet is there to serve whatever runs on its node, however little runs on the others.
     limited = len(routings) > 1 or any(map(ledger.is_tenant, service.workloads))
+    if keys is not None and not limited and not any(key in keys for key in service.workloads):
+        # Then its other callers, which may be every workload there is, change nothing for these.
+        calls = [edge for edge in calls if edge.source in keys]
     return Flow(service, calls, routings, limited)

@@ -37,7 +37,7 @@ class Problem:
         self._node_of = {int(row): n for n, row in enumerate(self._rows)}
         self._keys = list(keys)
         self._specs = [board.demands[key].spec for key in keys]
-        traffic = traffic_of(board.ledger, keys)
+        traffic = traffic_of(board.ledger, dict.fromkeys(keys))
         edges = [edge for key in keys for edge in board.ledger.edges_of.get(key, ())]
         partners = {end for edge in edges for end in (edge.source, edge.target)}
         self._index = {key: w for w, key in enumerate([*keys, *sorted(partners - set(keys))])}
