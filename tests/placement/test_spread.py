@@ -14,6 +14,7 @@ from kindred.placement.spread import caps_for, spot_cap, spread_caps
 from kindred.planner.search import search
 from kindred.planner.strategies import STRATEGIES
 from kindred.planner.task import Effort, Task
+from kindred.rebalance.proven import restricted
 from tests.builders import edge, node, pods, snapshot, workload
 
 NINE = [node(f"{zone}{i}", zone=zone) for zone in "abc" for i in range(3)]
@@ -67,6 +68,24 @@ def test_three_members_of_a_quorum_get_three_zones(strategy):
     task = Task(snapshot=snapshot(NINE, members, edges=[edge("web", "db")]))
     placed = STRATEGIES[strategy](task, Effort(steps=20_000)).placement["shop/db"]
     assert sorted(name[0] for name in Counter(placed).elements()) == ["a", "b", "c"]
+
+
+def test_where_the_rule_must_give_way_it_does_so_evenly():
+    web, db = workload("web", 8), workload("db", 1, pinned=True)
+    full = workload("full", 2, cpu=4000, pinned=True)
+    running = [*pods(db, "n0"), *pods(full, "n2", "n3")]
+    cluster = snapshot(
+        [node(f"n{i}") for i in range(4)], [web, db, full], running, [edge("web", "db")]
+    )
+    plan = search(Task(snapshot=cluster), Effort(steps=20_000))
+    assert plan.placement[web.key] == {"n0": 4, "n1": 4}
+
+
+def test_keeping_moves_off_spot_does_not_loosen_the_caps():
+    web, spot = workload("web", 3), node("c0", zone="c", labels={CAPACITY: "spot"})
+    cluster = snapshot([*NINE[:6], spot], [web], pods(web, "a0", "b0", "c0"))
+    ledger = Ledger(restricted(cluster, Policy(), strict=True), Policy())
+    assert spread_caps(ledger, web.key) == (1, 1)
 
 
 def drawn_to_spot(replicas, nodes=MIXED, **fields):

@@ -34,6 +34,7 @@ def test_the_kernels_running_score_equals_a_recomputation():
         # Every other case leaves a node out, as a piece of a large task does.
         rows = np.flatnonzero(board.ledger.table.present)[seed % 2 :]
         problem = Problem(board, list(board.demands), rows)
+        all_missing, _ = problem.state.total
         state = packing.fill(packing.ordered(problem.state))
         if len(state.order):
             for temperature in (1e9, 1e3, 0.1):
@@ -45,7 +46,7 @@ def test_the_kernels_running_score_equals_a_recomputation():
         missing, running = state.total
         expected = cost._replace(unplaced=0).total - empty._replace(unplaced=0).total
         assert running == pytest.approx(expected, abs=1e-6, rel=1e-11), seed
-        assert missing == cost.unplaced, seed
+        assert missing - all_missing == cost.unplaced - empty.unplaced, seed
         checked += 1
     assert checked > 100
 

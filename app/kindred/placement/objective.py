@@ -147,7 +147,7 @@ def _of_utilization(ledger: Ledger, weights: Weights, utilization: Floats) -> tu
 
 def _spread(size: int, cap: terms.Amount, counts: Floats) -> tuple[Floats, Floats]:
     """For nodes or zones with so many replicas: the cost of breaches, and how crowded they are."""
-    return SPREAD * terms.excess(counts, cap), (counts / size) ** 2
+    return SPREAD * terms.breach(counts, cap, 1 / size), (counts / size) ** 2
 
 
 @lru_cache(maxsize=256)

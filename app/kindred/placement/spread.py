@@ -5,6 +5,7 @@ from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
+from msgspec.structs import replace
 
 from kindred.model.pod import PodSpec
 from kindred.placement import rules
@@ -74,8 +75,11 @@ def _spec_of(ledger: Ledger, key: str) -> PodSpec:
 
 
 def _usable(table: NodeTable, spec: PodSpec) -> Flags:
-    """The nodes that could run the pod if they were empty."""
-    rows = table.allowed(spec).copy()
+    """The nodes that could run the pod if they were empty.
+
+    Keeping moves to proven kinds of node must not loosen the caps that its replicas meet now.
+    """
+    rows = table.allowed(replace(spec, node_kinds=None)).copy()
     for column, amount in table.needs(spec):
         rows &= table.capacity[:, column] >= amount
     return rows

@@ -21,6 +21,12 @@ def excess(count: Amount, cap: Amount) -> Amount:
     return np.maximum(count - cap, 0)
 
 
+def breach(count: Amount, cap: Amount, unit: Amount) -> Amount:
+    """Of the spread rule. Convex, so that where it must give way, it does so evenly."""
+    over = np.maximum(count - cap, 0)
+    return over + over * (over - 1) / 2 * unit
+
+
 def overload(utilization: Amount, ceiling: Amount) -> Amount:
     """Convex, so that among hot nodes the coolest is the cheapest."""
     over = np.maximum(utilization - ceiling, 0.0)

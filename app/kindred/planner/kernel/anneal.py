@@ -62,7 +62,7 @@ def assign(s: State, pods: Array, nodes: Array) -> int:
 
 @entry
 def set_firmness(s: State, firmness: float) -> None:
-    """Prices every Service again."""
+    """Prices every Service again, with that price on an overload."""
     head = s.head[0]
     head.firmness, total = firmness, 0.0
     for v in range(len(s.services)):

@@ -7,6 +7,7 @@ from kindred.planner.kernel.state import AFFINITY, ANTI_AFFINITY, State, called,
 
 _overlap = inlined(terms.overlap)
 _excess = inlined(terms.excess)
+_breach = inlined(terms.breach)
 _overload = inlined(terms.overload)
 _unmet = inlined(terms.unmet)
 _SPREAD, _ALL_ON_SPOT = weights.SPREAD, weights.ALL_ON_SPOT
@@ -37,7 +38,7 @@ def on_node(s: State, w: int, n: int, have: int, end_edge: int) -> float:
 @inlined
 def _crowding(s: State, w: int, have: int, cap: int) -> float:
     load = s.workloads[w]
-    over = _excess(have + 1, cap) - _excess(have, cap)
+    over = _breach(have + 1, cap, load.unit) - _breach(have, cap, load.unit)
     cost: float = _SPREAD * over + load.crowding * (2 * have + 1)
     return cost
 
