@@ -76,7 +76,7 @@ def managing(document: PlanDocument) -> list[str]:
     if spaces := document.namespaces_to_label:
         gives = ""
         if figures := document.alternatives.managed_routing:
-            gives = f" That gives {percent(figures.delivered_node)} on the node"
+            gives = f" A plan for that gives {percent(figures.delivered_node)} on the node"
             gives += f" and {percent(figures.delivered_zone)} in the zone" * (
                 document.cluster.zones > 1
             )

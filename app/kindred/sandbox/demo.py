@@ -64,7 +64,7 @@ def compare(
     cluster.start_kubelet()
     cluster.start_scheduler()
     report("Deploying the shop with the default scheduler")
-    _deploy(cluster, "default-scheduler")
+    _await_endpoints(cluster, _deploy(cluster, "default-scheduler"))
     default = _read(cluster)
 
     report("Setting PreferClose on every Service")
@@ -80,9 +80,11 @@ def compare(
     # Here Kindred shares its cores with a whole control plane. After a stall of the shipped 1 s,
     # the scheduler would place the pod alone, and the demo would show that in Kindred's name.
     config["extenders"][0]["httpTimeout"] = "10s"
-    cluster.start_scheduler(config)
     report("Deploying the shop with Kindred")
-    _deploy(cluster, "kindred")
+    # The scheduler comes last, or a slow machine would place pods before their partners exist.
+    pods = _deploy(cluster, "kindred")
+    cluster.start_scheduler(config)
+    _await_endpoints(cluster, pods)
     report("Waiting for Kindred to route the Services")
     # If it stops short of the best routing, the demo shows what it did set.
     with suppress(KindredError):
@@ -90,11 +92,15 @@ def compare(
     return Comparison(default, prefer_close, _read(cluster), url)
 
 
-def _deploy(cluster: ControlPlane, scheduler: str) -> None:
+def _deploy(cluster: ControlPlane, scheduler: str) -> int:
+    """Returns the number of pods."""
     items = manifests(scheduler)
     for item in items:
         cluster.api.create(item)
-    pods = sum(item["spec"]["replicas"] for item in items if item["kind"] == "Deployment")
+    return sum(item["spec"]["replicas"] for item in items if item["kind"] == "Deployment")
+
+
+def _await_endpoints(cluster: ControlPlane, pods: int) -> None:
     wait_for(lambda: len(_endpoints(cluster)) == pods, f"{pods} endpoints", interval=0.2)
 
 
