@@ -43,8 +43,8 @@ def test_the_zone_patch_is_offered_where_the_node_patch_would_overload():
     found = advice("a1 b1", "a1 a2 b1 b2")
     assert [patch.traffic_distribution for patch in found.patches] == ["PreferClose"]
     [unsafe] = found.unsafe
-    assert (unsafe.traffic_distribution, unsafe.node_cost) == ("PreferSameNode", 0.5)
-    assert (unsafe.zone_cost, unsafe.monthly_cost, found.withheld) == (0, 0, [])
+    assert (unsafe.traffic_distribution, unsafe.node_loss) == ("PreferSameNode", 0.5)
+    assert (unsafe.zone_loss, unsafe.monthly_cost, found.withheld) == (0, 0, [])
 
 
 @pytest.mark.parametrize(("limit", "patched"), [(1.5, True), (1.49, False)])
@@ -89,7 +89,7 @@ def test_an_unsafe_routing_has_its_price():
     [unsafe] = advice("a1 b1 c1", "a1 a2 b1 b2 c1").unsafe
     assert "1.67 times" in unsafe.reason
     # Two thirds of 3 MB/s are 5,256 GB a month.
-    assert (unsafe.zone_cost, unsafe.monthly_cost) == (pytest.approx(2 / 3), 52.56)
+    assert (unsafe.zone_loss, unsafe.monthly_cost) == (pytest.approx(2 / 3), 52.56)
 
 
 FIVE = "a1 a2 b1 b2 c1"

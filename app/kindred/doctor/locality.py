@@ -40,7 +40,7 @@ def check_routing(setup: Setup, snapshot: Snapshot) -> Outcome:
         )
         for one in sorted(advice.unsafe, key=lambda one: one.service)
         # Calls that stay in their zone cost no fee, and few Services can keep them on the node.
-        if one.service in services and (one.zone_cost or one.service in unrouted)
+        if one.service in services and (one.zone_loss or one.service in unrouted)
     ]
     return Outcome(f"{count(len(services), 'Service')} in the graph", findings)
 

@@ -57,10 +57,10 @@ def replica_table(scalings: Sequence[Scaling], short: Callable[[str], str]) -> S
 
 def price(unsafe: Unsafe) -> str:
     """What doing without the routing costs."""
-    if not unsafe.zone_cost:
-        return f"{points(unsafe.node_cost)} on the node"
+    if not unsafe.zone_loss:
+        return f"{points(unsafe.node_loss)} on the node"
     fees = f"{dollars(unsafe.monthly_cost)} a month, " if unsafe.monthly_cost else ""
-    return f"{fees}{points(unsafe.zone_cost)} in the zone"
+    return f"{fees}{points(unsafe.zone_loss)} in the zone"
 
 
 def managing(document: PlanDocument) -> list[str]:

@@ -39,8 +39,8 @@ class Unsafe(Struct, frozen=True, kw_only=True):
     traffic_distribution: str
     reason: str
     # What doing without it costs: shares of all traffic, and dollars a month if it has bytes.
-    node_cost: float
-    zone_cost: float
+    node_loss: float
+    zone_loss: float
     monthly_cost: float | None
     fix: str = ""
 
@@ -93,7 +93,7 @@ def advise_routing(
             lacking.append((unsafe, nearer[-1]))
             if not (managed or safe):
                 advice.withheld.append(Withheld(service=key, reason=unsafe.reason))
-    lacking.sort(key=lambda p: (-(p[0].monthly_cost or 0), -p[0].zone_cost, -p[0].node_cost))
+    lacking.sort(key=lambda p: (-(p[0].monthly_cost or 0), -p[0].zone_loss, -p[0].node_loss))
     advice.unsafe.extend(
         replace(one, fix=remedy(calls, ledger)) for one, calls in lacking[:explained]
     )
@@ -145,8 +145,8 @@ def _unsafe(now: Calls, nearer: Calls, prices: Prices, total: float) -> Unsafe:
         service=now.service.key,
         traffic_distribution=DISTRIBUTIONS[after.routing],
         reason=reason,
-        node_cost=round(max(after.node - before.node, 0.0) / total, 6),
-        zone_cost=round(max(after.zone - before.zone, 0.0) / total, 6),
+        node_loss=round(max(after.node - before.node, 0.0) / total, 6),
+        zone_loss=round(max(after.zone - before.zone, 0.0) / total, 6),
         monthly_cost=round(max(now.fee(prices) - nearer.fee(prices), 0.0), 2) if now.sent else None,
     )
 
