@@ -85,6 +85,19 @@ def test_filter_and_prioritize_by_name(web, client_of_db):
     }
 
 
+def test_the_trial_of_a_native_pod_group_leaves_no_trace(web, client_of_db):
+    def held():
+        return sum(node["provisional_pods"] for node in web.get("/debug/nodes").json()["nodes"])
+
+    before = held()
+    for field in ("schedulingGroup", "workloadRef"):
+        pod = client_of_db | {"spec": client_of_db["spec"] | {field: {"podGroupName": "train"}}}
+        assert post(web, "filter", Pod=pod, NodeNames=NODES)["NodeNames"] == NODES
+        scores = post(web, "prioritize", Pod=pod, NodeNames=NODES)
+        assert len({each["Score"] for each in scores}) == 1
+    assert held() <= before
+
+
 def test_whole_nodes_come_back_whole(web, api, client_of_db):
     items = [api.get("Node", name) for name in NODES]
     asked = {"Pod": client_of_db, "Nodes": {"metadata": {}, "items": items}, "NodeNames": None}

@@ -1,10 +1,12 @@
 """Groups, with a real scheduler."""
 
+import json
 import subprocess
 import sys
 
 from kindred.sandbox import objects
 from kindred.sandbox.processes import wait_for
+from tests.fit.manifests import GPU, device_class, resource_slice
 
 GATE = {"name": "kindred/group"}
 
@@ -99,3 +101,20 @@ def test_a_command_releases_groups_while_kindred_is_down(stack):
     wait_for(lambda: states(stack, "a") == ["bound"] * 2, "the group to be bound")
     assert release(stack, "--all").stdout == "default/b: released 1 of 1\n"
     assert stack.api.get("Pod", "b-0")["spec"]["schedulingGates"] == [{"name": "queue"}]
+
+
+def test_a_group_waits_for_devices_in_resource_slices_and_then_starts(stack):
+    stack.add_nodes(*map(objects.node, "xyz"))
+    offer = [resource_slice(node, [{"name": "gpu"}]) for node in "yz"]
+    stack.api.create_all([device_class("gpu", "device.driver == 'gpu.example.com'", GPU), offer[0]])
+    impatient = member("train", 2, **{"kindred/group-timeout": "1s"})
+    stack.api.create(objects.deployment("train", replicas=2, limits={GPU: "1"}, **impatient))
+    [event, *_] = stack.events(reason="GroupTimedOut")
+    assert f"not enough {GPU}" in event["message"]
+    stack.api.create(offer[1])
+    assert stack.rolled_out("train") == {"y": 1, "z": 1}
+
+    command = [sys.executable, "-c", "from kindred.cli.main import main; main()", "plan"]
+    flags = ["--kubeconfig", str(stack.cluster.kubeconfig), "-o", "json", "--steps", "1000"]
+    plan = json.loads(subprocess.run([*command, *flags], capture_output=True, check=True).stdout)
+    assert (plan["placement"], plan["unplaced"]) == ({"default/train": {"y": 1, "z": 1}}, {})

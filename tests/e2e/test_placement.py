@@ -194,3 +194,12 @@ def test_a_bad_dependency_gives_a_warning_and_the_pod_still_runs(
     assert event["involvedObject"]["name"].startswith("booking")
     assert culprit in event["message"]
     assert stack.metric("kindred_notices", reason=reason) == 1
+
+
+def test_callers_of_a_node_only_service_stay_beside_it_while_they_can(stack):
+    stack.add_nodes(*map(objects.node, "abc"))
+    stack.api.create(objects.service("cache", spec={"internalTrafficPolicy": "Local"}))
+    stack.deploy("cache", **on("a"))
+    stack.deploy("db", **on("b"))
+    placed = stack.deploy("web", replicas=3, cpu="1500m", **needs("cache=1, db=10"))
+    assert placed == {"a": 2, "b": 1}

@@ -27,13 +27,16 @@ class _Metadata(Struct, gc=False):
     uid: str = ""
 
 
-class _Container(Struct, gc=False):
+class _Unread(Struct, gc=False):
     pass
 
 
 class _Spec(Struct, rename="camel", gc=False):
     scheduler_name: str = "default-scheduler"
-    containers: list[_Container] | None = None
+    containers: list[_Unread] | None = None
+    scheduling_group: _Unread | None = None
+    # The same, as Kubernetes 1.35 called it.
+    workload_ref: _Unread | None = None
 
 
 class _Pod(Struct, gc=False):
@@ -127,7 +130,9 @@ class NodesRequest:
             self._names = [_decode(_NODE, item, "Nodes").metadata.name for item in self._items]
         else:
             raise BadRequest("the body has neither Nodes nor NodeNames")
-        self.args = ExtenderArgs(pod.metadata.uid, pod.spec.scheduler_name, args.pod, self._names)
+        spec, uid = pod.spec, pod.metadata.uid
+        grouped = bool(spec.scheduling_group or spec.workload_ref)
+        self.args = ExtenderArgs(uid, spec.scheduler_name, args.pod, self._names, grouped)
 
     def filtered(self, node: str | None) -> bytes:
         """Keeps that node alone, or with None all of them."""

@@ -61,6 +61,8 @@ class Edge(Struct, frozen=True):
     sampled_at: float | None = None
     # The key of the Service that the calls pass, if there is one.
     service: str = ""
+    # Whether that Service drops them unless the caller's node has an endpoint.
+    node_only: bool = False
 
 
 class Notice(Struct, frozen=True):

@@ -39,7 +39,7 @@ class Taint(Struct, frozen=True):
 
 class Node(Struct, frozen=True):
     name: str
-    # A resource that is not listed is not there, except `pods`, which is then unlimited.
+    # A resource that is not listed is not there, except `pods` and attachments: then unlimited.
     allocatable: Resources
     labels: Labels = frozendict()
     # A cordoned node carries `node.kubernetes.io/unschedulable` here.

@@ -9,10 +9,12 @@ from kindred.model.group import Membership
 from kindred.model.node import HOSTNAME_LABEL, REGION_LABEL, ZONE_LABEL, Node
 from kindred.model.quota import Charge
 from kindred.model.resources import Resources
-from kindred.model.selectors import Labels, Selector
+from kindred.model.selectors import Labels, Selector, Terms
 
-# In a node term, this key stands for `matchFields` on the node's name.
+# In a node term or as a topology key, this stands for the node's name.
 NODE_NAME_FIELD = "metadata.name"
+# The topology key under which all nodes are one domain.
+EVERYWHERE = ""
 # Labels that controllers give to one replica alone.
 REPLICA_LABELS = (
     "statefulset.kubernetes.io/pod-name",
@@ -36,6 +38,16 @@ class Toleration(Struct, frozen=True):
     # None tolerates any value (`operator: Exists`).
     value: str | None = None
     effect: str = ""
+    # Unless "Equal", the taint's value must be a number greater or less than `value`.
+    operator: Literal["Equal", "Gt", "Lt"] = "Equal"
+
+
+class SharedVolume(Struct, frozen=True):
+    """A volume that several pods may name. A node attaches it once."""
+
+    id: str
+    # The resource of which it takes one, if any.
+    attachment: str = ""
 
 
 class NodePreference(Struct, frozen=True):
@@ -59,6 +71,12 @@ class PeerRule(Struct, frozen=True, cache_hash=True):
     min_domains: int = 1
     honor_node_affinity: bool = True
     honor_taints: bool = False
+    # If set, it selects the pods that have the shared volume of this id, and no others.
+    volume: str = ""
+    # If set, the rule is Kindred's own: it asks for an endpoint of this node-only Service.
+    service: str = ""
+    # Other terms that a pod must match as well.
+    together: "tuple[PeerRule, ...]" = ()
 
 
 class NodeKinds(Struct, frozen=True):
@@ -95,14 +113,19 @@ class PodSpec(Struct, frozen=True, cache_hash=True, weakref=True):
     peer_rules: tuple[PeerRule, ...] = ()
     # Such as "TCP/8080", or "TCP/8080@10.0.0.1" if only on that address.
     host_ports: tuple[str, ...] = ()
-    # For each bound volume that only some nodes can reach, its terms; any one must match.
-    volume_terms: tuple[tuple[Selector, ...], ...] = ()
+    # For each volume or allocated device that only some nodes can reach.
+    volume_terms: tuple[Terms, ...] = ()
     qos: Literal["Guaranteed", "Burstable", "BestEffort"] = "Burstable"
     # False for `preemptionPolicy: Never`.
     preempts: bool = True
     charge: Charge = Charge()
     # Set only for a search that moves running pods.
     node_kinds: NodeKinds | None = None
+    # What its own claims take from a node: attachments, local volumes and devices.
+    holds: Resources = frozendict()
+    shared_volumes: tuple[SharedVolume, ...] = ()
+    # Why no node can take it as things are, such as a missing claim.
+    blocked: str = ""
 
 
 class Pod(Struct, frozen=True, gc=False):

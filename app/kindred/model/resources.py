@@ -7,6 +7,8 @@ from frozendict import frozendict
 CPU = "cpu"
 MEMORY = "memory"
 PODS = "pods"
+# Before a CSI driver's name: how many of its volumes a node can attach.
+ATTACHMENTS = "attachments of "
 GIB = 1 << 30
 
 # By Kubernetes resource name. CPU is in millicores, everything else in whole units or bytes.

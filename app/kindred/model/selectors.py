@@ -40,6 +40,9 @@ class Requirement(Struct, frozen=True):
 # Every requirement must hold, so the empty selector matches everything.
 Selector: TypeAlias = tuple[Requirement, ...]
 
+# Any one must match a node. Where a field holds none, every node will do.
+Terms: TypeAlias = tuple[Selector, ...]
+
 NOTHING: Selector = (Requirement("", "In"),)
 
 

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from kindred.model.plan import Plan
 from kindred.model.pod import Pod
-from kindred.placement import nesting
+from kindred.placement import nesting, node_only
 from kindred.placement.ledger import Ledger
 from kindred.placement.node_table import Flags, Floats, Ints
 from kindred.placement.objective import PARTS, step_costs
@@ -60,6 +60,8 @@ def decide(ledger: Ledger, pod: Pod, offered: Sequence[str], plan: Plan) -> Deci
     costs = step_costs(ledger, pod.workload, pod.spec)[:, rows]
     has_room = table.has_room(pod.spec)[rows]
     standing = 2 * table.allowed(pod.spec)[rows] + has_room
+    if pod.workload in ledger.node_only:
+        standing += 4 * node_only.standing(ledger, pod.workload, plan)[rows]
     usable = standing == standing.max()
 
     key, spread = pod.workload, costs[PARTS.index("spread")]
@@ -102,6 +104,8 @@ def _when_scaled_down(
 def next_slot(ledger: Ledger, pod: Pod, offered: Sequence[str], plan: Plan) -> Decision | None:
     """A slot taken without scoring any node, for a burst. None if `decide` must look closer."""
     key, table = pod.workload, ledger.table
+    if key in ledger.node_only:
+        return None
     if _planned_size(plan, key) != ledger.size(key) or nesting.position(ledger, pod) is not None:
         return None
     counts = ledger.counts.get(key, {})

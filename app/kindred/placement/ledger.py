@@ -92,11 +92,8 @@ class Ledger:
     def put_node(self, node: Node) -> None:
         table, known = self.table, len(self.table.columns)
         table.put(node)
-        # A pod may have been bound before any node offered its resource.
-        for name, column in list(table.columns.items())[known:]:
-            for pod in self.pods.values():
-                if pod.node:
-                    table.requested[table.rows[pod.node], column] += pod.spec.requests.get(name, 0)
+        for name in list(table.columns)[known:]:
+            table.count_late(name, self.pods.values())
 
     def remove_node(self, name: str) -> None:
         self.table.remove(name)
@@ -155,6 +152,8 @@ class Ledger:
         self.edges_of: dict[str, list[Edge]] = {}
         # By the key of the Service that they pass.
         self.calls_to: dict[str, list[Edge]] = {}
+        # Likewise by both ends, the edges that pass a node-only Service.
+        self.node_only: dict[str, list[Edge]] = {}
         self.add_edges(graph.edges)
 
     def update_graph(self, graph: Graph) -> list[Edge]:
@@ -182,6 +181,8 @@ class Ledger:
                 self.edges_of.setdefault(edge.target, []).append(edge)
                 if edge.service:
                     self.calls_to.setdefault(edge.service, []).append(edge)
+                for key in (edge.source, edge.target) if edge.node_only else ():
+                    self.node_only.setdefault(key, []).append(edge)
 
     def remove_edges(self, edges: Iterable[Edge]) -> None:
         """Takes the very objects that were added."""
@@ -189,10 +190,11 @@ class Ledger:
             if self._edges.pop(id(edge), None):
                 self.total_weight -= edge.weight
                 self.total_bytes -= edge.bytes_per_second or 0.0
-                for key in (edge.source, edge.target):
-                    self.edges_of[key].remove(edge)
-                    if not self.edges_of[key]:
-                        del self.edges_of[key]
+                for index in (self.edges_of, self.node_only)[: 1 + edge.node_only]:
+                    for key in (edge.source, edge.target):
+                        index[key].remove(edge)
+                        if not index[key]:
+                            del index[key]
                 if edge.service:
                     self.calls_to[edge.service].remove(edge)
                     if not self.calls_to[edge.service]:
@@ -316,6 +318,8 @@ class Ledger:
             table.requested[row, column] += change * amount
         if pod.spec.host_ports:
             table.ports.count(pod.spec, row, change)
+        if pod.spec.shared_volumes:
+            table.share(pod.spec, row, change)
         if self.is_tenant(key):
             table.tenants[row] += change
         if (kind := self.class_of(key)) >= 0:

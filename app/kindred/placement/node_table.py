@@ -1,16 +1,16 @@
 """Nodes as rows of arrays, so that a pod is scored against all of them at once."""
 
-from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from collections import Counter
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from copy import copy
-from itertools import chain
 from typing import Any, Self, TypeAlias, TypeVar, cast
 
 import numpy as np
 from numpy.typing import NDArray
 
 from kindred.model.node import Node
-from kindred.model.pod import Pod, PodSpec
-from kindred.model.resources import CLASSES, CPU, MEMORY, PODS
+from kindred.model.pod import EVERYWHERE, NODE_NAME_FIELD, Pod, PodSpec, SharedVolume
+from kindred.model.resources import ATTACHMENTS, CLASSES, CPU, MEMORY, PODS
 from kindred.placement import rules
 from kindred.placement.ports import HostPorts
 
@@ -20,7 +20,7 @@ Flags: TypeAlias = NDArray[np.bool_]
 _T = TypeVar("_T")
 
 PORT_PREFIX = "host port "
-_UNLIMITED_PODS = 1_000_000
+_UNLIMITED = 1_000_000
 _MAX_DERIVED = 4096
 _MATRICES = ("capacity", "requested", "utilization", "utilization_per_unit", "classed")
 
@@ -34,6 +34,8 @@ class NodeTable:
         # None for a node that is gone or has not been seen yet, and for spare rows.
         self.nodes: list[Node | None] = []
         self.ports = HostPorts()
+        # The pods on each row that have a shared volume. Only the first counts in `requested`.
+        self.shared: dict[SharedVolume, Counter[int]] = {}
         # Only what some node offers has a column, so no pod can make the table grow.
         self.columns = {CPU: 0, MEMORY: 1, PODS: 2}
         self.capacity: Floats = np.zeros((0, 3))
@@ -57,6 +59,7 @@ class NodeTable:
         other = copy(self)
         for name in (*_MATRICES, "tenants", "rows", "names", "nodes", "columns", "ports", "_spare"):
             setattr(other, name, getattr(self, name).copy())
+        other.shared = {volume: rows.copy() for volume, rows in self.shared.items()}
         return other
 
     def holds(self, node: Node) -> bool:
@@ -70,8 +73,9 @@ class NodeTable:
             self.capacity = np.pad(self.capacity, ((0, 0), (0, len(new))))
             self.requested = np.pad(self.requested, ((0, 0), (0, len(new))))
             self._last = None, [], True
-        offered = {PODS: _UNLIMITED_PODS, **node.allocatable}
-        self.capacity[row] = [offered.get(name, 0) for name in self.columns]
+            for name in new:
+                self.capacity[:, self.columns[name]] = _unlisted(name)
+        self.capacity[row] = [node.allocatable.get(name, _unlisted(name)) for name in self.columns]
         self.reset_utilization_per_unit(row)
         self._derived = {}
 
@@ -81,6 +85,31 @@ class NodeTable:
             self.capacity[row] = self.utilization[row] = self.utilization_per_unit[row] = 0
             self._derived = {}
             self.release(row)
+
+    def share(self, spec: PodSpec, row: int, change: int) -> None:
+        """Counts a pod's shared volumes, and takes back from `requested` those already there."""
+        for volume in spec.shared_volumes:
+            rows = self.shared.setdefault(volume, Counter())
+            before = rows[row]
+            rows[row] += change
+            if before and rows[row] and volume.attachment in self.columns:
+                self.requested[row, self.columns[volume.attachment]] -= change
+            if not rows[row]:
+                del rows[row]
+            if not rows:
+                del self.shared[volume]
+
+    def count_late(self, name: str, pods: Iterable[Pod]) -> None:
+        """Fills a new column, for the pods that were bound before any node offered its resource."""
+        column = self.requested[:, self.columns[name]]
+        for pod in pods:
+            if pod.node and (
+                name in pod.spec.requests or pod.spec.holds or pod.spec.shared_volumes
+            ):
+                column[self.rows[pod.node]] += rules.demands(pod.spec).get(name, 0)
+        for volume, rows in self.shared.items():
+            if volume.attachment == name:
+                column[list(rows)] -= [count - 1 for count in rows.values()]
 
     def reset_utilization_per_unit(self, rows: int | slice) -> None:
         """Until something else is measured, a node's CPU and memory are what it offers."""
@@ -149,6 +178,9 @@ class NodeTable:
             room &= requested[:, column] + amount <= capacity[:, column]
         if spec.host_ports or not self._last[2]:
             room[self.blocked(spec)] = False
+        for volume in spec.shared_volumes:
+            for row in self.shared.get(volume, ()):
+                room[row] = room[row] or not any(self.shortages(row, spec))
         return room
 
     def blocked(self, spec: PodSpec) -> list[int]:
@@ -178,12 +210,24 @@ class NodeTable:
     ) -> Iterator[tuple[str, float]]:
         """What one row lacks for the pod, and how much. `clashing` spares a search of the ports."""
         gone = [pod.spec for pod in without if pod.node == self.names[row]]
-        others = [(1, one) for one in beside] + [(-1, one) for one in gone]
-        for name, amount in chain(spec.requests.items(), [(PODS, 1)]):
-            over = float(amount)
+        asked, more = rules.demands(spec), Counter[str]()
+        for one in beside:
+            more.update(rules.demands(one))
+        for one in gone:
+            more.subtract(rules.demands(one))
+        for volume in {volume for one in (spec, *gone) for volume in one.shared_volumes}:
+            leaving = sum(volume in one.shared_volumes for one in gone)
+            stays = volume in self.shared and self.shared[volume][row] > leaving
+            if leaving:
+                # It is freed once, and only with the last of its pods.
+                more[volume.attachment] += leaving - (not stays)
+            if stays and volume.attachment and volume in spec.shared_volumes:
+                asked[volume.attachment] -= 1
+        for name, amount in asked.items():
+            over = float(amount - _unlisted(name))
             if (column := self.columns.get(name)) is not None:
-                over += self.requested.item(row, column) - self.capacity.item(row, column)
-                over += sum(n * (name == PODS or one.requests.get(name, 0)) for n, one in others)
+                free = self.capacity.item(row, column) - self.requested.item(row, column)
+                over = amount + more[name] - free
             if amount and over > 0:
                 yield name, over
         if spec.host_ports:
@@ -201,7 +245,8 @@ class NodeTable:
         if spec is not last:
             demands, columns = rules.demands(spec), self.columns
             needs = [(columns[name], float(n)) for name, n in demands.items() if name in columns]
-            self._last = spec, needs, len(needs) == len(demands)
+            known = len(needs) == len(demands) or all(map(_unlisted, demands.keys() - columns))
+            self._last = spec, needs, known
         return needs
 
     def domains(self, topology_key: str) -> Ints:
@@ -209,7 +254,7 @@ class NodeTable:
         seen: dict[str | None, int] = {None: 0}
         return self.each(
             ("domains", topology_key),
-            lambda node: seen.setdefault(node.labels.get(topology_key), len(seen)),
+            lambda node: seen.setdefault(_domain(node, topology_key), len(seen)),
             np.int64,
         )
 
@@ -241,3 +286,14 @@ class NodeTable:
             setattr(self, name, np.pad(getattr(self, name), ((0, more), (0, 0))))
         self.tenants = np.pad(self.tenants, (0, more))
         self._derived = {}
+
+
+def _unlisted(resource: str) -> int:
+    """How much a node has of a resource that it does not list."""
+    return _UNLIMITED if resource == PODS or resource.startswith(ATTACHMENTS) else 0
+
+
+def _domain(node: Node, topology_key: str) -> str | None:
+    if topology_key == NODE_NAME_FIELD:
+        return node.name
+    return "" if topology_key == EVERYWHERE else node.labels.get(topology_key)

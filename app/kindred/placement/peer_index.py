@@ -4,10 +4,13 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 from typing import TypeAlias
 
-from kindred.model.pod import PeerRule, PodSpec
+from kindred.model.pod import BINDING_LABELS, REPLICA_LABELS, PeerRule, PodSpec
 from kindred.model.selectors import Labels, matches
 
 CURRENT, OUTDATED, TERMINATING = range(3)
+
+_OWN_LABELS = frozenset(REPLICA_LABELS + BINDING_LABELS)
+_NAME_LABEL = "kubernetes.io/metadata.name"
 
 # A label and its value, or None for the bucket that every search must look through.
 _Label: TypeAlias = tuple[str, str] | None
@@ -43,12 +46,19 @@ class PeerIndex:
                 other._learn(spec)
         return other
 
-    def selects(self, rule: PeerRule, spec: PodSpec) -> bool:
-        in_scope = spec.namespace in rule.namespaces or (
+    def selects(self, rule: PeerRule, spec: PodSpec, own_labels: Labels | None = None) -> bool:
+        if rule.volume:
+            return any(each.id == rule.volume for each in spec.shared_volumes)
+        name = spec.namespace
+        in_scope = name in rule.namespaces or (
             rule.namespace_selector is not None
-            and matches(rule.namespace_selector, self.namespaces.get(spec.namespace, {}))
+            and matches(rule.namespace_selector, self.namespaces.get(name) or {_NAME_LABEL: name})
         )
-        return in_scope and matches(rule.selector, spec.labels)
+        return (
+            in_scope
+            and matches(rule.selector, spec.labels | own_labels if own_labels else spec.labels)
+            and all(self.selects(other, spec, own_labels) for other in rule.together)
+        )
 
     def selected_by(self, rule: PeerRule) -> Iterator[PodSpec]:
         specs = self._specs.get(_label_of(rule), ())
@@ -56,11 +66,11 @@ class PeerIndex:
 
     def selecting(self, spec: PodSpec) -> Iterator[PeerRule]:
         """The rules of placed pods that select this one."""
-        for label in (None, *spec.labels.items()):
+        for label in _labels_of(spec):
             yield from (rule for rule in self._rules.get(label, ()) if self.selects(rule, spec))
 
     def _learn(self, spec: PodSpec) -> None:
-        for label in (None, *spec.labels.items()):
+        for label in _labels_of(spec):
             self._specs[label].add(spec)
         for rule in spec.peer_rules:
             self.owners.setdefault(rule, set()).add(spec)
@@ -68,7 +78,7 @@ class PeerIndex:
 
     def _forget(self, spec: PodSpec) -> None:
         del self.places[spec]
-        for label in (None, *spec.labels.items()):
+        for label in _labels_of(spec):
             self._specs[label].discard(spec)
             if not self._specs[label]:
                 del self._specs[label]
@@ -82,8 +92,20 @@ class PeerIndex:
                     del self._rules[label]
 
 
+def tells_replicas_apart(rule: PeerRule) -> bool:
+    """Whether it selects by a label that is a pod's own, and so not in the index."""
+    return any(r.key in _OWN_LABELS for each in (rule, *rule.together) for r in each.selector)
+
+
+def _labels_of(spec: PodSpec) -> tuple[_Label, ...]:
+    labels = None, *spec.labels.items()
+    return (*labels, *{("", v.id) for v in spec.shared_volumes}) if spec.shared_volumes else labels
+
+
 def _label_of(rule: PeerRule) -> _Label:
-    """A label that every pod the rule selects must have."""
+    """A label that every pod the rule selects must have. A volume counts as one with no key."""
+    if rule.volume:
+        return "", rule.volume
     for requirement in rule.selector:
         if requirement.operator == "In" and len(requirement.values) == 1:
             return requirement.key, requirement.values[0]

@@ -7,10 +7,11 @@ import numpy as np
 from msgspec.structs import replace
 
 from kindred.model.pod import PeerRule, Pod, PodSpec
+from kindred.model.workload import is_current
 from kindred.placement import rules, terms
 from kindred.placement.ledger import Ledger
 from kindred.placement.node_table import Flags, Floats, Ints
-from kindred.placement.peer_index import CURRENT, OUTDATED, TERMINATING
+from kindred.placement.peer_index import CURRENT, OUTDATED, TERMINATING, tells_replicas_apart
 
 
 class Tally(NamedTuple):
@@ -22,17 +23,18 @@ class Tally(NamedTuple):
     both: Floats
 
 
-def tally(ledger: Ledger, rule: PeerRule, spec: PodSpec | None = None) -> Tally:
-    """Counts as the scheduler does, except that a preference ignores pods on their way out.
+def tally(
+    ledger: Ledger, rule: PeerRule, spec: PodSpec | None = None, *, terminating: bool = False
+) -> Tally:
+    """Counts as the scheduler does, but pods on their way out attract only with `terminating`.
 
     A required spread constraint counts only nodes open to its pod, which `spec` describes.
     """
     domain_of = ledger.table.domains(rule.topology_key)
     if spec and rule.kind == "spread" and not rule.weight:
         domain_of = domain_of * _counted_nodes(ledger, rule, spec)
-    last_state = (
-        CURRENT if rule.weight else TERMINATING if rule.kind == "anti-affinity" else OUTDATED
-    )
+    terminating |= rule.kind == "anti-affinity"
+    last_state = CURRENT if rule.weight else TERMINATING if terminating else OUTDATED
 
     def count(specs: Iterable[PodSpec]) -> Floats:
         total = np.zeros(domain_of.max(initial=0) + 1)
@@ -44,16 +46,28 @@ def tally(ledger: Ledger, rule: PeerRule, spec: PodSpec | None = None) -> Tally:
         return total
 
     owners, matching = ledger.peers.owners.get(rule, set()), set(ledger.peers.selected_by(rule))
-    return Tally(domain_of, count(owners), count(matching), count(owners & matching))
+    found = Tally(domain_of, count(owners), count(matching), count(owners & matching))
+    # Such a rule is rare, so the pods are visited for it rather than indexed.
+    for pod in ledger.pods.values() if tells_replicas_apart(rule) else ():
+        if pod.node and pod.own_labels and (domain := domain_of[ledger.table.rows[pod.node]]):
+            current = is_current(pod, ledger.workloads.get(pod.workload))
+            if (CURRENT if current else TERMINATING if pod.terminating else OUTDATED) <= last_state:
+                error = ledger.peers.selects(rule, pod.spec, pod.own_labels) - (
+                    pod.spec in matching
+                )
+                found.matching[domain] += error
+                found.both[domain] += error * (pod.spec in owners)
+    return found
 
 
 def rules_of(spec: PodSpec) -> list[PeerRule]:
     """The pod's rules as they are applied: one pod must match all required affinity terms."""
-    joint = [rule for rule in spec.peer_rules if rule.kind == "affinity" and not rule.weight]
-    selector = tuple(requirement for rule in joint for requirement in rule.selector)
+    own = list(dict.fromkeys(spec.peer_rules))
+    if len(joint := [rule for rule in own if _is_joint(rule)]) < 2:
+        return own
     return [
-        replace(rule, selector=selector) if rule in joint else rule
-        for rule in dict.fromkeys(spec.peer_rules)
+        replace(rule, together=tuple(r for r in joint if r != rule)) if rule in joint else rule
+        for rule in own
     ]
 
 
@@ -67,25 +81,31 @@ def required(
     ledger: Ledger, spec: PodSpec, without: Sequence[Pod] = ()
 ) -> Iterator[tuple[str, Flags]]:
     """Each required rule's name, with the rows on which it lets this pod start now."""
-    for rule in rules_about(ledger, spec):
-        if rule.weight:
-            continue
-        domain_of, owners, matching, _ = tally(ledger, rule, spec)
+
+    def remaining(rule: PeerRule, *, terminating: bool) -> Tally:
+        found = tally(ledger, rule, spec, terminating=terminating)
         for pod in without:
-            domain = domain_of[ledger.table.rows[pod.node]]
-            if domain and (rule.kind == "anti-affinity" or not pod.terminating):
-                owners[domain] -= rule in pod.spec.peer_rules
-                matching[domain] -= ledger.peers.selects(rule, pod.spec)
+            domain = found.domain_of[ledger.table.rows[pod.node]]
+            if domain and (terminating or not pod.terminating):
+                found.owners[domain] -= rule in pod.spec.peer_rules
+                found.matching[domain] -= ledger.peers.selects(rule, pod.spec, pod.own_labels)
+        return found
+
+    hard = [rule for rule in rules_about(ledger, spec) if not rule.weight]
+    for rule in hard:
+        domain_of, owners, matching, _ = remaining(rule, terminating=rule.kind == "anti-affinity")
         selected = ledger.peers.selects(rule, spec)
         if rule.kind == "anti-affinity":
             allowed = (rule in spec.peer_rules) * matching + selected * owners == 0
         elif rule.kind == "affinity":
-            allowed = (matching > 0) | (selected and not matching.any())
+            # The first of pods that want each other may start anywhere.
+            joint = (remaining(r, terminating=True) for r in hard if _is_joint(r))
+            allowed = (matching > 0) | (selected and not any(t.matching.any() for t in joint))
         else:
             counted = np.unique(domain_of[domain_of > 0])
             least = matching[counted].min() if len(counted) >= max(rule.min_domains, 1) else 0
             allowed = matching + selected - least <= rule.max_skew
-        yield f"pod {rule.kind} on {rule.topology_key}", allowed[domain_of]
+        yield _name(rule), allowed[domain_of]
 
 
 def unmet_preferences(ledger: Ledger) -> float:
@@ -112,6 +132,18 @@ def unmet_preferences_step(ledger: Ledger, spec: PodSpec) -> Floats:
             change[0] = 0
             total += rule.weight / 100 * change[domain_of]
     return total
+
+
+def _is_joint(rule: PeerRule) -> bool:
+    return rule.kind == "affinity" and not (rule.weight or rule.service)
+
+
+def _name(rule: PeerRule) -> str:
+    if rule.volume:
+        return f"another pod has the volume {rule.volume}"
+    if rule.service:
+        return f"no endpoint of the node-only Service {rule.service}"
+    return f"pod {rule.kind} on {rule.topology_key}"
 
 
 def _counted_nodes(ledger: Ledger, rule: PeerRule, spec: PodSpec) -> Flags:

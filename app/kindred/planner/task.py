@@ -3,6 +3,7 @@
 from collections.abc import Callable, Collection, Iterator, Mapping
 from typing import NamedTuple, TypeAlias
 
+import numpy as np
 from msgspec import Struct
 from msgspec.structs import replace
 
@@ -10,10 +11,11 @@ from kindred.model.plan import Placement, Plan
 from kindred.model.pod import Pod, PodSpec
 from kindred.model.snapshot import Snapshot
 from kindred.model.workload import is_current
+from kindred.placement import node_only
 from kindred.placement.claims import assume_nominated, behind_gates, forbid_preempting
 from kindred.placement.fit import feasible
 from kindred.placement.ledger import Ledger
-from kindred.placement.objective import evaluate
+from kindred.placement.objective import evaluate, step_costs
 from kindred.placement.policy import Policy
 from kindred.placement.quotas import within_quotas
 from kindred.placement.spread import on_spot
@@ -35,6 +37,8 @@ class Task(Struct, frozen=True, kw_only=True):
     kept: Collection[str] = ()
     # If the snapshot is an excerpt, all that it leaves out.
     rest: Ledger | None = None
+    # Whether node-only Services are a hard rule. The default scheduler knows nothing of them.
+    node_only: bool = True
 
 
 class Effort(Struct, frozen=True, kw_only=True):
@@ -90,8 +94,12 @@ class Board:
         if task.move_running:
             forbid_preempting(ledger, ours)
             ledger.ran_on_spot = {key for key in ours if on_spot(ledger, key) == ledger.size(key)}
+            if task.node_only:
+                node_only.pin(ledger)
         for key in ours:
             self._lift(key, task.move_running and not ledger.workloads[key].pinned)
+        if task.node_only and ledger.node_only:
+            self._serve_callers()
         for key in task.kept:
             if task.previous and key in self.demands:
                 self._keep(key, task.previous.placement.get(key, {}))
@@ -121,6 +129,26 @@ class Board:
             cost=evaluate(ledger, before=self.before).total,
             steps=steps,
         )
+
+    def _serve_callers(self) -> None:
+        """Ties callers to their node-only Services, and gives new endpoints to those cut off."""
+        ledger = self.ledger
+        for key, links in node_only.binding_links(ledger, self.demands).items():
+            demand = self.demands[key]
+            self.demands[key] = demand._replace(
+                spec=node_only.with_rules(ledger, demand.spec, links)
+            )
+        for key in sorted(ledger.node_only.keys() & self.demands.keys()):
+            spec, left, running = self.demands[key]
+            while left > sum(running.values()):
+                if not (rows := node_only.cut_off(ledger, key) & feasible(ledger, spec)).any():
+                    break
+                costs = np.where(rows, step_costs(ledger, key, spec).sum(axis=0), np.inf)
+                self.place(key, ledger.table.names[int(costs.argmin())])
+                left -= 1
+            self.demands[key] = Demand(spec, left, running)
+            if not left:
+                del self.demands[key]
 
     def _keep(self, key: str, planned: Mapping[str, int]) -> None:
         table, staying, demand = self.ledger.table, self.ledger.placement_of(key), self.demands[key]

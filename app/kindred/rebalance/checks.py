@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from kindred.model.pod import Pod
 from kindred.model.workload import is_available
-from kindred.placement import fit
+from kindred.placement import fit, node_only
 from kindred.placement.ledger import Ledger
 from kindred.rebalance.client import Refused
 from kindred.rebalance.eviction_filter import EvictionFilter, anyone_pending
@@ -65,6 +65,8 @@ def check(
             if found := fit.refusal(ledger, pod.spec, move.target, without, beside=beside):
                 why = f"{move.target} cannot take it: {found.reason}"
                 raise Refused(why, passing=found.rule != "node")
+        if why := node_only.move_refusal(ledger, current, move.target, pods):
+            raise Refused(why, passing=True)
         node = ledger.table.nodes[ledger.table.rows[move.target]]
         if node and (why := open_kinds(ledger, pod).refusal(node)):
             raise Refused(f"{move.target} cannot take it: {why}")

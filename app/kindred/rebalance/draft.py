@@ -10,6 +10,7 @@ from msgspec.structs import replace
 
 from kindred.model.plan import Placement
 from kindred.model.pod import Pod
+from kindred.placement import node_only
 from kindred.placement.fit import feasible
 from kindred.placement.ledger import Ledger
 from kindred.placement.node_table import Flags, Floats
@@ -96,6 +97,8 @@ class Draft:
         rows = feasible(ledger, pod.spec)
         if pod.spec.peer_rules:
             rows &= feasible(ledger, pod.spec, [pod])
+        if pod.workload in ledger.node_only:
+            rows &= node_only.open_to_move(ledger, pod)
         rows[ledger.table.rows[pod.node]] = False
         return rows
 

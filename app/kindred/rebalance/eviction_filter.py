@@ -98,6 +98,7 @@ class EvictionFilter(Struct, frozen=True, kw_only=True):
         highest = max(spec.priority for spec in specs)
         return (
             len(set(keys)) == len(keys)
+            and ledger.node_only.keys().isdisjoint(keys)
             and all(workload.replicas > 1 for workload in workloads)
             and all(count <= budget.allowed for (_, budget), count in used.items())
             and all(rule.weight for spec in specs for rule in spec.peer_rules)

@@ -2,6 +2,8 @@
 
 from random import Random
 
+from msgspec.structs import replace
+
 from kindred.model.pod import Pod, PodSpec
 from kindred.placement.ledger import Ledger
 from kindred.placement.node_table import Flags
@@ -12,7 +14,7 @@ from kindred.simulator.world import World
 
 
 def by_default_scheduler(task: Task, seed: int) -> Board:
-    board = Board(task)
+    board = Board(replace(task, node_only=False))
     world = World(board.ledger)
     scheduler = DefaultScheduler(world, Random(seed))
     effort = Effort(seed=seed)

@@ -14,6 +14,7 @@ import yaml
 
 from kindred.sandbox import cleanup
 from kindred.sandbox.client import Client
+from kindred.sandbox.gates import gate_flags
 from kindred.sandbox.processes import Process, ProcessGroup, free_port
 from kindred.sandbox.programs import KUBERNETES_VERSION, program
 
@@ -138,6 +139,7 @@ class ControlPlane:
             "--disable-admission-plugins=ServiceAccount,TaintNodesByCondition",
             # Streaming lists need a newer etcd than conda-forge has; without one they time out.
             "--feature-gates=WatchList=false",
+            *gate_flags(self.kubernetes_version, api_server=True),
             *self._api_flags,
         ]
         command: list[str | Path] = [self.program("kube-apiserver"), *flags]
@@ -234,6 +236,7 @@ class ControlPlane:
             f"--tls-private-key-file={self._key_file}",
         ]
         command: list[str | Path] = [self.program(name), *flags, *serving]
+        command += gate_flags(self.kubernetes_version)
         process = self.start(name, command, url=f"https://127.0.0.1:{port}")
         self._wait_until_ready(process, ready)
         return process

@@ -46,6 +46,10 @@ _ANNOTATIONS = (
     "networking.istio.io/traffic-distribution",
     "rollout.argoproj.io/",
     "service.kubernetes.io/topology-",
+    "storageclass.beta.kubernetes.io/is-default-class",
+    "storageclass.kubernetes.io/is-default-class",
+    "volume.beta.kubernetes.io/storage-class",
+    "volume.kubernetes.io/selected-node",
 )
 _TEMPLATE_NUMBER = "experiment.kindred/template"
 

@@ -23,6 +23,10 @@ def _overlay(lower: Graph, upper: Graph | None) -> Graph:
     if upper is None or not (upper.edges or upper.notices):
         return lower
     edges = {(edge.source, edge.target): edge for edge in upper.edges}
+    for edge in lower.edges:
+        # A measurement names workloads, and may have guessed another of the target's Services.
+        if edge.node_only and (over := edges.get(pair := (edge.source, edge.target))):
+            edges[pair] = replace(over, routing=edge.routing, service=edge.service, node_only=True)
     rest = [edge for edge in lower.edges if (edge.source, edge.target) not in edges]
     ours, theirs = ([e.weight for e in graph.edges if e.weight > 0] for graph in (lower, upper))
     scale = 1.0

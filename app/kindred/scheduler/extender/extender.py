@@ -45,6 +45,8 @@ class ExtenderArgs(NamedTuple):
     scheduler: str
     pod_json: Raw | bytes
     offered: Sequence[str]
+    # Whether the pod is in one of Kubernetes' own pod groups.
+    in_pod_group: bool = False
 
 
 class Choice(NamedTuple):
@@ -88,6 +90,9 @@ class Extender(CacheListener):
         """
         if args.scheduler != self._cache.scheduler:
             return Choice("other_scheduler")
+        if args.in_pod_group:
+            # The scheduler tries such a group out and may undo it, without telling an extender.
+            return Choice("pod_group")
         if not self._synced():
             return Choice("not_synced")
         if self._clock() - self._answered_at > _BURST_GAP:

@@ -32,6 +32,15 @@ def find_room(
 ) -> Room:
     trial, parts = _trial(snapshot, members)
     task = Task(snapshot=trial, policy=policy, schedulers={members[0].spec.scheduler})
+    room = _search(task, parts, strategy, effort)
+    if room.missing and any(edge.node_only and edge.source in parts for edge in trial.graph.edges):
+        # No pod waits for a node-only Service.
+        return _search(replace(task, node_only=False), parts, strategy, effort)
+    return room
+
+
+def _search(task: Task, parts: dict[str, list[Pod]], strategy: Strategy, effort: Effort) -> Room:
+    members = [pod for pods in parts.values() for pod in pods]
     plan, board = strategy(task, effort), Board(task)
     ledger, own = board.ledger, {pod.uid for pod in members}
     # A group that has started is finished first, or the two could each get half.

@@ -17,6 +17,7 @@ from kindred.model.selectors import Labels
 from kindred.model.snapshot import Snapshot
 from kindred.model.workload import Autoscaler, Workload
 from kindred.placement.claims import left_out
+from kindred.sources.kubernetes.claims.index import CLAIM_KINDS, Claims
 from kindred.sources.kubernetes.decode.admission import Admission
 from kindred.sources.kubernetes.decode.deletion_cost import DeletionCost
 from kindred.sources.kubernetes.decode.kinds import KINDS, Item, decode, decode_document
@@ -24,8 +25,6 @@ from kindred.sources.kubernetes.decode.nodes import NodeRecord
 from kindred.sources.kubernetes.decode.owners import Owner
 from kindred.sources.kubernetes.decode.pods import PodRecord
 from kindred.sources.kubernetes.decode.proxies import CILIUM_CONFIG, has_topology
-from kindred.sources.kubernetes.decode.specs import changed
-from kindred.sources.kubernetes.decode.volumes import Volumes
 from kindred.sources.kubernetes.dependencies.index import Dependencies
 from kindred.sources.kubernetes.dependencies.names import Names
 from kindred.sources.kubernetes.routes import Routes
@@ -100,8 +99,10 @@ class Cluster:
         self._observed: dict[str, float] = {}
         # By the workload that they scale.
         self._autoscalers: dict[str, set[Autoscaler]] = {}
-        self._admission = Admission()
-        self._volumes = Volumes()
+        # The kinds that were read whole, so that an object which is missing does not exist.
+        self._listed: set[str] = set()
+        self._admission = Admission(self._stored["RuntimeClass"], self._listed)
+        self._claims = Claims(self._stored, self._listed, self.pods)
         self.routes: Routes = Routes(
             self.nodes,
             self.workloads,
@@ -131,10 +132,15 @@ class Cluster:
 
     def put(self, item: Item) -> None:
         """Add or update an object from `kinds.decode`."""
-        self._set(item.kind, item.key, item.value)
+        self.put_all((item,))
+
+    def put_all(self, items: Iterable[Item]) -> None:
+        for item in items:
+            self._set(item.kind, item.key, item.value)
+        self._settle()
 
     def delete(self, item: Item) -> None:
-        self._set(item.kind, item.key, None)
+        self.put(Item(item.kind, item.key, None))
 
     def retain(self, kind: str, keys: Collection[str]) -> None:
         """Delete the kind's other objects. After a `put` for each, this completes a new listing."""
@@ -142,6 +148,17 @@ class Cluster:
             key for key in (self.pods if kind == "Pod" else self._stored[kind]) if key not in keys
         ]:
             self._set(kind, key, None)
+        self.mark_listed(kind)
+
+    def mark_listed(self, kind: str) -> None:
+        """Says that the cluster has no other objects of the kind."""
+        if kind not in self._listed:
+            self._listed.add(kind)
+            if kind in CLAIM_KINDS:
+                self._claims.readers.all_changed()
+            elif kind in ("RuntimeClass", "PriorityClass"):
+                self._readmit("")
+        self._settle()
 
     def observe(self, pod_json: bytes | Raw) -> Pod:
         """The model of the pod in an extender request, whose workload is known from then on.
@@ -158,7 +175,9 @@ class Cluster:
         self.expire()
         self._observed[uid] = self._clock() + OBSERVED_SECONDS
         self._set_pod(uid, record)
-        return self._model(record, self._group_of[uid].key)
+        pod = self._model(record, self._group_of[uid].key)
+        self._settle()
+        return pod
 
     def expire(self) -> None:
         """Forget observed pods that the watch never showed: they were deleted before."""
@@ -166,7 +185,7 @@ class Cluster:
             uid, deadline = next(iter(self._observed.items()))
             if deadline > self._clock() and len(self._observed) < MAX_OBSERVED:
                 break
-            self._set("Pod", uid, None)
+            self.put(Item("Pod", uid, None))
 
     def pods_of(self, workload: str) -> list[Pod]:
         group = self._groups.get(workload)
@@ -217,7 +236,7 @@ class Cluster:
             return
         match kind:
             case "Node":
-                self._set_node(key, new)
+                self._set_node(key, old, new)
                 self.routes.node_changed(old.version if old else (), new.version if new else ())
             case "Namespace":
                 _update(
@@ -243,10 +262,10 @@ class Cluster:
             case "PriorityClass":
                 self._admission.set_priorities(self._stored[kind])
                 self._readmit("")
-            case "PersistentVolumeClaim":
-                self._revisit_users(self._volumes.set_claim(key, new))
-            case "PersistentVolume":
-                self._revisit_users(self._volumes.set_volume(key, new))
+            case "RuntimeClass":
+                self._readmit("")
+            case _ if kind in CLAIM_KINDS:
+                self._claims.changed(kind, key, old, new)
             case _:
                 self._set_owner(old, new)
                 self.routes.set_proxy(kind, key, new.proxy if new else None)
@@ -264,10 +283,11 @@ class Cluster:
             if group := self._groups.get(key):
                 self._derive(group)
 
-    def _set_node(self, name: str, record: NodeRecord | None) -> None:
-        if record and record.problem:
-            log.warning("Node %s: %s; ignored", name, record.problem)
-        _update(self.nodes, name, record.node if record else None, self._listener.node_changed)
+    def _set_node(self, name: str, old: NodeRecord | None, new: NodeRecord | None) -> None:
+        if new and new.problem and new is not old:
+            log.warning("Node %s: %s; ignored", name, new.problem)
+        node = self._claims.completed(old.node if old else None, new.node if new else None)
+        _update(self.nodes, name, node, self._listener.node_changed)
 
     def _set_pod(self, uid: str, record: PodRecord | None) -> None:
         before = self._group_of.get(uid)
@@ -279,9 +299,11 @@ class Cluster:
             self._swap(after, uid, record)
         elif before:
             del self._group_of[uid]
-        sharers = self._volumes.set_user(uid, record.claims if record else ())
+        if not (record and (record.claims or record.shape.device_claims)):
+            self._claims.forget(uid)
         if uid not in self._observed:
             pod = self._model(record, after.key) if record and after else None
+            self._claims.pod_changed(uid, self.pods.get(uid), pod)
             _update(self.pods, uid, pod, self._listener.pod_changed)
             if pod and record and record.move != move:
                 self._listener.move_requested(pod, record.move)
@@ -289,7 +311,6 @@ class Cluster:
                 self._listener.deletion_cost_changed(pod, record.deletion_cost)
         if before and before is not after:
             self._swap(before, uid, None)
-        self._revisit_users(sharers)
 
     def _swap(self, group: Group, uid: str, record: PodRecord | None) -> None:
         if group.swap(uid, record):
@@ -342,16 +363,15 @@ class Cluster:
 
     def _derive(self, group: Group) -> None:
         key, old = group.key, self.workloads.get(group.key)
-        claims = group.claims
-        self._volumes.set_user(group, claims)
         workload = facts = None
         if group.owners or group.pods:
-            workload, facts = group.derive(self._admission, self._volumes.terms(claims))
+            workload, facts = group.derive(self._admission, self._claims)
             if scalers := self._autoscalers.get(key):
                 tightest = min(scalers, key=lambda each: (each.max_replicas, each.name))
                 workload = replace(workload, autoscaler=tightest)
         else:
             del self._groups[key]
+            self._claims.forget(group)
         self._dependencies.set_facts(key, facts)
         _update(self.workloads, key, workload, self._workload_changed)
         if old and workload and (old.kind == "Pod") != (workload.kind == "Pod"):
@@ -360,9 +380,10 @@ class Cluster:
     def _model(self, record: PodRecord, workload: str) -> Pod:
         spec = admitted_spec(record.shape, self._admission)
         immovable = record.pins.given(self._scratch_volumes)
-        if record.claims:
-            spec = changed(spec, volume_terms=self._volumes.terms(record.claims))
-            immovable = immovable or self._volumes.pin(record.claims)
+        if record.claims or record.shape.device_claims:
+            needs = self._claims.of_pod(record)
+            spec, immovable = needs.added_to(spec), immovable or needs.pin
+        immovable = immovable or spec.blocked
         if not (immovable or record.shape.owner) and self.workloads[workload].kind != "Pod":
             # Its app label has the name of a controller, which would not replace it.
             immovable = "no owner"
@@ -389,12 +410,18 @@ class Cluster:
         for record in list(records):
             self._set_pod(record.uid, record)
 
-    def _revisit_users(self, users: Iterable[object]) -> None:
-        for user in users:
-            if isinstance(user, Group):
+    def _settle(self) -> None:
+        """Works out again what a change to storage or devices has put out of date."""
+        readers = self._claims.readers
+        while readers.stale:
+            user, _ = readers.stale.popitem()
+            if isinstance(user, Group) and user in readers:
                 self._derive(user)
-            elif isinstance(user, str):
+            elif isinstance(user, str) and user in readers:
                 self._set_pod(user, self._group_of[user].pods[user])
+        while readers.stale_nodes:
+            if record := self._stored["Node"].get(name := readers.stale_nodes.pop()):
+                self._set_node(name, record, record)
 
     def _readmit(self, prefix: str) -> None:
         for group in [group for key, group in self._groups.items() if key.startswith(prefix)]:

@@ -14,7 +14,7 @@ from kindred.kube.watch import ListWatch
 from kindred.model.errors import InputError
 from kindred.sources.kubernetes.cluster import Cluster
 from kindred.sources.kubernetes.decode import slices
-from kindred.sources.kubernetes.decode.kinds import KINDS, Item, Kind, decode
+from kindred.sources.kubernetes.decode.kinds import DEVICES, KINDS, Item, Kind, decode
 from kindred.sources.kubernetes.decode.proxies import CILIUM_CONFIG, has_topology, parse_version
 
 log = logging.getLogger(__name__)
@@ -55,12 +55,13 @@ def read_cluster(client: Client, cluster: Cluster, *, config_maps: bool = False)
     for kind in watched_kinds(config_maps=config_maps):
         try:
             for page in _list_watch(client, kind).list_pages():
-                for item in _decoded(kind, page):
-                    cluster.put(item)
+                cluster.put_all(_decoded(kind, page))
+            cluster.mark_listed(kind.name)
         except ApiError as error:
             if not _can_do_without(kind, error):
                 raise
-            warnings.append(f"going on without {kind.plural}: {error}")
+            if not _too_old_for(kind, error):
+                warnings.append(f"going on without {kind.plural}: {error}")
     _read_data_plane(client, cluster, nullcontext())
     return warnings
 
@@ -126,7 +127,7 @@ class Watcher:
             except ApiError as error:
                 pause = min(error.retry_after, UNAVAILABLE_RETRY_SECONDS)
                 if _can_do_without(kind, error):
-                    if not warned:
+                    if not (warned or _too_old_for(kind, error)):
                         log.warning("Going on without %s: %s", kind.plural, error)
                     warned, pause = True, UNAVAILABLE_RETRY_SECONDS
                     self._problems.pop(kind.name, None)
@@ -176,8 +177,7 @@ class Watcher:
     def _apply(self, items: list[Item]) -> None:
         for start in range(0, len(items), _BATCH):
             with self._lock:
-                for item in items[start : start + _BATCH]:
-                    self._cluster.put(item)
+                self._cluster.put_all(items[start : start + _BATCH])
 
     def _mark_listed(self, kind: Kind) -> None:
         self._follow_data_plane(kind)
@@ -214,6 +214,10 @@ def _read_data_plane(
 
 def _can_do_without(kind: Kind, error: ApiError) -> bool:
     return error.status in (403, 404) and kind.name not in _REQUIRED
+
+
+def _too_old_for(kind: Kind, error: ApiError) -> bool:
+    return error.status == 404 and kind.api_version == DEVICES
 
 
 def _list_watch(client: Client, kind: Kind) -> ListWatch:

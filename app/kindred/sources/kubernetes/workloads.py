@@ -7,8 +7,9 @@ from frozendict import frozendict
 from msgspec import Struct
 
 from kindred.model.pod import STATIC, PodSpec
-from kindred.model.selectors import Labels, Selector
+from kindred.model.selectors import Labels
 from kindred.model.workload import Workload
+from kindred.sources.kubernetes.claims.index import Claims
 from kindred.sources.kubernetes.decode.admission import Admission
 from kindred.sources.kubernetes.decode.config import ConfigRefs
 from kindred.sources.kubernetes.decode.declarations import NONE, Declared
@@ -125,15 +126,7 @@ class Group:
     def forget_admission(self) -> None:
         self._seen = self._admitted = None
 
-    @property
-    def claims(self) -> tuple[str, ...]:
-        """Those that a template names, and so all of its pods."""
-        top = self._top()
-        return top.template.claims if top and top.template else ()
-
-    def derive(
-        self, admission: Admission, volume_terms: tuple[tuple[Selector, ...], ...]
-    ) -> tuple[Workload, Facts]:
+    def derive(self, admission: Admission, claims: Claims) -> tuple[Workload, Facts]:
         top = self._top()
         children = sorted(
             (each for each in self.owners.values() if each.parent),
@@ -161,7 +154,7 @@ class Group:
         return Workload(
             key=self.key,
             replicas=self.count if self.replicas_are_pods else rollout.replicas,
-            spec=changed(spec, volume_terms=volume_terms) if volume_terms else spec,
+            spec=claims.next_spec(self, top or (sources[0] if sources else None), spec),
             kind=ref.kind,
             outdated=rollout.outdated,
             max_share=facts.declared.max_share,

@@ -10,8 +10,7 @@ from msgspec import DecodeError, Raw, Struct, ValidationError, field, json
 
 from kindred.model.errors import InputError
 from kindred.model.selectors import Labels
-from kindred.sources.kubernetes.decode import wire
-from kindred.sources.kubernetes.decode.admission import decode_limit_range, decode_priority_class
+from kindred.sources.kubernetes.decode import admission, devices, volumes, wire
 from kindred.sources.kubernetes.decode.autoscalers import decode_autoscaler
 from kindred.sources.kubernetes.decode.config import ConfigMap, config_map
 from kindred.sources.kubernetes.decode.ingresses import decode_ingress
@@ -21,10 +20,12 @@ from kindred.sources.kubernetes.decode.pods import decode_pod
 from kindred.sources.kubernetes.decode.quotas import decode_quota
 from kindred.sources.kubernetes.decode.services import decode_service
 from kindred.sources.kubernetes.decode.slices import decode_slice
-from kindred.sources.kubernetes.decode.volumes import decode_claim, decode_volume
 
 MAX_DEPTH = 100
 MAX_VALUES = 1_000_000
+# Served from Kubernetes 1.34 on.
+DEVICES = "resource.k8s.io/v1"
+_STORAGE = "storage.k8s.io/v1"
 
 # Fields that hold text, or lists or maps of it, which YAML reads as numbers if it is not quoted.
 _TEXT_FIELDS = frozenset(
@@ -97,13 +98,33 @@ KINDS = {
             "PriorityClass",
             "scheduling.k8s.io/v1",
             "priorityclasses",
-            decode_priority_class,
+            admission.decode_priority_class,
             namespaced=False,
         ),
-        Kind("LimitRange", "v1", "limitranges", decode_limit_range),
+        Kind("LimitRange", "v1", "limitranges", admission.decode_limit_range),
         Kind("ResourceQuota", "v1", "resourcequotas", decode_quota),
-        Kind("PersistentVolume", "v1", "persistentvolumes", decode_volume, namespaced=False),
-        Kind("PersistentVolumeClaim", "v1", "persistentvolumeclaims", decode_claim),
+        Kind(
+            "PersistentVolume", "v1", "persistentvolumes", volumes.decode_volume, namespaced=False
+        ),
+        Kind("PersistentVolumeClaim", "v1", "persistentvolumeclaims", volumes.decode_claim),
+        Kind(
+            "RuntimeClass",
+            "node.k8s.io/v1",
+            "runtimeclasses",
+            admission.decode_runtime_class,
+            False,
+        ),
+        Kind("StorageClass", _STORAGE, "storageclasses", volumes.decode_storage_class, False),
+        Kind("CSINode", _STORAGE, "csinodes", volumes.decode_csi_node, False),
+        Kind("CSIDriver", _STORAGE, "csidrivers", volumes.decode_csi_driver, False),
+        Kind("CSIStorageCapacity", _STORAGE, "csistoragecapacities", volumes.decode_capacity),
+        Kind("VolumeAttachment", _STORAGE, "volumeattachments", volumes.decode_attachment, False),
+        Kind("DeviceClass", DEVICES, "deviceclasses", devices.decode_device_class, False),
+        Kind("ResourceSlice", DEVICES, "resourceslices", devices.decode_slice, False),
+        Kind("ResourceClaim", DEVICES, "resourceclaims", devices.decode_device_claim),
+        Kind(
+            "ResourceClaimTemplate", DEVICES, "resourceclaimtemplates", devices.decode_device_claim
+        ),
         Kind("Service", "v1", "services", decode_service),
         Kind("EndpointSlice", "discovery.k8s.io/v1", "endpointslices", decode_slice),
         Kind("Ingress", "networking.k8s.io/v1", "ingresses", decode_ingress),

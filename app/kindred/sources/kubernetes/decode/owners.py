@@ -15,11 +15,13 @@ from kindred.sources.kubernetes.decode.pods import (
     REVISION_LABELS,
     Ref,
     claims_of,
+    ephemeral_claims,
     owner_of,
     revision_of,
 )
 from kindred.sources.kubernetes.decode.proxies import Proxy, proxy_of
 from kindred.sources.kubernetes.decode.requests import Demand, Resize, count
+from kindred.sources.kubernetes.decode.volumes import Claim, claim_of
 
 _Count = Annotated[int, Meta(ge=0, lt=1 << 31)]
 _JOB_ENDED = ("Complete", "Failed", "SuccessCriteriaMet", "FailureTarget")
@@ -30,6 +32,7 @@ class Template(Struct, frozen=True):
     spec: wire.PodSpec
     refs: ConfigRefs
     claims: tuple[str, ...]
+    ephemeral: tuple[tuple[str, Claim], ...]
     # Equal for a Deployment and the ReplicaSet made from it.
     fingerprint: int
 
@@ -54,6 +57,8 @@ class Owner(Struct, frozen=True):
     unobserved: bool
     min_ready_seconds: int
     first_ordinal: int
+    # A StatefulSet's claim templates, each with the key of the claim for its last replica.
+    last_claims: tuple[tuple[str, Claim], ...]
     single: str
     proxy: Proxy | None = None
 
@@ -92,6 +97,7 @@ class _Spec(wire.Wire):
     completions: _Count | None = None
     suspend: bool = False
     job_template: "_Owner | None" = None
+    volume_claim_templates: tuple[wire.Claim, ...] = ()
 
 
 class _Status(wire.Wire):
@@ -139,6 +145,7 @@ def decode_owner(kind: str, api_version: str, raw: bytes | Raw) -> tuple[str, Ow
     if parent and kind != "ReplicaSet" and (kind, parent.kind) != ("Job", "CronJob"):
         parent = None
     strategy = spec.update_strategy
+    last = f"{meta.name}-{spec.ordinals.start + spec.replicas - 1}"
     return meta.key, Owner(
         ref=Ref(kind, meta.name, api_version, meta.uid),
         namespace=meta.namespace,
@@ -152,6 +159,10 @@ def decode_owner(kind: str, api_version: str, raw: bytes | Raw) -> tuple[str, Ow
         holding=spec.paused or strategy.type == "OnDelete" or strategy.rolling_update.partition > 0,
         unobserved=str(status.observed_generation) != str(meta.generation),
         min_ready_seconds=spec.min_ready_seconds,
+        last_claims=tuple(
+            (f"{meta.namespace}/{each.metadata.name}-{last}", claim_of(each))
+            for each in spec.volume_claim_templates
+        ),
         single=_single(spec, template),
         proxy=proxy_of(template.labels, source) if template and not parent else None,
         first_ordinal=spec.ordinals.start,
@@ -176,6 +187,7 @@ def _template(raw: Raw, namespace: str) -> tuple[Template, Declared]:
         spec,
         parse_config_refs(raw, namespace),
         claims_of(spec, namespace),
+        ephemeral_claims(spec),
         hash((labels, frozendict(meta.annotations), whole_spec)),
     ), declared(meta.labels, meta.annotations)
 

@@ -20,7 +20,8 @@ from kindred.sources.kubernetes.decode.deletion_cost import MARK, DeletionCost, 
 from kindred.sources.kubernetes.decode.membership import membership
 from kindred.sources.kubernetes.decode.pinning import Pins, pins_of
 from kindred.sources.kubernetes.decode.requests import Resize
-from kindred.sources.kubernetes.decode.specs import pod_spec
+from kindred.sources.kubernetes.decode.specs import is_inline_disk, pod_spec
+from kindred.sources.kubernetes.decode.volumes import Claim, claim_of
 
 APP_LABELS = ("app.kubernetes.io/name", "app")
 DEPLOYMENT_HASH = "pod-template-hash"
@@ -54,6 +55,9 @@ class Shape(Struct, frozen=True, eq=False, weakref=True):
     # For a pod in a manifest, which has not been through admission.
     unadmitted: wire.PodSpec | None
     group: Membership | None
+    # The template of each ephemeral volume's claim, with the volume's name.
+    ephemeral: tuple[tuple[str, Claim], ...]
+    device_claims: tuple[wire.DeviceClaim, ...]
 
 
 class PodRecord(Struct, frozen=True, gc=False):
@@ -148,15 +152,27 @@ def claims_of(spec: wire.PodSpec, namespace: str, *, pod: str = "") -> tuple[str
     return tuple(claims)
 
 
+def ephemeral_claims(spec: wire.PodSpec) -> tuple[tuple[str, Claim], ...]:
+    return tuple(
+        (each.name, claim_of(each.ephemeral.volume_claim_template))
+        for each in spec.volumes
+        if each.ephemeral
+    )
+
+
 def _shape(pod: wire.Pod, raw: bytes | Raw, owner: Ref | None, infeasible: bool) -> Shape:
     """Strips `pod` of what differs between replicas, and looks the rest up."""
     meta, spec, status = pod.metadata, pod.spec, pod.status
     if owner and owner.kind == "DaemonSet" and spec.node_name and spec.affinity:
         # It names the node that the pod is on already.
         spec.affinity.node_affinity = None
-    spec.node_name, spec.volumes, spec.scheduling_gates = "", (), ()
+    spec.node_name, spec.scheduling_gates = "", ()
+    spec.volumes = tuple(each for each in spec.volumes if each.ephemeral or is_inline_disk(each))
     annotations = {k: v for k, v in meta.annotations.items() if k.startswith(PREFIXES)}
-    resize = Resize(status.container_statuses + status.init_container_statuses, infeasible)
+    whole = None
+    if spec.resources and status.resources:
+        whole = wire.ContainerStatus("", status.resources, status.allocated_resources)
+    resize = Resize(status.container_statuses + status.init_container_statuses, infeasible, whole)
     admitted = bool(meta.uid)
     common = _encode((meta.namespace, meta.labels, annotations, owner, spec, resize, admitted))
     # The env of a template's pods is the same, so it is read only from the first.
@@ -175,6 +191,8 @@ def _shape(pod: wire.Pod, raw: bytes | Raw, owner: Ref | None, infeasible: bool)
             own or parse_config_refs(raw, meta.namespace),
             None if admitted else spec,
             membership(meta.labels, annotations),
+            ephemeral_claims(spec),
+            spec.resource_claims,
         )
     return shape
 

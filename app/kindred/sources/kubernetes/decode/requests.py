@@ -27,62 +27,92 @@ class Resize(Struct, frozen=True):
 
     statuses: tuple[wire.ContainerStatus, ...] = ()
     infeasible: bool = False
+    # For the pod as a whole.
+    whole: wire.ContainerStatus | None = None
 
 
 def count(spec: wire.PodSpec, defaults: Demand, resize: Resize) -> tuple[Resources, Qos]:
     """Raises InputError for a bad quantity."""
     statuses = {status.name: status for status in resize.statuses}
-    demands = []
 
-    def held_by(container: wire.Container, field: str) -> Amounts:
-        own = _parse(container.resources, f"{field}[{container.name}].resources")
-        # A limit becomes the request before a LimitRange has its say.
-        demand = Demand(defaults.requests | own.limits | own.requests, defaults.limits | own.limits)
-        demands.append(demand)
+    def held_by(container: wire.Container, demand: Demand) -> Amounts:
         status = statuses.get(container.name)
         if status is None or status.resources is None:
             return demand.requests
-        actual = _parse(status.resources, "status.resources").requests
-        allocated = parse_all(status.allocated_resources, "status.allocatedResources")
-        return largest([actual, allocated, {} if resize.infeasible else demand.requests])
+        return _resized(demand.requests, status, infeasible=resize.infeasible)
 
-    sidecars: Amounts = {}
-    peaks = []
-    for container in spec.init_containers:
-        peaks.append(_sum([sidecars, held_by(container, "initContainers")]))
-        if container.is_sidecar:
-            sidecars = peaks[-1]
-    running = _sum([sidecars, *(held_by(each, "containers") for each in spec.containers)])
-    total = largest([running, *peaks])
-
-    whole = _parse(spec.resources, "resources")
+    demands = container_demands(spec, defaults)
+    total = aggregate(spec, map(held_by, (*spec.init_containers, *spec.containers), demands))
+    whole = pod_level(spec)
     if whole.requests or whole.limits:
-        total = whole.limits | total | whole.requests
-        demands = [Demand(total, whole.limits)]
+        demands = [Demand(total | whole.requests, whole.limits)]
+    asked = whole.requests
+    if asked and resize.whole:
+        asked = _resized(asked, resize.whole, infeasible=resize.infeasible)
+    total |= {name: value for name, value in asked.items() if _is_pod_level(name)}
     total = _sum([total, parse_all(spec.overhead, "overhead")])
     return to_resources({name: value for name, value in total.items() if value}), _qos(demands)
 
 
 def charge(spec: wire.PodSpec, defaults: Demand) -> Charge:
     """Raises InputError for a bad quantity."""
-    running: Amounts = {}
-    peaks = []
-    unset: set[str] = set()
-    for position, container in enumerate((*spec.init_containers, *spec.containers)):
-        own = _parse(container.resources, "resources")
-        limits = defaults.limits | own.limits
-        given = {"limits": limits, "requests": limits | defaults.requests | own.requests}
-        unset.update(f"{k}.{name}" for k in given for name in (CPU, MEMORY) if name not in given[k])
-        peaks.append(_sum([running, limits]))
-        if container.is_sidecar or position >= len(spec.init_containers):
-            running = peaks[-1]
-    whole = _parse(spec.resources, "resources")
+    demands, whole = container_demands(spec, defaults), pod_level(spec)
+    unset = {
+        f"{field}.{name}"
+        for each in demands
+        for field, given in (("limits", each.limits), ("requests", each.requests | each.limits))
+        for name in (CPU, MEMORY)
+        if name not in given
+    }
     return Charge(
-        limits=to_resources(largest(peaks) | whole.limits),
+        limits=to_resources(aggregate(spec, (each.limits for each in demands)) | whole.limits),
         unset=() if whole.requests or whole.limits else tuple(sorted(unset)),
         priority_class=spec.priority_class_name,
         has_deadline=spec.active_deadline_seconds is not None,
     )
+
+
+def container_demands(spec: wire.PodSpec, defaults: Demand) -> list[Demand]:
+    """Of the init containers and then the others. Raises InputError."""
+    demands = []
+    for field, some in (("initContainers", spec.init_containers), ("containers", spec.containers)):
+        for container in some:
+            own = _parse(container.resources, f"{field}[{container.name}].resources")
+            # A limit becomes the request before a LimitRange has its say.
+            requests = defaults.requests | own.limits | own.requests
+            demands.append(Demand(requests, defaults.limits | own.limits))
+    return demands
+
+
+def aggregate(spec: wire.PodSpec, parts: Iterable[Amounts]) -> Amounts:
+    """The most that the containers need at any one time. `parts` are as `container_demands`."""
+    running: Amounts = {}
+    peaks = []
+    for position, part in enumerate(parts):
+        peaks.append(_sum([running, part]))
+        if position >= len(spec.init_containers) or spec.init_containers[position].is_sidecar:
+            running = peaks[-1]
+    return largest(peaks)
+
+
+def pod_level(spec: wire.PodSpec) -> Demand:
+    """With the requests that its limits imply. Those are set before a LimitRange has its say."""
+    whole = _parse(spec.resources, "resources")
+    if not whole.limits:
+        return whole
+    own = aggregate(spec, (each.requests for each in container_demands(spec, Demand())))
+    implied = {name: value for name, value in own.items() if name in (CPU, MEMORY)}
+    return Demand(whole.limits | implied | whole.requests, whole.limits)
+
+
+def _is_pod_level(resource: str) -> bool:
+    return resource in (CPU, MEMORY) or resource.startswith("hugepages-")
+
+
+def _resized(asked: Amounts, status: wire.ContainerStatus, *, infeasible: bool) -> Amounts:
+    actual = _parse(status.resources, "status.resources").requests
+    allocated = parse_all(status.allocated_resources, "status.allocatedResources")
+    return largest([actual, allocated, {} if infeasible else asked])
 
 
 def largest(parts: Iterable[Mapping[str, int]]) -> Amounts:

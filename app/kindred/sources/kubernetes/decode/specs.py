@@ -7,7 +7,15 @@ from weakref import WeakValueDictionary
 from frozendict import frozendict
 from msgspec.structs import astuple, replace
 
-from kindred.model.pod import NodePreference, PeerRule, PodSpec, Toleration
+from kindred.model.pod import (
+    NODE_NAME_FIELD,
+    NodePreference,
+    PeerRule,
+    PodSpec,
+    SharedVolume,
+    Toleration,
+)
+from kindred.model.resources import ATTACHMENTS
 from kindred.model.selectors import NOTHING, Requirement, Selector, equal_to
 from kindred.sources.kubernetes.decode import wire
 from kindred.sources.kubernetes.decode.requests import Demand, Resize, charge, count
@@ -31,11 +39,13 @@ def pod_spec(
     defaults: Demand | None = None,
     resize: Resize | None = None,
     priority: int = 0,
+    blocked: str = "",
 ) -> PodSpec:
     """`defaults` and `priority` are what admission would add. Raises InputError."""
     requests, qos = count(spec, defaults or Demand(), resize or Resize())
     affinity = spec.affinity or wire.Affinity()
     nodes = affinity.node_affinity or wire.NodeAffinity()
+    disks = dict(_inline_disks(spec))
     return interned(
         PodSpec(
             namespace=namespace,
@@ -48,23 +58,53 @@ def pod_spec(
             node_preferences=tuple(
                 NodePreference(term.weight, _node_term(term.preference)) for term in nodes.preferred
             ),
-            tolerations=tuple(
-                Toleration(
-                    each.key, each.value if each.operator in ("", "Equal") else None, each.effect
-                )
-                for each in spec.tolerations
-            ),
+            tolerations=tuple(map(_toleration, spec.tolerations)),
             peer_rules=(
                 *_affinities("affinity", affinity.pod_affinity, namespace, labels),
                 *_affinities("anti-affinity", affinity.pod_anti_affinity, namespace, labels),
                 *(_spread(each, namespace, labels) for each in spec.topology_spread_constraints),
+                *(sole_use(disk.id, NODE_NAME_FIELD) for disk, alone in disks.items() if alone),
             ),
             host_ports=_host_ports(spec),
             qos=qos,
             preempts=spec.preemption_policy != "Never",
             charge=charge(spec, defaults or Demand()),
+            shared_volumes=tuple(disks),
+            blocked=blocked,
         )
     )
+
+
+def sole_use(volume: str, topology_key: str) -> PeerRule:
+    """No other pod in the domain may have the volume."""
+    return PeerRule("anti-affinity", topology_key, NOTHING, (), volume=volume)
+
+
+def is_inline_disk(volume: wire.Volume) -> bool:
+    return any(getattr(volume, kind) for kind in wire.Disks.__struct_fields__)
+
+
+def _inline_disks(spec: wire.PodSpec) -> Iterator[tuple[SharedVolume, bool]]:
+    """Each with whether the pod must be the only one on its node to have it."""
+    for volume in spec.volumes:
+        if rbd := volume.rbd:
+            yield SharedVolume(f"rbd:{rbd.pool}/{rbd.image}"), not rbd.read_only
+        if iscsi := volume.iscsi:
+            yield SharedVolume(f"iscsi:{iscsi.iqn}"), not iscsi.read_only
+        for kind, (_, driver) in wire.IN_TREE.items():
+            if disk := getattr(volume, kind):
+                name = f"{driver}:{disk.volume_id or disk.pd_name or disk.disk_name}"
+                alone = volume.aws_elastic_block_store or (disk.pd_name and not disk.read_only)
+                yield SharedVolume(name, ATTACHMENTS + driver), bool(alone)
+
+
+def _toleration(each: wire.Toleration) -> Toleration:
+    match each.operator:
+        case "Exists":
+            return Toleration(each.key, None, each.effect)
+        case "Gt" | "Lt":
+            return Toleration(each.key, each.value, each.effect, each.operator)
+    return Toleration(each.key, each.value, each.effect)
 
 
 def node_terms(selector: wire.NodeSelector | None) -> tuple[Selector, ...]:
@@ -121,7 +161,8 @@ def _spread(spread: wire.Spread, namespace: str, labels: Mapping[str, str]) -> P
     return PeerRule(
         "spread",
         spread.topology_key,
-        _peers(spread, labels),
+        # Unlike in an affinity, an empty selector counts no pod.
+        _peers(spread, labels) or NOTHING,
         namespaces=(namespace,),
         weight=100 if spread.when_unsatisfiable == "ScheduleAnyway" else 0,
         max_skew=spread.max_skew,

@@ -1,6 +1,6 @@
 """The fields of a pod that Kindred reads, and what other kinds share with it."""
 
-from typing import Annotated, Literal
+from typing import Annotated, Literal, NamedTuple
 
 from msgspec import Meta, Struct, field
 
@@ -147,16 +147,84 @@ class VolumeSource(Wire):
     medium: str = ""
 
 
-class Volume(Wire):
+class ClaimSpec(Wire):
+    volume_name: str = ""
+    storage_class_name: str | None = None
+    access_modes: tuple[str, ...] = ()
+    resources: Requirements = field(default_factory=Requirements)
+    volume_mode: str = "Filesystem"
+    volume_attributes_class_name: str = ""
+    selector: LabelSelector | None = None
+
+
+class Claim(Object):
+    spec: ClaimSpec = field(default_factory=ClaimSpec)
+
+
+class Ephemeral(Wire):
+    volume_claim_template: Claim = field(default_factory=Claim)
+
+
+class Disk(Wire):
+    """Each kind names its disk in one of these fields."""
+
+    volume_id: str = field(default="", name="volumeID")
+    pd_name: str = ""
+    disk_name: str = ""
+    iqn: str = ""
+    read_only: bool = False
+
+
+class Rbd(Struct, rename="camel", gc=False):
+    """Not a `Wire`, whose fields an experiment keeps: it would keep every container's image."""
+
+    pool: str = "rbd"
+    image: str = ""
+    read_only: bool = False
+
+
+class Disks(Wire):
+    """The kinds of disk from before CSI, in a pod or a PersistentVolume."""
+
+    aws_elastic_block_store: Disk | None = None
+    gce_persistent_disk: Disk | None = None
+    azure_disk: Disk | None = None
+    cinder: Disk | None = None
+    portworx_volume: Disk | None = None
+    iscsi: Disk | None = None
+    rbd: Rbd | None = None
+
+
+class Migration(NamedTuple):
+    provisioner: str
+    driver: str
+
+
+# By field of `Disks`: those that a CSI driver has taken over.
+IN_TREE = {
+    "aws_elastic_block_store": Migration("kubernetes.io/aws-ebs", "ebs.csi.aws.com"),
+    "gce_persistent_disk": Migration("kubernetes.io/gce-pd", "pd.csi.storage.gke.io"),
+    "azure_disk": Migration("kubernetes.io/azure-disk", "disk.csi.azure.com"),
+    "cinder": Migration("kubernetes.io/cinder", "cinder.csi.openstack.org"),
+    "portworx_volume": Migration("kubernetes.io/portworx-volume", "pxd.portworx.com"),
+}
+
+
+class Volume(Disks):
     name: str = ""
     persistent_volume_claim: VolumeSource | None = None
-    ephemeral: VolumeSource | None = None
+    ephemeral: Ephemeral | None = None
     empty_dir: VolumeSource | None = None
     host_path: VolumeSource | None = None
 
 
 class Gate(Wire):
     name: str = ""
+
+
+class DeviceClaim(Wire):
+    resource_claim_name: str = ""
+    resource_claim_template_name: str = ""
 
 
 class PodSpec(Wire):
@@ -177,6 +245,8 @@ class PodSpec(Wire):
     host_network: bool = False
     volumes: tuple[Volume, ...] = ()
     scheduling_gates: tuple[Gate, ...] = ()
+    runtime_class_name: str = ""
+    resource_claims: tuple[DeviceClaim, ...] = ()
 
 
 class Condition(Wire):
@@ -198,6 +268,8 @@ class PodStatus(Wire):
     nominated_node_name: str = ""
     container_statuses: tuple[ContainerStatus, ...] = ()
     init_container_statuses: tuple[ContainerStatus, ...] = ()
+    resources: Requirements | None = None
+    allocated_resources: dict[str, Quantity] = {}
 
 
 class Pod(Object):

@@ -124,7 +124,11 @@ class Names:
             key=lambda one: (one.key != edge.target, one.headless, *_unlikely(one)),
             default=None,
         )
-        return replace(edge, routing=service.routing, service=service.key) if service else edge
+        if service is None:
+            return edge
+        # A caller that the Service selects is its own endpoint.
+        node_only = service.node_only and edge.source not in service.workloads
+        return replace(edge, routing=service.routing, service=service.key, node_only=node_only)
 
     @cached_property
     def _keys_by_name(self) -> dict[str, list[str]]:
