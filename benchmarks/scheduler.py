@@ -4,12 +4,19 @@
     python -m benchmarks.scheduler PATH --arrival one-by-one --only affinity kindred --runs 1
     python -m benchmarks.scheduler PATH --only default killed frozen --runs 1
     python -m benchmarks.scheduler PATH --nodes 1000 --only default kindred --runs 5
+    python -m benchmarks.scheduler PATH --zones 3 --runs 1         # what kube-proxy would deliver
 
 Every run has a control plane of its own, and the contenders take turns. Pods per second are counted
 from the first binding to the last. `planned` is the share of pods that ended in a slot of the plan
 that Kindred had just before the scheduler started. `hits` is Kindred's own count of decisions that
 followed its plan of the moment. `kindred-bind` has the bind verb. `killed` and `frozen` are Kindred
 after SIGKILL and SIGSTOP; a frozen run ends after a few pods.
+
+`--zones` deals the nodes to zones and gives each target a Service. Its contenders are
+`default`, which is then given each routing in turn, and `kindred`, which manages routing itself.
+The figures are modelled from the bindings and the EndpointSlices' hints. `peak` is the busiest
+endpoint's multiple of an even share, and `over` counts the Services with one over the limit.
+The rows of `kindred plan` are that command's own figures for the same manifests.
 """
 
 import argparse
@@ -24,7 +31,7 @@ import httpx
 from msgspec.structs import replace
 from prometheus_client.parser import text_string_to_metric_families
 
-from benchmarks import m3
+from benchmarks import delivery, m3
 from kindred.cli.scheduler_config import configuration
 from kindred.model.plan import Placement
 from kindred.model.snapshot import Snapshot
@@ -152,17 +159,25 @@ def main() -> None:
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
     parser.add_argument("path", type=Path, help="M3.json, or its folder")
-    parser.add_argument("--only", nargs="+", choices=CONTENDERS, default=CONTENDERS[:4])
+    parser.add_argument("--only", nargs="+", choices=CONTENDERS)
     parser.add_argument("--runs", type=int, default=3)
     parser.add_argument("--arrival", choices=("burst", "one-by-one"), default="burst")
     parser.add_argument("--head-start", type=float, default=15, help="seconds for Kindred to plan")
     parser.add_argument("--nodes", type=int, help="repeat M3's nodes until there are this many")
+    parser.add_argument("--zones", type=int, default=0, help="with zones, Services and routing")
     options = parser.parse_args()
+    options.only = options.only or (delivery.CONTENDERS if options.zones else CONTENDERS[:4])
+    if options.zones and (options.arrival != "burst" or {*options.only} - {*delivery.CONTENDERS}):
+        parser.error("--zones has only `default` and `kindred`, with all pods pending at the start")
     snapshot = m3.load(options.path)
     if options.nodes:
         kinds = zip(range(options.nodes), cycle(snapshot.nodes.values()))
         nodes = [replace(node, name=f"node-{number:04}") for number, node in kinds]
         snapshot = replace(snapshot, nodes={node.name: node for node in nodes})
+    if options.zones:
+        setup = delivery.Setup(snapshot, options.zones, options.head_start)
+        delivery.compare(setup, options.only, options.runs)
+        return
 
     print(f"{'placed':>24}{'local':>9}{'planned':>9}{'hits':>9}{'pods/s':>9}", flush=True)
     results: dict[str, list[Result]] = {name: [] for name in options.only}

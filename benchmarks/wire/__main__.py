@@ -50,7 +50,7 @@ def check_model(bench: Bench) -> Faults:
 
 def check_scaling(bench: Bench) -> Faults:
     print("\nFrom 3 replicas to 9 and back")
-    for routing in DISTRIBUTIONS:
+    for routing in (*DISTRIBUTIONS, "managed"):
         outcome = scale_under_load(bench.rig, routing)
         print(table.scaling_line(routing, outcome))
         if outcome.failures:

@@ -7,7 +7,7 @@ from typing import Literal, NamedTuple
 import httpx
 
 from kindred.cli.scheduler_config import configuration
-from kindred.model.graph import Routing
+from kindred.model.graph import ROUTING_KEY, Routing
 from kindred.sandbox import objects
 from kindred.sandbox.client import Client as Api
 from kindred.sandbox.processes import wait_for
@@ -18,7 +18,7 @@ from testing.wire.rig import Rig
 _CALLER, _TARGET = "scaled/caller", "scaled/target"
 _RATE, _CALLS_EACH = 30, 5
 # Only the pace differs from the defaults.
-_MANAGING = ("--manage-routing=on",)
+_MANAGING = ("--manage-routing=on", "--routing-quiet-time=1")
 
 
 class Outcome(NamedTuple):
@@ -34,7 +34,7 @@ def scale_under_load(rig: Rig, routing: Routing | Literal["managed"]) -> Outcome
     """Kindred places the pods, and under "managed" sets the routing too."""
     cluster, managed = rig.cluster, routing == "managed"
     items = [
-        objects.namespace("scaled", labels={"kindred/routing": "enabled"}),
+        objects.namespace("scaled", labels={ROUTING_KEY: "enabled"}),
         objects.service(_TARGET),
         objects.deployment(_CALLER, replicas=3, annotations={"kindred/depends-on": "target"}),
         objects.deployment(_TARGET, replicas=3),

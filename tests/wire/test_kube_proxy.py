@@ -20,7 +20,7 @@ def measure(output):
     with rig.start([objects.node(n, zone=f"zone-{n[0]}") for n in agreement.NODES]) as running:
         layout, bytes_per_call = agreement.LAYOUTS["uneven"], agreement.calibrate(running)
         found = agreement.compare(running, layout, bytes_per_call)
-        found["scaling"] = scaling.scale_under_load(running, "local")
+        found["scaling"] = scaling.scale_under_load(running, "managed")
     output.write_bytes(pickle.dumps(found))
 
 
@@ -41,7 +41,7 @@ def test_the_model_has_the_bytes_and_each_endpoints_share(results, routing):
         assert model == pytest.approx(measured, rel=agreement.TOLERANCE), name
 
 
-def test_no_request_fails_while_the_target_scales(results):
+def test_no_request_fails_while_the_target_scales_and_kindred_manages_its_routing(results):
     outcome = results["scaling"]
     assert outcome.requests >= 60
     assert outcome.failures == []
