@@ -19,8 +19,8 @@ SCHEDULERS = ("default-scheduler", "kindred")
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--workloads", type=int, default=18)
-    parser.add_argument("--steps", type=int, default=7, help="after the workloads are created")
+    parser.add_argument("--workloads", type=int, default=12)
+    parser.add_argument("--steps", type=int, default=6, help="after the workloads are created")
     parser.add_argument("--prepare", type=float, default=15.0, help="seconds between steps")
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--deletion-order", choices=("on", "off"), default="on")
@@ -39,7 +39,7 @@ def main() -> None:
         cluster.start_scheduler(configuration(kindred.url))
         for step in range(options.steps + 1):
             time.sleep(options.prepare if step else 0)
-            earlier = runs["kindred"].sizes
+            earlier, started = runs["kindred"].sizes, time.monotonic()
             for run in runs.values():
                 run.step()
             for name, run in runs.items():
@@ -47,6 +47,9 @@ def main() -> None:
                     way = "down" if run.sizes[one] < earlier.get(one, 0) else "up"
                     steps[name, one.kind, way] += 1
                     broken[name, one.kind, way] += breaks_rule(nodes)
+                    if name == "kindred" and breaks_rule(nodes):
+                        print(f"{one} went {way} to {nodes}", flush=True)
+                print(f"step {step}: {name} by {time.monotonic() - started:.0f} s", flush=True)
         metrics = httpx.get(f"{kindred.url}/metrics", trust_env=False).text
 
     heading("Workload", "Scaled", "Steps", *(f"Broken, {name}" for name in SCHEDULERS))

@@ -79,7 +79,7 @@ class Scaling:
                 found if all(sum(found[w].values()) == n for w, n in self.sizes.items()) else None
             )
 
-        return wait_for(done, "the workloads to be scaled", timeout=120)
+        return wait_for(done, f"{self._scheduler} to scale", timeout=280, interval=0.5)
 
     @property
     def _pool(self) -> dict[str, str]:

@@ -6,6 +6,7 @@ from collections import Counter
 import pytest
 from msgspec.structs import replace
 
+from kindred.model.graph import Service
 from kindred.model.plan import Plan
 from kindred.placement.decision import decide, next_slot
 from kindred.placement.ledger import Ledger
@@ -90,6 +91,21 @@ def test_the_lowest_ordinals_of_a_stateful_set_are_spread(planned, arrival):
         names = [ledger.pods[pod.uid].node for pod in members]
         assert all(keeps(names[:k], nodes) for k in range(1, size + 1)), (seed, names)
     assert sum(followed) >= 0.98 * len(followed) * planned
+
+
+def test_ordinals_are_spread_even_where_that_overloads_an_endpoint():
+    nodes = [node(zone + number, zone=zone) for zone in "abc" for number in "123"]
+    web, caller = workload("web", 6, kind="StatefulSet"), workload("caller", 1)
+    first, lost, *others = pods(web, "a1", "", "c1", "a2", "b1", "c2")
+    world = snapshot(
+        nodes,
+        [web, caller],
+        [first, *others, *pods(caller, "b1")],
+        [edge("caller", "web", service="shop/web")],
+        services={"shop/web": Service("shop/web", (web.key,), "local")},
+    )
+    # A second endpoint on b1 would halve the load there, but leave two of five on one node.
+    assert place(Ledger(world, Policy()), lost, Plan()).node in ("b2", "b3")
 
 
 def test_nesting_takes_no_room_that_another_pod_needs():

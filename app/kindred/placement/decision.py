@@ -17,8 +17,8 @@ from kindred.placement.weights import SPREAD
 
 MAX_SCORE = 10
 _NAMED_PARTNERS = 2
-# Breaking the spread rule at one smaller size: less than breaking it now, more than a preference.
-_AT_SMALLER_SIZE = SPREAD / (4 * nesting.ORDERED_PODS)
+# Breaking the spread rule at a smaller size: less than breaking it now, more than an overload.
+_AT_SMALLER_SIZE = SPREAD / 5
 _NO_COSTS, _NO_FLAGS = np.zeros((len(PARTS), 0)), np.zeros(0, np.bool_)
 
 
@@ -66,7 +66,8 @@ def decide(ledger: Ledger, pod: Pod, offered: Sequence[str], plan: Plan) -> Deci
 
     key, spread = pod.workload, costs[PARTS.index("spread")]
     breaches, open_slots, binding = _when_scaled_down(ledger, pod, plan, rows[usable])
-    spread += _AT_SMALLER_SIZE * np.maximum(breaches[rows] - breaches[rows[usable]].min(), 0)
+    more = np.maximum(breaches[rows] - breaches[rows[usable]].min(), 0)
+    spread += _AT_SMALLER_SIZE * ((more > 0) + more / nesting.ORDERED_PODS)
     slots = np.zeros(len(table), np.bool_)
     slots[open_slots] = True
     has_slot = slots[rows]
