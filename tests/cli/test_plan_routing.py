@@ -175,5 +175,7 @@ def test_exposure_names_the_worst_and_is_not_drowned_by_single_replicas(plan, ki
     assert before["node"] == {"share": 0.666667, "workload": "shop/web", "workloads": 1}
     assert (before["zone"]["share"], before["single_replicas"]) == (0.833333, 1)
     assert (after["node"]["share"], after["zone"]["share"]) == (0.333333, 0.333333)
-    [row] = (r for r in kindred("plan", write(items), *QUICK).out.splitlines() if "one zone" in r)
-    assert row.split()[5:] == ["83.3%", "33.3%", "-50.0", "points", "of", "web"]
+    printed = kindred("plan", write(items), *QUICK).out.splitlines()
+    row, note = (line for line in printed if "one zone" in line)
+    assert row.split()[5:] == ["83.3%", "33.3%", "-50.0", "points"]
+    assert note.endswith("33.3% of web")

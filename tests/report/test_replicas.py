@@ -72,6 +72,12 @@ def test_a_workload_grows_with_the_partner_that_would_else_get_the_crossing():
     assert advised(found) == [{"cart": 3, "store": 3}]
 
 
+def test_a_plan_gets_no_pods_that_lose_under_the_routing_that_it_has():
+    places, calls = {"web": "a1 b1 c1", "cart": "a1", "store": "a1"}, {("web", "cart"): 10}
+    found = cluster(places, calls | {("cart", "store"): 20}, service={"routing": "even"})
+    assert (advised(found), advised(found, budget=9)) == ([{"cart": 3, "store": 3}], [])
+
+
 def test_a_lone_caller_and_an_odd_count_make_zone_routing_unsafe():
     assert advised(cluster({"web": "a1", "db": "a1 b1 c1"}, {("web", "db"): 9}))[0] == {"web": 2}
     odd = cluster({"web": "a1 b1 c1", "db": "a1 a2 b1 b2 c1"}, {("web", "db"): 9})

@@ -42,15 +42,15 @@ def needs(scaling: Scaling, short: Callable[[str], str] = str) -> str:
 def replica_table(scalings: Sequence[Scaling], short: Callable[[str], str]) -> Section:
     priced = any(one.net_saving is not None for one in scalings)
     unrouted = any(one.needs_routing for one in scalings)
-    header = ["Change", "In its zone", "Pods, a month", *["Net saving, a month"] * priced]
+    header = ["Change", "In its zone", "Pods' cost", *["Net saving"] * priced]
     rows = [
         [changes(one, short), f"+{points(one.zone_gain)}", dollars(one.pod_cost)]
         + [dollars(one.net_saving or 0.0)] * priced
         + [needs(one, short)] * unrouted
         for one in scalings
     ]
-    note = "Each counts on those above it. Kindred does not scale, and cannot know which of these "
-    note += "can run as several replicas."
+    note = "Dollars are a month's. Each change counts on those above it. Kindred does not scale, "
+    note += "and cannot know which of these can run as several replicas."
     numeric = range(1, len(header))
     return Section("Pods worth adding", header + ["Needs"] * unrouted, rows, numeric, note)
 

@@ -35,11 +35,12 @@ def print_plan(document: PlanDocument) -> None:
             row.before,
             row.after,
             Text(row.change, _COLOURS[row.verdict]),
-            Text(printable(row.note), "dim"),
         ]
         for row in wording.comparison(document)
     ]
-    print_table("", ["", before, "After", "Change", ""], rows, numeric=range(1, 4))
+    print_table("", ["", before, "After", "Change"], rows, numeric=range(1, 4))
+    for row in (row for row in wording.comparison(document) if row.note):
+        print_line(f"{row.label}, after: {row.after} {row.note}", "dim")
 
     if document.unplaced:
         reasons = document.unplaced_reasons

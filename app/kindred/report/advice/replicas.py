@@ -94,6 +94,8 @@ class _Search:
         self._snapshot, self._policy, self._budget = snapshot, ledger.policy, budget
         managed = replace(ledger.policy, manage_routing=True)
         self._zones = Zones(with_routing_managed(snapshot), managed, ledger.placement())
+        # A plan with the pods has this routing, and must not lose by them.
+        self._actual = Zones(snapshot, ledger.policy, ledger.placement()) if budget else None
         self._room = Room(snapshot, ledger, self._zones.zone_of)
         self._priced = any(each.fee for each in self._zones.outcomes)
         # By the workload that it starts from: the best option, and the Services that it rests on.
@@ -115,7 +117,8 @@ class _Search:
                 break
             if self._admit(best):
                 scalings.append(self._scaling(best))
-                self._zones.apply(best.counts)
+                for zones in filter(None, (self._zones, self._actual)):
+                    zones.apply(best.counts)
             else:
                 refusals += 1
             for key in best.counts:
@@ -155,7 +158,7 @@ class _Search:
             least = _LEAST_DOLLARS if self._priced else _LEAST_SHARE
             # Given a budget, the user has asked for small gains too.
             least /= 1 if self._budget is None else 10
-            worthy = (one for one in tried if one.per_pod >= least and not one.gain.overloads)
+            worthy = (one for one in tried if one.per_pod >= least and self._harmless(one))
             best = max(worthy, key=lambda one: (round(one.per_pod, 9), one.pods), default=None)
             self._known[seed] = best, places
         return self._known[seed][0]
@@ -229,6 +232,11 @@ class _Search:
     def _is_level(self, key: str) -> bool:
         counts = self._zones.counts[key]
         return len({counts[zone] for zone in self._room.zones_allowed(key)}) < 2
+
+    def _harmless(self, option: _Option) -> bool:
+        actual = self._actual.gain(option.counts) if self._actual else option.gain
+        kept = actual.fees if self._priced else actual.zone
+        return kept >= -1e-9 and not (actual.overloads or option.gain.overloads)
 
     def _affords(self, option: _Option) -> bool:
         return self._budget is None or len(self._room.added) + option.pods <= self._budget
