@@ -103,6 +103,16 @@ def test_autoscalers_quotas_and_room_set_bounds():
     assert advised(pair(nodes=[node(one.name, zone="one") for one in NODES])) == []
 
 
+def test_no_pod_is_added_where_a_node_only_service_would_drop_its_calls():
+    places = {"web": "a1 b1 c1", "db": "a1", "agent": "a1 b2"}
+    found = cluster(places, {("web", "db"): 30}, agent={"kind": "DaemonSet"})
+    agent = Service("shop/agent", ("shop/agent",), "local", node_only=True)
+    calls = edge("db", "agent", service=agent.key, node_only=True)
+    graph = replace(found.graph, edges=(calls, *found.graph.edges))
+    found = replace(found, graph=graph, services=found.services | {agent.key: agent})
+    assert [pod.node for pod in advise_replicas(found, Ledger(found, MANAGED)).pods] == ["b2"]
+
+
 def test_it_names_the_routing_that_it_counts_on():
     found = pair(service={"routing": "even"})
     [scaling] = advise_replicas(found, Ledger(found, MANAGED)).scalings

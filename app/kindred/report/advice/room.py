@@ -12,6 +12,8 @@ from kindred.model.workload import Workload
 from kindred.placement.excerpt import trial_ledger
 from kindred.placement.fit import feasible
 from kindred.placement.ledger import Ledger
+from kindred.placement.node_only import links_from
+from kindred.placement.node_table import Flags
 from kindred.placement.quotas import quota_caps
 from kindred.placement.spread import spread_caps
 from kindred.placement.traffic import shares
@@ -41,8 +43,7 @@ class Room:
         self.added: list[Pod] = []
 
     def zones_with_room(self, key: str) -> set[str]:
-        rows = feasible(self.ledger, self.ledger.workloads[key].spec)
-        return set(self._zones[rows].tolist())
+        return set(self._zones[self._open_to(key)].tolist())
 
     def zones_allowed(self, key: str) -> set[str]:
         rows = self.ledger.table.allowed(self.ledger.workloads[key].spec)
@@ -63,9 +64,7 @@ class Room:
     def add(self, key: str, zone: str, replicas: int) -> bool:
         """One pod of a workload that will have `replicas`: beside its partners, if it can be."""
         ledger, table, spec = self.ledger, self.ledger.table, self.ledger.workloads[key].spec
-        rows = feasible(ledger, spec) & (self._zones == zone)
-        if ledger.workloads[key].max_on_spot is not None:
-            rows &= ~table.spot
+        rows = self._open_to(key) & (self._zones == zone)
         cap = spread_caps(ledger, key, replicas).node
         rows[[row for row, count in ledger.counts[key].items() if count >= cap]] = False
         if not rows.any():
@@ -87,3 +86,11 @@ class Room:
     def keep_first(self, count: int) -> None:
         while len(self.added) > count:
             self.ledger.remove_pod(self.added.pop().uid)
+
+    def _open_to(self, key: str) -> Flags:
+        ledger, workload = self.ledger, self.ledger.workloads[key]
+        rows = feasible(ledger, workload.spec)
+        for link in links_from(ledger, key):
+            served = [row for target in link.targets for row in ledger.counts.get(target, ())]
+            rows &= np.isin(np.arange(len(rows)), served)
+        return rows if workload.max_on_spot is None else rows & ~ledger.table.spot

@@ -22,7 +22,7 @@ _ROUNDING = 1e-9
 class Outcome(NamedTuple):
     """Of one Service."""
 
-    # The weight that leaves its zone, and the dollars a month for it.
+    # The weight that is not delivered in its zone, and the dollars a month for it.
     leaving: float
     fee: float
     peak_load: float
@@ -110,7 +110,7 @@ class Zones:
     def _outcome(self, calls: Calls) -> Outcome:
         calls = calls.settled(self._policy)
         found = calls.delivery()
-        leaving = found.total - found.dropped - found.zone
+        leaving = found.total - found.zone
         fee = calls.fee(self._policy.prices) if calls.sent else 0.0
         return Outcome(leaving, fee, found.peak_load, found.routing != "even")
 
