@@ -126,6 +126,18 @@ def test_a_caller_that_is_cut_off_is_moved_if_there_is_room_and_else_left():
         assert (plan.placement["shop/web"], plan.unplaced) == (expected, {})
 
 
+def test_the_rebalancer_mends_a_caller_that_is_cut_off_whatever_it_costs():
+    placed = [
+        (b.workload("web", 2), "n0 n2"),
+        (b.workload("cache", 2, pinned=True), "n0 n1"),
+        (b.workload("db", 2, pinned=True), "n0 n2"),
+    ]
+    [step] = steps_for(cluster(NODES, placed, [needs("web", "cache"), b.edge("web", "db", 100)]))
+    [move] = step.moves
+    assert (move.source, move.target) == ("n2", "n1")
+    assert "node-only Service shop/cache" in move.reason
+
+
 def test_any_workload_behind_the_service_will_do():
     labels = [{"labels": b.frozendict(app="cache", track=track)} for track in "ab"]
     placed = [

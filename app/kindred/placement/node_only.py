@@ -60,6 +60,15 @@ def cut_off(ledger: Ledger, key: str) -> Flags:
     return rows
 
 
+def lacking(ledger: Ledger, pod: Pod) -> Link | None:
+    """A link for which a running pod has no endpoint, though other nodes have."""
+    for link in links_from(ledger, pod.workload):
+        nodes = {each.node for each in _placed(ledger, link.targets) if not each.terminating}
+        if nodes and pod.node not in nodes:
+            return link
+    return None
+
+
 def open_to_move(ledger: Ledger, pod: Pod) -> Flags:
     """The rows to which a running pod can move without cutting anyone off."""
     rows = np.full(len(ledger.table), not _last_for(ledger, pod, ()))
@@ -95,14 +104,14 @@ def pin(ledger: Ledger) -> None:
         served = [_current_rows(ledger, link.targets) for link in own]
         for pod in _placed(ledger, [key]):
             row = ledger.table.rows[pod.node]
-            lacking = [link for link, rows in zip(own, served, strict=True) if row not in rows]
-            if lacking and not pod.immovable:
+            unmet = [link for link, rows in zip(own, served, strict=True) if row not in rows]
+            if unmet and not pod.immovable:
                 rows = feasible(ledger, with_rules(ledger, pod.spec, own))
                 if rows.any():
                     tried.append(pod)
                     ledger.place(pod, ledger.table.names[int(rows.argmax())])
                 else:
-                    _keep(ledger, pod, lacking[0])
+                    _keep(ledger, pod, unmet[0])
     for pod in tried:
         ledger.put_pod(pod)
 

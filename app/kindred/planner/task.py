@@ -1,9 +1,9 @@
 """What every strategy is given, and the steps that they share."""
 
+from collections import Counter
 from collections.abc import Callable, Collection, Iterator, Mapping
 from typing import NamedTuple, TypeAlias
 
-import numpy as np
 from msgspec import Struct
 from msgspec.structs import replace
 
@@ -15,7 +15,7 @@ from kindred.placement import node_only
 from kindred.placement.claims import assume_nominated, behind_gates, forbid_preempting
 from kindred.placement.fit import feasible
 from kindred.placement.ledger import Ledger
-from kindred.placement.objective import evaluate, step_costs
+from kindred.placement.objective import evaluate
 from kindred.placement.policy import Policy
 from kindred.placement.quotas import within_quotas
 from kindred.placement.spread import on_spot
@@ -143,8 +143,11 @@ class Board:
             while left > sum(running.values()):
                 if not (rows := node_only.cut_off(ledger, key) & feasible(ledger, spec)).any():
                     break
-                costs = np.where(rows, step_costs(ledger, key, spec).sum(axis=0), np.inf)
-                self.place(key, ledger.table.names[int(costs.argmin())])
+                # Not by the objective, so that a plan can be followed under another policy.
+                zone_of, _ = ledger.table.zones
+                held = Counter(zone_of[row] for row in ledger.counts.get(key, ()))
+                row = min(rows.nonzero()[0], key=lambda row: held[zone_of[row]])
+                self.place(key, ledger.table.names[row])
                 left -= 1
             self.demands[key] = Demand(spec, left, running)
             if not left:

@@ -5,7 +5,7 @@ from collections.abc import Callable
 import numpy as np
 
 from kindred.model.pod import Pod
-from kindred.placement import fit, rules
+from kindred.placement import fit, node_only, rules
 from kindred.placement.ledger import Ledger
 from kindred.rebalance.draft import Draft, Tried
 from kindred.rebalance.moves import Move, Step
@@ -32,13 +32,15 @@ def repair(ledger: Ledger, *, limit: int, stop: Callable[[], bool]) -> list[Step
 
 
 def broken_rule(ledger: Ledger, pod: Pod) -> str:
-    """Why the scheduler would not put the pod where it is, apart from room."""
+    """Why the pod would not be put where it is, apart from room."""
     node = ledger.table.nodes[ledger.table.rows[pod.node]]
     if node is None:
         return ""
     taint = rules.blocking_taint(pod.spec, node)
     if taint and (taint.key.startswith(_MANAGED_TAINTS) or taint.key.endswith("not-ready")):
         return ""
+    if link := node_only.lacking(ledger, pod):
+        return f"no endpoint of the node-only Service {link.service}"
     found = fit.refusal(ledger, pod.spec, pod.node, [pod])
     return found.reason if found and found.rule in ("node", "peers") else ""
 

@@ -7,17 +7,16 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from kindred.model.plan import Placement
-from kindred.model.pod import BINDING_LABELS, REPLICA_LABELS, PeerRule, Pod, PodSpec
+from kindred.model.pod import PeerRule, Pod, PodSpec
 from kindred.model.snapshot import Snapshot
 from kindred.model.workload import is_current
 from kindred.placement.figures import crossings
 from kindred.placement.ledger import NODE_BOUND_KINDS, Ledger
+from kindred.placement.peer_index import tells_replicas_apart
 from kindred.placement.policy import Policy
 
 PINNED = "annotation kindred/pin"
 NEEDED = "a required pod affinity selects it"
-
-_OWN_LABELS = frozenset(REPLICA_LABELS + BINDING_LABELS)
 
 
 class Staying(Struct, frozen=True, kw_only=True):
@@ -108,4 +107,4 @@ def _is_replica(snapshot: Snapshot, pod: Pod) -> bool:
 
 
 def _tells_replicas_apart(rule: PeerRule) -> bool:
-    return not rule.weight and any(each.key in _OWN_LABELS for each in rule.selector)
+    return not rule.weight and tells_replicas_apart(rule)
