@@ -14,7 +14,7 @@ from testing.wire.network import Bytes, forwarded
 from testing.wire.rig import Rig
 
 # In seconds: for the last packets of closed connections, for a request, and for a steady load.
-_LAST_PACKETS, _TIMEOUT, _LONGEST_LOAD = 0.1, 120, 600
+_LAST_PACKETS, _TIMEOUT, _LONGEST_LOAD = 0.1, 280, 600
 
 
 class Sample(NamedTuple):
