@@ -192,6 +192,19 @@ def test_devices_count_once_whether_assumed_or_allocated():
     assert planned(index).placement == {"default/web": {"n1": 2}}
 
 
+def test_a_claim_takes_from_the_extended_resource_but_not_from_a_device_plugin():
+    index = loaded(
+        NODES[0],
+        device_class("gpu", "true", GPU),
+        resource_slice("n0", [{"name": name} for name in "ab"]),
+        manifest("ResourceClaimTemplate", "default/two", spec={"spec": wants("gpu", 2)}),
+        objects.deployment("web", spec={"resourceClaims": [{"resourceClaimTemplateName": "two"}]}),
+    )
+    assert index.workloads["default/web"].spec.holds[GPU] == 2
+    index.load(objects.node("n0", resources={GPU: "1"}))
+    assert not why(index)
+
+
 def test_partitions_of_one_device_are_not_all_counted():
     def part(name, memory):
         drawn = {"counterSet": "card", "counters": {"memory": {"value": memory}}}

@@ -413,15 +413,16 @@ class Cluster:
     def _settle(self) -> None:
         """Works out again what a change to storage or devices has put out of date."""
         readers = self._claims.readers
-        while readers.stale:
+        while readers.stale or readers.stale_nodes:
+            if not readers.stale:
+                if record := self._stored["Node"].get(name := readers.stale_nodes.pop()):
+                    self._set_node(name, record, record)
+                continue
             user, _ = readers.stale.popitem()
             if isinstance(user, Group) and user in readers:
                 self._derive(user)
             elif isinstance(user, str) and user in readers:
                 self._set_pod(user, self._group_of[user].pods[user])
-        while readers.stale_nodes:
-            if record := self._stored["Node"].get(name := readers.stale_nodes.pop()):
-                self._set_node(name, record, record)
 
     def _readmit(self, prefix: str) -> None:
         for group in [group for key, group in self._groups.items() if key.startswith(prefix)]:

@@ -44,6 +44,8 @@ class Devices:
         self._selected: defaultdict[tuple[str, str], dict[str, set[str]]] = defaultdict(dict)
         # The class behind each extended resource that is named by one.
         self._named: dict[str, str] = {}
+        # The nodes that have slices, and a device plugin for one of those resources too.
+        self._mixed: set[str] = set()
 
     def changed(self, kind: str, key: str, old: Any, new: Any) -> None:
         self._readers.changed((kind, key))
@@ -68,6 +70,15 @@ class Devices:
     def pod_changed(self, uid: str) -> None:
         for key in self._held.get(uid, ()):
             self._outdate({device[:2] for device in self._stored["ResourceClaim"][key].devices})
+
+    def node_changed(self, name: str, node: Node | None) -> None:
+        before = bool(self._mixed)
+        if node and name in self._pools_of and any(map(node.allocatable.get, self._named)):
+            self._mixed.add(name)
+        else:
+            self._mixed.discard(name)
+        if bool(self._mixed) != before:
+            self._readers.all_changed()
 
     def offered_by(self, node: Node) -> dict[str, int]:
         """What is free, plus what the pods that already have their devices count for here.
@@ -116,8 +127,10 @@ class Devices:
         if "ResourceSlice" in self._listed or self._pools:
             for name, count in claim.wanted.items():
                 needs.holds[_IMPLICIT + name] += count
+                # They are the extended resource's devices too, unless that counts a plugin's.
                 for resource in (r for r, behind in self._named.items() if behind == name):
-                    needs.holds[resource] += count
+                    if not self._mixed:
+                        needs.holds[resource] += count
 
     def _free(self, pool: tuple[str, str], name: str, node: Node) -> int:
         newest = max(each.generation for each in self._pools[pool].values())

@@ -49,6 +49,8 @@ class Claims:
     def completed(self, old: Node | None, new: Node | None) -> Node | None:
         """The new node, offering its attachments, free volumes and devices too."""
         self._storage.node_changed(old, new)
+        if either := new or old:
+            self._devices.node_changed(either.name, new)
         if new and (more := self._storage.offered_by(new) | self._devices.offered_by(new)):
             return replace(new, allocatable=frozendict({**new.allocatable, **more}))
         return new
