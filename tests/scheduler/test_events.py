@@ -43,7 +43,9 @@ def test_a_repeat_adds_to_the_count_of_the_first_while_that_is_there(cluster):
     with closing(Client.connect(cluster.kubeconfig)) as client:
 
         def stored():
-            items = json.loads(client.request("GET", path))["items"]
+            items = json.loads(client.request("GET", path + "?fieldSelector=reason%3DPlaced"))[
+                "items"
+            ]
             return sorted((item["message"][:3], item["count"]) for item in items)
 
         events = EventRecorder(client)
