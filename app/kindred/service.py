@@ -11,7 +11,6 @@ from kindred.rebalance.adoption import adopting
 from kindred.rebalance.live.controller import RebalanceController, Schedule
 from kindred.routing.live.controller import Management, RoutingController
 from kindred.scaledown.controller import DeletionOrderController
-from kindred.scaledown.plans import nested
 from kindred.scheduler.cache.cache import SchedulerCache
 from kindred.scheduler.controller import Func, Manager
 from kindred.scheduler.debug.explain import Explainer
@@ -102,7 +101,7 @@ class Service:
             plans,
             synced=synced,
             active=replication.should_plan,
-            strategy=adopting(nested(memo)),
+            strategy=adopting(memo),
             budget=budget,
             warm_up=_warm_up,
             saved=lambda: memo.saved_seconds,
@@ -129,7 +128,7 @@ class Service:
             cache,
             plans,
             events,
-            strategy=nested(strategy),
+            strategy=strategy,
             leadership=leadership,
             ready=lambda: not (self.not_ready() or watcher.problems.keys() & {"Node", "Pod"}),
         )

@@ -10,15 +10,13 @@ from kindred.model.graph import Service
 from kindred.model.plan import Plan
 from kindred.placement.decision import decide, next_slot
 from kindred.placement.ledger import Ledger
-from kindred.placement.nesting import shortfall
+from kindred.placement.nesting import breaches, shortfall
 from kindred.placement.policy import Policy
 from kindred.planner.search import search
 from kindred.planner.task import Effort, Task
-from kindred.scaledown.plans import nested
 from tests.builders import edge, node, pods, snapshot, workload
 from tests.scaledown.support import can_keep, keeps, nested_nodes, random_nodes
 
-PLANNER = nested(search)
 EFFORT = Effort(steps=20_000)
 
 
@@ -51,6 +49,8 @@ def test_shortfall_finds_every_placement_that_is_not_nested(share):
         counts, size = ledger.counts[web.key], len(names)
         is_nested = all(can_keep(names, nodes, k, share) for k in range(1, size + 1))
         assert (shortfall(ledger, web.key, counts, size).total == 0) == is_nested, seed
+        if keeps(names, nodes, share):
+            assert (breaches(ledger, web.key) == 0) == is_nested, seed
         found[is_nested] += 1
         row = ledger.table.rows[rng.choice(sorted(nodes))]
         more = shortfall(ledger, web.key, Counter(counts) + Counter([row]), size + 1)
@@ -64,7 +64,7 @@ def test_a_deployment_is_placed_so_that_it_can_shrink_to_any_size(planned):
         rng = random.Random(seed)
         nodes, size = random_nodes(rng), rng.randint(3, 30)
         web, world = pair(rng, nodes, size)
-        plan = PLANNER(Task(snapshot=world), EFFORT) if planned else Plan()
+        plan = search(Task(snapshot=world), EFFORT) if planned else Plan()
         ledger = Ledger(world, Policy())
         made = [place(ledger, pod, plan, hurried=seed % 2) for pod in pods(web, *[""] * size)]
         assert all(one.planned == planned for one in made)
@@ -79,14 +79,14 @@ def test_the_lowest_ordinals_of_a_stateful_set_are_spread(planned, arrival):
         rng = random.Random(seed)
         nodes, size, first = random_nodes(rng), rng.randint(3, 30), rng.choice([0, 7])
         web, world = pair(rng, nodes, size, kind="StatefulSet", first_ordinal=first)
-        plan = PLANNER(Task(snapshot=world), EFFORT) if planned else Plan()
+        plan = search(Task(snapshot=world), EFFORT) if planned else Plan()
         ledger, members = Ledger(world, Policy()), pods(web, *[""] * size, start=first)
         coming = {"in order": members, "highest first": members[::-1]}.get(arrival)
         for pod in coming or rng.sample(members, size):
             followed.append(place(ledger, pod, plan, hurried=seed % 2).planned)
         # One is replaced, and the plan for that knows no ordinals.
         ledger.remove_pod((lost := rng.choice(members)).uid)
-        later = PLANNER(Task(snapshot=replace(world, pods=dict(ledger.pods))), EFFORT)
+        later = search(Task(snapshot=replace(world, pods=dict(ledger.pods))), EFFORT)
         place(ledger, lost, later if planned else Plan())
         names = [ledger.pods[pod.uid].node for pod in members]
         assert all(keeps(names[:k], nodes) for k in range(1, size + 1)), (seed, names)
@@ -111,6 +111,6 @@ def test_ordinals_are_spread_even_where_that_overloads_an_endpoint():
 def test_nesting_takes_no_room_that_another_pod_needs():
     nodes = [node(zone + number, zone=zone, cpu=3000) for zone in "abc" for number in "12"]
     web, big = workload("web", 9, cpu=1000), workload("big", 3, cpu=3000)
-    plan = PLANNER(Task(snapshot=snapshot(nodes, [web, big])), EFFORT)
+    plan = search(Task(snapshot=snapshot(nodes, [web, big])), EFFORT)
     assert not plan.unplaced
     assert sorted(plan.placement[web.key].values()) == [3, 3, 3]

@@ -27,6 +27,7 @@ _NEVER_SCALED_DOWN = (*NODE_BOUND_KINDS, "Pod", "Job", "CronJob")
 _END_SIZES = 16
 # Higher ordinals are placed as a Deployment's pods are.
 ORDERED_PODS = 64
+CHECKPOINTS = 4
 # With no plan, the pods still to come are tried on so many nodes of each zone.
 _TRIED_IN_ZONE = 8
 
@@ -38,6 +39,64 @@ def scales_down(workload: Workload) -> bool:
 def has_deletion_order(workload: Workload) -> bool:
     """Whether ReplicaSets may own its pods."""
     return scales_down(workload) and workload.kind != "StatefulSet"
+
+
+class Checkpoint(NamedTuple):
+    """A smaller size: its caps, and how many replicas they may leave out."""
+
+    node_cap: int
+    zone_cap: int
+    spare: int
+
+
+def checkpoints(ledger: Ledger, key: str) -> tuple[Checkpoint, ...]:
+    """The few sizes that decide whether a workload is nested, at most CHECKPOINTS.
+
+    A size is hardest just before a cap rises, so they are the first and the last such for each cap.
+    """
+    workload, size = ledger.workloads.get(key), ledger.size(key)
+    if size < 3 or workload is None or not scales_down(workload):
+        return ()
+
+    def work_out() -> tuple[Checkpoint, ...]:
+        sizes, node_caps, zone_caps = (a.ravel() for a in _caps(ledger, key, size, every=False))
+        chosen: set[int] = set()
+        for caps in (node_caps, zone_caps):
+            rising = np.flatnonzero((np.diff(caps) > 0) & (caps < sizes)[:-1]).tolist()
+            chosen.update(rising[:1], rising[-1:])
+        return tuple(
+            Checkpoint(int(node_caps[at]), int(zone_caps[at]), size - int(sizes[at]))
+            for at in sorted(chosen)
+        )
+
+    return ledger.table.derived(("checkpoints", size, *_rule(ledger, key)), work_out)
+
+
+def within_caps(ledger: Ledger, key: str, point: Checkpoint) -> tuple[list[int], int]:
+    """By zone, the replicas within the cap on a node; and how many more both caps may leave out."""
+    counts, (zone_of, zones) = ledger.counts.get(key, {}), ledger.table.zones
+    in_zones = [0] * max(len(zones), 1)
+    for row, count in counts.items():
+        in_zones[zone_of.item(row)] += min(count, point.node_cap)
+    left_out = sum(counts.values()) - sum(min(count, point.zone_cap) for count in in_zones)
+    return in_zones, point.spare - left_out
+
+
+def breaches(ledger: Ledger, key: str) -> int:
+    """The replicas that break the rule at the checkpoints, however the others are placed."""
+    return sum(max(-within_caps(ledger, key, point)[1], 0) for point in checkpoints(ledger, key))
+
+
+def breaches_step(ledger: Ledger, key: str) -> Floats | float:
+    """By row: what one more replica adds to `breaches`."""
+    added: Floats | float = 0.0
+    for point in checkpoints(ledger, key):
+        in_zones, spare = within_caps(ledger, key, point)
+        if spare <= 0:
+            full = (np.array(in_zones) >= point.zone_cap)[ledger.table.zones[0]]
+            full[[row for row, n in ledger.counts[key].items() if n >= point.node_cap]] = True
+            added = added + full.astype(np.float64)
+    return added
 
 
 class Shortfall(NamedTuple):
@@ -114,9 +173,9 @@ def ordinal_breaches(
         column = int(np.where(spare > 0, broken - spare / (spare.max() + 1), np.inf).argmin())
         spare[column] -= 1
         put(at, column)
-    breaches = _full(in_zone, place)[zone_of]
-    breaches[rows] += _full(on_node, place)
-    return breaches, rows[spare > 0].tolist() if planned else list(slots)
+    found = _full(in_zone, place)[zone_of]
+    found[rows] += _full(on_node, place)
+    return found, rows[spare > 0].tolist() if planned else list(slots)
 
 
 def _full(room: Ints, place: int) -> Floats:
@@ -134,6 +193,10 @@ def _caps(ledger: Ledger, key: str, up_to: int, *, every: bool) -> tuple[Ints, I
         caps = np.maximum.accumulate(caps)
         return np.array(sizes, np.int64), caps[:, :1], caps[:, 1:]
 
+    return ledger.table.derived(("caps by size", up_to, every, *_rule(ledger, key)), work_out)
+
+
+def _rule(ledger: Ledger, key: str) -> tuple[object, ...]:
+    """Equal for workloads whose caps are, on the same nodes."""
     spec = ledger.workloads[key].spec
-    rule = ledger.max_share(key), rules.node_demands(spec), *spec.requests.items()
-    return ledger.table.derived(("caps by size", up_to, every, *rule), work_out)
+    return ledger.max_share(key), rules.node_demands(spec), *spec.requests.items()

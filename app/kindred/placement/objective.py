@@ -8,7 +8,7 @@ import numpy as np
 from kindred.model.plan import Placement
 from kindred.model.pod import PodSpec
 from kindred.model.resources import CPU, MEMORY
-from kindred.placement import peers, terms
+from kindred.placement import nesting, peers, terms
 from kindred.placement.flow_costs import flow_costs, flow_steps
 from kindred.placement.flows import traffic_of
 from kindred.placement.ledger import Ledger
@@ -18,6 +18,7 @@ from kindred.placement.peer_index import CURRENT
 from kindred.placement.spread import on_spot, spot_cap, spread_caps
 from kindred.placement.weights import (
     ALL_ON_SPOT,
+    AT_SMALLER_SIZE,
     PREFERENCE,
     SPREAD,
     Weights,
@@ -60,6 +61,7 @@ def evaluate(ledger: Ledger, *, before: Placement | None = None) -> Cost:
             held = np.array([*counts.values(), *zones])
             over, crowded = _spread(max(ledger.size(key), 1), limits, held)
             spread, crowding = spread + over.sum(), crowding + weights.crowding * crowded.sum()
+            spread += AT_SMALLER_SIZE * nesting.breaches(ledger, key)
         if table.any_spot:
             spread += ALL_ON_SPOT * terms.excess(on_spot(ledger, key), spot_cap(ledger, key))
     preference_penalty = sum(
@@ -109,6 +111,7 @@ def step_costs(ledger: Ledger, key: str, spec: PodSpec) -> Floats:
     balance = (weights.balance * (requested + requested + added)).dot(added)
     if ledger.max_share(key) != 1:
         costs[_SPREAD], crowded = _spread_step(ledger, key)
+        costs[_SPREAD] += AT_SMALLER_SIZE * nesting.breaches_step(ledger, key)
         balance += weights.crowding * crowded
     if table.any_spot and on_spot(ledger, key) >= spot_cap(ledger, key):
         costs[_SPREAD] += ALL_ON_SPOT * table.spot

@@ -16,6 +16,8 @@ UNPLACED = 1e8
 SPREAD = 1e6
 # For a Service whose fixed routing overloads an endpoint, and for `terms.endpoint_excess`.
 ENDPOINT_OVERLOADED, ENDPOINT_EXCESS = 2e4, 1e5
+# Breaking the spread rule at one smaller size, after a scale-down.
+AT_SMALLER_SIZE = SPREAD / 5
 PREFERENCE = 2e3
 ALL_ON_SPOT = 1e3
 OVERLOAD = 100.0

@@ -8,7 +8,7 @@ import numpy as np
 
 from kindred.model.plan import Placement
 from kindred.model.pod import PeerRule, PodSpec
-from kindred.placement import peers, rules
+from kindred.placement import nesting, peers, rules
 from kindred.placement.flow_costs import zone_labels
 from kindred.placement.flows import Traffic, traffic_of
 from kindred.placement.node_table import Ints
@@ -58,6 +58,7 @@ class Problem:
             needs=needs,
             counts=counts,
             zone_counts=zone_counts,
+            within_caps=self._checkpoints(),
             home=home,
             penalties=self._penalties(),
             edges=self._edges(traffic),
@@ -137,6 +138,17 @@ class Problem:
         pods = np.zeros(len(where), k.POD)
         pods["workload"], pods["node"] = owner, where
         return counts, zone_counts, home, pods
+
+    def _checkpoints(self) -> k.Array:
+        shape = len(self._keys), len(self._weights.closeness), nesting.CHECKPOINTS
+        within = np.zeros(shape, np.int32)
+        for w, key in enumerate(self._keys):
+            load = self._workloads[w]
+            for c, point in enumerate(nesting.checkpoints(self._ledger, key)):
+                load["node_caps"][c], load["zone_caps"][c] = point.node_cap, point.zone_cap
+                within[w, :, c], load["spare"][c] = nesting.within_caps(self._ledger, key, point)
+                load["checkpoints"] += 1
+        return within
 
     def _room(self) -> tuple[k.Array, k.Array]:
         table = self._ledger.table

@@ -2,7 +2,14 @@
 
 import numpy as np
 
-from kindred.planner.kernel.costs import count_peers, in_zone, of_room, on_node
+from kindred.planner.kernel.costs import (
+    at_smaller_sizes,
+    count_checkpoints,
+    count_peers,
+    in_zone,
+    of_room,
+    on_node,
+)
 from kindred.planner.kernel.services import keep_services, unsettle
 from kindred.planner.kernel.state import MAX_MOVED, NOWHERE, State, called, inlined
 
@@ -46,7 +53,7 @@ def overfull(s: State, n: int) -> bool:
 
 @inlined
 def _count(s: State, p: int, n: int, change: int) -> float:
-    """Adds the pod to the node's sums or takes it out; returns what its peer rules cost."""
+    """Adds the pod to the node's sums or takes it out; returns what nesting and peers cost."""
     pod, node = s.pods[p], s.nodes[n]
     w = pod.workload
     load = s.workloads[w]
@@ -59,6 +66,7 @@ def _count(s: State, p: int, n: int, change: int) -> float:
         s.pods[last].slot = pod.slot
     node.size += change
     load.spot_left -= change * node.spot
+    cost = count_checkpoints(s, w, node.zone, s.counts[n, w] - (change < 0), change)
     s.counts[n, w] += change
     s.zone_counts[node.zone, w] += change
     for k in range(s.needs.shape[1]):
@@ -68,7 +76,7 @@ def _count(s: State, p: int, n: int, change: int) -> float:
     if s.head[0].measured:
         for k in range(4):
             node.utilization[k] += change * load.use[k] * node.utilization_per_unit[k]
-    return count_peers(s, w, n, change) if load.end_link > load.first_link else 0.0
+    return cost + count_peers(s, w, n, change) if load.end_link > load.first_link else cost
 
 
 @inlined
@@ -153,6 +161,7 @@ def best_node(s: State, w: int, avoid: int, snug: bool) -> int:
             zone = s.nodes[n].zone
             zone_cost = in_zone(s, w, zone, load.end_edge)
         cost = on_node(s, w, n, s.counts[n, w], load.end_edge) + of_room(s, w, n) + zone_cost
+        cost += at_smaller_sizes(s, w, n)
         if snug:
             top = s.nodes[n].top
             cost += 0.5 * (s.free[n, 0] / max(top[0], 1.0) + s.free[n, 1] / max(top[1], 1.0))

@@ -11,6 +11,7 @@ _breach = inlined(terms.breach)
 _overload = inlined(terms.overload)
 _unmet = inlined(terms.unmet)
 _SPREAD, _ALL_ON_SPOT = weights.SPREAD, weights.ALL_ON_SPOT
+_AT_SMALLER_SIZE = weights.AT_SMALLER_SIZE
 
 
 @inlined
@@ -41,6 +42,32 @@ def _crowding(s: State, w: int, have: int, cap: int) -> float:
     over = _breach(have + 1, cap, load.unit) - _breach(have, cap, load.unit)
     cost: float = _SPREAD * over + load.crowding * (2 * have + 1)
     return cost
+
+
+@inlined
+def at_smaller_sizes(s: State, w: int, n: int) -> float:
+    """What one more replica on the node costs at the workload's checkpoints."""
+    load, have, zone = s.workloads[w], s.counts[n, w], s.nodes[n].zone
+    broken = 0
+    for c in range(load.checkpoints):
+        if have >= load.node_caps[c] or s.within_caps[w, zone, c] >= load.zone_caps[c]:
+            broken += load.spare[c] <= 0
+    return _AT_SMALLER_SIZE * broken
+
+
+@inlined
+def count_checkpoints(s: State, w: int, zone: int, others: int, change: int) -> float:
+    """Counts a replica in or out, on a node with so many `others`, and returns what that costs."""
+    load, broken = s.workloads[w], 0
+    for c in range(load.checkpoints):
+        if others < load.node_caps[c]:
+            beside = s.within_caps[w, zone, c] - (change < 0)
+            s.within_caps[w, zone, c] += change
+            if beside < load.zone_caps[c]:
+                continue
+        broken += change * (load.spare[c] + (change < 0) <= 0)
+        load.spare[c] -= change
+    return _AT_SMALLER_SIZE * broken
 
 
 @inlined

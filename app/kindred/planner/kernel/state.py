@@ -9,6 +9,8 @@ from typing import Any, NamedTuple, TypeAlias, TypeVar, cast
 import numba
 import numpy as np
 
+from kindred.placement.nesting import CHECKPOINTS
+
 Array: TypeAlias = Any
 _F = TypeVar("_F", bound=Callable[..., Any])
 
@@ -91,6 +93,11 @@ WORKLOAD = _record(
     unit="f8",
     node_cap="i8",
     zone_cap="i8",
+    # From placement.nesting: how many it has, their caps, and how many more those may leave out.
+    checkpoints="i8",
+    node_caps=("i4", CHECKPOINTS),
+    zone_caps=("i4", CHECKPOINTS),
+    spare=("i4", CHECKPOINTS),
     # How many more replicas spot nodes may take.
     spot_left="i8",
     crowding="f8",
@@ -149,7 +156,7 @@ TALLY = _record(owners="f8", matching="f8", both="f8")
 
 _CHANGING = (
     *("head", "nodes", "workloads", "pods", "slots", "free"),
-    *("counts", "zone_counts", "rules", "tallies", "journal", "cell"),
+    *("counts", "zone_counts", "within_caps", "rules", "tallies", "journal", "cell"),
     *("services", "sites", "inflow", "zone_sums"),
 )
 
@@ -166,6 +173,8 @@ class State(NamedTuple):
     # [node, workload] and [zone, workload], with the pods that stay put.
     counts: Array
     zone_counts: Array
+    # [workload, zone, checkpoint]: its replicas, counting each node's up to that cap.
+    within_caps: Array
     # [node, workload]: the counts before planning, below which a pod has moved.
     home: Array
     # [preference_class, node]: the cost of preferences, infinite where a rule forbids the node.
