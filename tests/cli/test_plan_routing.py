@@ -179,3 +179,16 @@ def test_exposure_names_the_worst_and_is_not_drowned_by_single_replicas(plan, ki
     row, note = (line for line in printed if "one zone" in line)
     assert row.split()[5:] == ["83.3%", "33.3%", "-50.0", "points"]
     assert note.endswith("33.3% of web")
+
+
+def test_after_is_what_the_controller_would_give_where_weights_are_guessed(plan):
+    callers = [
+        objects.deployment(f"shop/web{zone}", replicas=1, annotations={"kindred/depends-on": "api"})
+        for zone in "abc"
+    ]
+    items = [LABELLED, *nodes(1), *callers, *pair(1, 3)[1:], *spread("api", 3, 1)]
+    document = plan([*items, *(running(f"web{zone}", f"{zone}0") for zone in "abc")])
+    assert (document["moves"], document["managed_services"]) == (0, {"shop/api": ""})
+    assert document["after"] == document["before"]
+    assert {one["routing"] for one in document["crossing"]} == {"even"}
+    assert document["unsafe_routings"][0]["zone_loss"] == pytest.approx(2 / 3, abs=1e-6)

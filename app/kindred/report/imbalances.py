@@ -1,16 +1,15 @@
 """The overloaded and starved endpoints that the routing controller would report, for a reader."""
 
-from collections import Counter
 from collections.abc import Iterable
 from typing import Literal, NamedTuple
 
 from msgspec import Struct
 
 from kindred.model.snapshot import Snapshot
-from kindred.placement.calls import calls_in
 from kindred.placement.ledger import Ledger
+from kindred.report.kept_routing import at_rest
 from kindred.routing.imbalance import STARVED, delivery_of, imbalances
-from kindred.routing.situation import Replicas, Situation, situation_of
+from kindred.routing.situation import Situation
 
 
 class Imbalanced(Struct, frozen=True, kw_only=True):
@@ -50,16 +49,10 @@ def imbalanced(
 
 def imbalanced_in(snapshot: Snapshot, ledger: Ledger) -> tuple[list[Imbalanced], list[Mark]]:
     """Once the ledger's pods are all Ready, among the Services that Kindred would not route."""
-    placement, policy = ledger.placement(), ledger.policy
-    replicas = {
-        key: Replicas(*[Counter(counts)] * 3)
-        for key, counts in placement.items()
-        if key in snapshot.workloads
-    }
+    policy = ledger.policy
     situations = (
-        situation_of(each.service, each.edges, replicas, snapshot.workloads, snapshot.nodes, {})
-        for each in calls_in(snapshot, placement)
-        if snapshot.services.get(each.service.key) == each.service
+        each
+        for each in at_rest(snapshot, ledger.placement()).values()
         if not (policy.manage_routing and each.service.options)
     )
     return imbalanced(situations, policy.max_endpoint_load)

@@ -18,6 +18,7 @@ from kindred.placement.policy import Policy
 from kindred.placement.routing import delivered
 from kindred.rebalance.moves import Move
 from kindred.report.imbalances import Imbalanced, imbalanced
+from kindred.report.kept_routing import as_kept
 from kindred.report.page_advice import Advice
 from kindred.report.view import View, build_view
 from kindred.report.wording import count
@@ -172,7 +173,8 @@ def _why(ledger: Ledger, key: str) -> str:
 
 def _outcome(snapshot: Snapshot, ledger: Ledger, policy: Policy) -> Outcome:
     placement = ledger.placement()
-    kept = delivered(ledger.edges, snapshot.services, placement, snapshot.nodes, policy)
+    services = as_kept(snapshot, policy, placement).services
+    kept = delivered(ledger.edges, services, placement, snapshot.nodes, policy)
     return Outcome(
         traffic=(kept.node, kept.zone, kept.peak_load) if kept.services else None,
         exposure=exposure(snapshot, placement),

@@ -11,6 +11,7 @@ from kindred.placement.routing import delivered
 from kindred.report import advice_text
 from kindred.report.advice.patches import advise_routing, label_command, unlabelled_namespaces
 from kindred.report.advice.replicas import advise_replicas
+from kindred.report.kept_routing import as_kept
 from kindred.report.wording import percent
 
 _LISTED = 5
@@ -30,9 +31,9 @@ def page_advice(snapshot: Snapshot, policy: Policy) -> Iterator[Advice]:
         steps = [] if policy.manage_routing else ["set --manage-routing on"]
         if spaces := unlabelled_namespaces(snapshot, ledger):
             steps.append(f"run {label_command(spaces)}")
-        then = delivered(
-            ledger.edges, routing.patched.services, ledger.placement(), snapshot.nodes, policy
-        )
+        placement = ledger.placement()
+        routed = as_kept(routing.patched, policy, placement).services
+        then = delivered(ledger.edges, routed, placement, snapshot.nodes, policy)
         gain = (
             f"Safe routing would deliver {percent(then.node)} on the node and {percent(then.zone)}"
         )

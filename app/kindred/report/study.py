@@ -27,6 +27,7 @@ from kindred.report.advice.replicas import advise_replicas
 from kindred.report.baseline import by_default_scheduler
 from kindred.report.document import Alternatives, PlanDocument, Settings, Size
 from kindred.report.imbalances import imbalanced_in
+from kindred.report.kept_routing import as_kept
 from kindred.report.measured import measured_part
 from kindred.report.wording import count
 from kindred.sources.prometheus.reading import Reading
@@ -152,6 +153,7 @@ def study(
     unlabelled = unlabelled_namespaces(planned, after.ledger)
     actual = _figures(planned, replace(unmanaged, routing="auto"), plan)
     patched = _figures(advice.patched, replace(policy, routing="auto"), plan)
+    crossing = crossings(as_kept(planned, policy, plan.placement), policy, plan.placement)
     managed = local = loose = None
     if unlabelled:
         managed = searches.alternative(
@@ -207,7 +209,7 @@ def study(
         imbalances=imbalanced_in(planned, after.ledger)[0],
         replica_advice=advise_replicas(planned, after.ledger).scalings,
         extra_pods=dict(sorted(extra.items())),
-        crossing=crossings(planned, policy, plan.placement)[:CROSSINGS_LISTED],
+        crossing=crossing[:CROSSINGS_LISTED],
         placement={key: dict(counts) for key, counts in plan.placement.items()},
         unplaced=dict(plan.unplaced),
         unplaced_reasons={key: _why(after, key) for key in plan.unplaced},
@@ -229,7 +231,8 @@ def _scaled(snapshot: Snapshot, sizes: Mapping[str, int]) -> Snapshot:
 
 
 def _figures(snapshot: Snapshot, policy: Policy, plan: Plan) -> Figures:
-    return measure(snapshot, policy, plan.placement, unplaced=sum(plan.unplaced.values()))
+    kept = as_kept(snapshot, policy, plan.placement)
+    return measure(kept, policy, plan.placement, unplaced=sum(plan.unplaced.values()))
 
 
 def _routing_matters(ledger: Ledger) -> bool:

@@ -135,3 +135,11 @@ class History:
         if self._skewed_since is not None:
             times.append(self._skewed_since + _PATIENCE * self._quiet)
         return min(times, default=math.inf)
+
+
+def settled(situation: Situation, limit: float) -> Routing:
+    """What a managed Service ends with, if nothing changes any more."""
+    history, service = History(limit=limit, quiet=0.0), situation.service
+    # A step back may be followed by a step nearer.
+    first = history.decide(situation, service.routing if service.managed else "even", 0.0)
+    return history.decide(situation, first.routing, 0.0).routing

@@ -13,6 +13,7 @@ from kindred.routing.situation import Caller, Situation
 # the margin for a step nearer, one that is measured again and again.
 GUESS, MARGIN = 2.0, 1.2
 
+OUTSIDE = " of the calls from outside"
 _STAGES = ("", " while a pod is being moved", " once its pods have settled")
 _ROUNDING = 1e-9
 
@@ -58,7 +59,7 @@ def risk(situation: Situation, routing: Routing, *, margin: bool = False) -> Ris
         if situation.service.exposed and nodes:
             # Any mix of these calls and the known ones lies between the two.
             outside = deliver(dict.fromkeys(nodes, 1.0), endpoints, routing, nodes)
-            risks.append(Risk(outside.peak_load, f" of the calls from outside{when}"))
+            risks.append(Risk(outside.peak_load, OUTSIDE + when))
         worst = max(risks, key=lambda each: round(each.load, 6))
     return worst
 

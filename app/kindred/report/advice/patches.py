@@ -15,6 +15,9 @@ from kindred.placement.calls import Calls, calls_in, routings_for, with_routing_
 from kindred.placement.ledger import Ledger
 from kindred.placement.policy import Prices
 from kindred.report.advice.remedies import remedy, rounded_up
+from kindred.report.kept_routing import at_rest
+from kindred.routing.decision import settled
+from kindred.routing.risk import Risk, risk
 
 _ROUNDING = 1e-9
 
@@ -68,19 +71,27 @@ def advise_routing(
     everything = [each for each in calls_in(snapshot, ledger.placement()) if each.inflow]
     total = sum(sum(each.inflow.values()) for each in everything)
     advice = RoutingAdvice([], [], [], {}, snapshot)
-    accepted = snapshot.data_plane.routings
+    accepted, limit = snapshot.data_plane.routings, policy.max_endpoint_load
+    situations = at_rest(snapshot, ledger.placement())
     routings: dict[str, Routing] = {}
-    lacking: list[tuple[Unsafe, Calls]] = []
+    lacking: list[tuple[Unsafe, Calls, Risk]] = []
     for calls in sorted(everything, key=lambda each: each.service.key):
         service, key = calls.service, calls.service.key
         if snapshot.services.get(key) != service or service.node_only:
             continue
         managed = policy.manage_routing and bool(service.options)
-        calls = calls.settled(policy)
+        if managed:
+            calls = calls.under(settled(situations[key], limit))
         options = routings_for(service, accepted, snapshot.workloads)
         nearer = _gaining(calls, options)
-        limit = policy.max_endpoint_load
-        safe = [each for each in nearer if each.delivery().is_safe(limit) and not service.headless]
+        # Nobody steps a patch back, so it must bear all that the controller allows for.
+        routed = (each.service.routing for each in nearer)
+        risks = {routing: risk(situations[key], routing, margin=True) for routing in routed}
+        safe = [
+            each
+            for each in nearer
+            if not (service.headless or risks[each.service.routing].exceeds(limit))
+        ]
         if managed:
             advice.managed[key] = DISTRIBUTIONS[calls.service.routing]
         elif safe:
@@ -89,13 +100,14 @@ def advise_routing(
             advice.patches.append(_patch(service, calls))
             nearer = _gaining(calls, options)
         if nearer:
-            unsafe = _unsafe(calls, nearer[-1], policy.prices, total)
-            lacking.append((unsafe, nearer[-1]))
+            worst = risks[nearer[-1].service.routing]
+            unsafe = _unsafe(calls, nearer[-1], worst, policy.prices, total)
+            lacking.append((unsafe, nearer[-1], worst))
             if not (managed or safe):
                 advice.withheld.append(Withheld(service=key, reason=unsafe.reason))
     lacking.sort(key=lambda p: (-(p[0].monthly_cost or 0), -p[0].zone_loss, -p[0].node_loss))
     advice.unsafe.extend(
-        replace(one, fix=remedy(calls, ledger)) for one, calls in lacking[:explained]
+        replace(one, fix=remedy(calls, ledger, worst)) for one, calls, worst in lacking[:explained]
     )
     return advice._replace(patched=_rerouted(snapshot, routings))
 
@@ -135,12 +147,13 @@ def _gaining(calls: Calls, accepted: Collection[Routing]) -> list[Calls]:
     return found
 
 
-def _unsafe(now: Calls, nearer: Calls, prices: Prices, total: float) -> Unsafe:
+def _unsafe(now: Calls, nearer: Calls, worst: Risk, prices: Prices, total: float) -> Unsafe:
     before, after = now.delivery(), nearer.delivery()
     if now.service.headless:
         reason = "headless, so its clients do the routing"
     else:
-        reason = f"an endpoint would get {rounded_up(after.peak_load):.2f} times its share of calls"
+        reason = f"an endpoint would get {rounded_up(worst.load):.2f} times its share"
+        reason += worst.when or " of calls"
     return Unsafe(
         service=now.service.key,
         traffic_distribution=DISTRIBUTIONS[after.routing],

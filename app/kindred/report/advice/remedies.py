@@ -14,16 +14,19 @@ from kindred.placement.routing import inflow_of
 from kindred.placement.spread import Caps, spread_caps
 from kindred.placement.traffic import by_zone, zone_name
 from kindred.report.advice.room import why_not_more
+from kindred.routing.risk import OUTSIDE, Risk
 
 _NAMED = 4
 
 
-def remedy(calls: Calls, ledger: Ledger) -> str:
+def remedy(calls: Calls, ledger: Ledger, worst: Risk) -> str:
     """`calls` are under the routing that is not safe."""
     if calls.service.headless:
         return "Have its clients prefer a near endpoint, or call it through a ClusterIP Service."
-    peak = rounded_up(calls.delivery().peak_load)
+    peak = rounded_up(worst.load)
     allow = f"--max-endpoint-load {peak:g}, if its pods can take that."
+    if _is_safe(calls, ledger):
+        return f"{_by_doubt(calls, worst)} Or set {allow}"
     found = _by_endpoints(calls, ledger) or _by_caller(calls, ledger)
     return (
         f"{found} Or set {allow}"
@@ -35,6 +38,16 @@ def remedy(calls: Calls, ledger: Ledger) -> str:
 def rounded_up(load: float) -> float:
     """So that a load over the limit never reads as the limit itself."""
     return math.ceil(round(load * 100, 6)) / 100
+
+
+def _by_doubt(calls: Calls, worst: Risk) -> str:
+    """The known calls, at the weights in the graph, overload nothing."""
+    if worst.when == OUTSIDE:
+        return "Calls from outside may arrive at any node: spread its replicas as the nodes are."
+    spread = "each of its callers as its endpoints are."
+    if all(edge.origin == "measured" for edge in calls.edges):
+        return f"Place {spread}"
+    return f"Measure its callers' traffic, with Prometheus or --traffic, or place {spread}"
 
 
 def _by_endpoints(calls: Calls, ledger: Ledger) -> str:
