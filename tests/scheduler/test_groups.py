@@ -233,3 +233,12 @@ def test_settings(settings, expected):
     annotations = {f"kindred/group-{key}": value for key, value in settings.items()}
     found = membership({"kindred/group": "g"}, annotations)
     assert found.mistake.startswith(expected) if isinstance(expected, str) else found == expected
+
+
+@pytest.mark.parametrize(("on_timeout", "released"), [("release", 3), ("wait", 0)])
+def test_a_group_times_out_although_every_search_finds_room(gates, on_timeout, released):
+    gates.group("a", 3, age=61, timeout="1m", on_timeout=on_timeout)
+    gates.meanwhile = lambda: gates.load(pod("other-1", "n1", cpu="4"))
+    assert len(gates.step()) == released
+    assert gates.events[0][0] == "GroupTimedOut"
+    assert "the room that was found did not pass the last check" in gates.events[0][1]

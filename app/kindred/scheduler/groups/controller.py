@@ -161,8 +161,6 @@ class PodGroupController(Controller):
                 self._cache.unreserve(pods)
             return
         timeout = min(one.timeout for one in settings)
-        if not wait.missing:
-            return
         if time.time() - pods[0].gated_at < timeout:
             self._remind(wait, pods, "GroupWaiting", f"Holding {name}", "Normal")
         elif not all(one.release_on_timeout for one in settings):
@@ -194,7 +192,10 @@ class PodGroupController(Controller):
         if room.missing:
             return False
         wait.stamp = self._snapshot = None
-        return cache.reserve_group(pods, room.nodes)
+        if not (reserved := cache.reserve_group(pods, room.nodes)):
+            # With no cause, a group that this keeps happening to would never time out.
+            wait.missing = "the room that was found did not pass the last check"
+        return reserved
 
     def _release(self, key: str, pods: Sequence[Pod]) -> bool:
         """Whether every gate is open now."""
