@@ -289,3 +289,73 @@ def test_two_programs_share_only_the_same_function(server, tmp_path, start):
     assert run("rooms", "!", "1") == "computed rooms!"
     assert run("users", "?", "1") == "computed users?"
     assert run("users", "!", "2") == "users!"
+
+
+class Context:
+    variable = contextvars.ContextVar("variable")
+
+    def __init__(self):
+        self.own, self.local = contextvars.ContextVar("own"), threading.local()
+
+    @staticmethod
+    def static():
+        return TENANT.get()
+
+    @classmethod
+    def of_class(cls):
+        return cls.variable.get()
+
+    def of_instance(self):
+        return self.own.get()
+
+    def of_thread(self):
+        return self.local.tenant
+
+    @property
+    def tenant(self):
+        return self.of_instance()
+
+
+class Proxy:
+    """As Flask's `g` and Django's `settings` are."""
+
+    def __getattr__(self, name):
+        if name != "user":
+            raise RuntimeError("working outside of a request")
+        return types.SimpleNamespace(tenant=TENANT.get())
+
+
+CONTEXT, PROXY = Context(), Proxy()
+BOUND = CONTEXT.of_instance
+READERS = {
+    "static method": lambda: Context.static(),
+    "class method": lambda: Context.of_class(),
+    "method": lambda: CONTEXT.of_instance(),
+    "bound method": lambda: BOUND(),
+    "thread": lambda: CONTEXT.of_thread(),
+    "property": lambda: CONTEXT.tenant,
+    "proxy": lambda: PROXY.user.tenant or PROXY.absent,
+    "environment": lambda: "acme" if "IS_acme" in os.environ else "globex",
+}
+
+
+@pytest.mark.parametrize("read", READERS.values(), ids=READERS)
+def test_a_tenant_behind_a_global_object_counts(memoize, monkeypatch, read):
+    calls = []
+
+    @memoize()
+    def orders():
+        calls.append(1)
+        return read()
+
+    def request(tenant):
+        for variable in (TENANT, Context.variable, CONTEXT.own):
+            variable.set(tenant)
+        CONTEXT.local.tenant = tenant
+        with monkeypatch.context() as patch:
+            patch.setenv(f"IS_{tenant}", "1")
+            return orders()
+
+    tenants = ["acme", "globex", "acme"]
+    assert [contextvars.copy_context().run(request, tenant) for tenant in tenants] == tenants
+    assert len(calls) == 2

@@ -46,6 +46,8 @@ def read(code: CodeType) -> Reading:
                 paths[load][path := tuple(part.argval for part in steps[index:end])] = None
                 if path[-1] in ("environ", "getenv") or path[-2:] == ("environ", "get"):
                     name = next(part for part in steps[end:] if part.opname != "PUSH_NULL")
+                    if name.opname == "CONTAINS_OP":
+                        name = steps[index - 1]
                     if name.opname == "LOAD_CONST" and isinstance(name.argval, str):
                         environment.append(name.argval)
     captured = tuple(path for path in paths["LOAD_DEREF"] if path[0] in code.co_freevars)

@@ -12,6 +12,7 @@ import sysconfig
 import threading
 import weakref
 from collections.abc import Callable, Collection
+from contextlib import suppress
 from contextvars import ContextVar
 from decimal import Decimal
 from pathlib import PurePath
@@ -55,10 +56,11 @@ class Surroundings:
         # These can change in place, so each call reads them anew.
         self.captured: list[tuple[str, object]] = []
         self.context: list[tuple[str, Getter]] = []
-        self._ignore = ignore
+        self._ignore = frozenset(ignore)
         self._package = str(function.__module__).partition(".")[0]
         self._probes: list[tuple[Getter, object]] = []
         self._visited: dict[tuple[object, bool], int] = {}
+        self._methods: set[tuple[int, FunctionType]] = set()
         self._value("function", function, own=True)
 
     def unchanged(self) -> bool:
@@ -80,6 +82,7 @@ class Surroundings:
         elif isinstance(value, MethodType):
             self._value(name, value.__func__, own=own)
             self._value(name, value.__self__, own=own)
+            self._member(value.__self__, name, value.__func__)
         elif isinstance(value, functools.partial):
             self.code.append([*value.keywords])
             for part in (value.func, *value.args, *value.keywords.values()):
@@ -107,8 +110,7 @@ class Surroundings:
         self._visited[function, own] = len(self._visited)
         code, scope = function.__code__, function.__globals__
         module = module_name(str(scope.get("__name__")))
-        foreign = module.partition(".")[0] != self._package
-        library = foreign and code.co_filename.startswith(_LIBRARIES)
+        library = self._is_library(function)
         if own:
             self.functions.append(f"{module}.{code.co_qualname}")
             script = scope.get("__file__") if module == "__main__" else None
@@ -130,6 +132,11 @@ class Surroundings:
         # A decorator may hold its function in an object that is ignored.
         if (wrapped := vars(function).get("__wrapped__")) is not None:
             self._value("__wrapped__", wrapped, own=own)
+
+    def _is_library(self, function: FunctionType) -> bool:
+        module = module_name(str(function.__globals__.get("__name__")))
+        foreign = module.partition(".")[0] != self._package
+        return foreign and function.__code__.co_filename.startswith(_LIBRARIES)
 
     def _defaults(self, function: FunctionType, *, own: bool) -> None:
         names = function.__code__.co_varnames[: function.__code__.co_argcount]
@@ -153,19 +160,48 @@ class Surroundings:
                     self._attributes(value, path)
 
     def _attributes(self, value: Any, path: tuple[str, ...]) -> None:
-        """Follow `settings.region`, as far as that runs no code."""
-        for name in path[1:]:
+        """Follow `settings.region`, without calling a method or a property."""
+        for index, name in enumerate(path[1:], 1):
             if isinstance(value, _HOLD_NO_DATA) or name in self._ignore:
                 return
             found = inspect.getattr_static(value, name, _UNSET)
-            if isinstance(found, FunctionType):
-                self._value(name, found, own=False)
+            self._member(value, name, found)
             if found is _UNSET and not isinstance(value, threading.local):
+                if hasattr(type(value), "__getattr__") and self._ignore.isdisjoint(path):
+                    self.context.append((name, functools.partial(_proxied, value, path[index:])))
                 return
             if hasattr(type(found), "__get__") and not isinstance(found, Slot):
                 return
             value = self._probe(functools.partial(getattr, value, name, _UNSET))
             self._value(name, value, own=False)
+
+    def _member(self, owner: object, name: str, member: object) -> None:
+        """Follow a method, and what its owner keeps for each request or thread."""
+        if isinstance(member, property):
+            member = member.fget
+        elif isinstance(member, staticmethod | classmethod):
+            member = member.__func__
+        if type(member) is not FunctionType or (id(owner), member) in self._methods:
+            return
+        self._methods.add((id(owner), member))
+        self._value(name, member, own=False)
+        function = inspect.unwrap(member)
+        if type(function) is not FunctionType or self._is_library(function):
+            return
+        if isinstance(owner, ModuleType):
+            return
+        names = [each for each in function.__code__.co_names if each not in self._ignore]
+        for each in names:
+            found = inspect.getattr_static(owner, each, _UNSET)
+            if type(found) is Slot:
+                found = getattr(owner, each, _UNSET)
+            if type(found) is ContextVar:
+                self._value(each, self._probe(functools.partial(getattr, owner, each)), own=False)
+            elif issubclass(type(found), threading.local):
+                for attribute in names:
+                    self._attributes(found, (each, attribute))
+            else:
+                self._member(owner, each, found)
 
 
 def is_marker(default: object) -> bool:
@@ -177,6 +213,15 @@ def _constant(value: object) -> bool:
     if isinstance(value, tuple | frozenset):
         return all(map(_constant, value))
     return isinstance(value, _SCALARS + _TIMES)
+
+
+def _proxied(value: object, names: tuple[str, ...]) -> object:
+    """The first constant along a path such as Flask's `g.user.id`, which only `getattr` finds."""
+    with suppress(Exception):  # a proxy may raise anything outside a request
+        for name in names:
+            if _constant(value := getattr(value, name)):
+                return value
+    return _UNSET
 
 
 def _content(cell: CellType) -> object:
