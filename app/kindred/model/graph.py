@@ -4,6 +4,8 @@ from typing import Literal, TypeAlias
 
 from msgspec import Struct
 
+from kindred.model.outside import Outside, outside_key
+
 Origin: TypeAlias = Literal["declared", "inferred", "measured"]
 
 # Where a call goes: to an endpoint on the caller's node if there is one and else in its zone,
@@ -39,6 +41,17 @@ class Service(Struct, frozen=True):
     uid: str = ""
     # An Ingress, a load balancer or a node port sends it calls from outside the cluster.
     exposed: bool = False
+    # Its cluster IPs.
+    addresses: tuple[str, ...] = ()
+    # It stands for something outside the cluster, by an ExternalName or by hand-made endpoints.
+    outside: bool = False
+    # The key of the Service that its ExternalName names, if that is one of this cluster.
+    alias: str = ""
+
+    @property
+    def targets(self) -> tuple[str, ...]:
+        """The ends of the edges that pass it."""
+        return (outside_key(self.key),) if self.outside else self.workloads
 
     @property
     def name(self) -> str:
@@ -63,6 +76,8 @@ class Edge(Struct, frozen=True):
     service: str = ""
     # Whether that Service drops them unless the caller's node has an endpoint.
     node_only: bool = False
+    # Set if the target is outside the cluster.
+    outside: Outside | None = None
 
 
 class Notice(Struct, frozen=True):
