@@ -5,6 +5,7 @@ from typing import Self
 from kindred.kube.client import Client
 from kindred.kube.events import EventRecorder
 from kindred.kube.lease import Leadership, pod_hostname
+from kindred.model.claiming import Claiming
 from kindred.placement.policy import Policy
 from kindred.planner.task import Strategy
 from kindred.rebalance.adoption import adopting
@@ -47,6 +48,7 @@ class Service:
         traffic: TrafficFile | None = None,
         collector: Collector | None = None,
         config_maps: bool = False,
+        claiming: Claiming | None = None,
         rebalance: Schedule | None = None,
         routing: Management | None = None,
         deletion_order: bool = True,
@@ -55,7 +57,9 @@ class Service:
     ) -> None:
         self._client = client
         self.metrics = metrics = Metrics()
-        self.cache = cache = SchedulerCache(policy, scheduler=scheduler, traffic=traffic)
+        self.cache = cache = SchedulerCache(
+            policy, scheduler=scheduler, traffic=traffic, claiming=claiming
+        )
         self.plans = plans = PlanState(cache)
         self._watcher = watcher = cache.watcher(client, config_maps=config_maps)
         events = EventRecorder(client, count=lambda result: metrics.events.labels(result).inc())

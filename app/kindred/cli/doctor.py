@@ -59,6 +59,7 @@ def _set_up(settings: Settings) -> Iterator["Setup"]:
             address=access.status_listen or (None if access.tls_cert_file else access.listen),
             scheduler=settings.scheduler_name,
             config_maps=settings.config_maps,
+            claiming=settings.claiming(),
             deletion_order=settings.deletion_order == "on",
             lease=settings.lease,
             rebalance=settings.rebalancing.rebalance,

@@ -41,6 +41,8 @@ def read_inputs(
     from msgspec.structs import replace
 
     from kindred.formats.text_file import STDIN
+    from kindred.model.claiming import Claiming
+    from kindred.model.snapshot import as_running
     from kindred.sources.files.manifests import load_manifests
     from kindred.sources.files.traffic import read_traffic
     from kindred.sources.graph import traffic_graph
@@ -49,12 +51,12 @@ def read_inputs(
     if traffic == STDIN and STDIN in paths:
         raise InputError("standard input can hold the manifests or the traffic, not both")
     calls = read_traffic(traffic) if traffic else None
-    cluster = Cluster(scratch_volumes=scratch_volumes)
+    cluster = Cluster(scratch_volumes=scratch_volumes, claiming=Claiming())
     warnings = (
         _read_live(cluster, kubeconfig, context) if kubeconfig or context or not paths else []
     )
     loaded = load_manifests(paths, cluster)
-    snapshot = cluster.snapshot()
+    snapshot = as_running(cluster.snapshot())
     file, prometheus = calls.resolve(cluster.names, strict=True) if calls else None, None
     if reading:
         measured = reading.take(snapshot, cluster.names)

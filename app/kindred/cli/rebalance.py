@@ -41,6 +41,7 @@ def rebalance(
     from kindred.cli.inputs import warn
     from kindred.cli.progress import message_if_slow
     from kindred.kube.client import Client
+    from kindred.model.claiming import Claiming
     from kindred.rebalance.journal import Journal
     from kindred.rebalance.limits import Limits
     from kindred.rebalance.live.client import CommandClient
@@ -59,7 +60,9 @@ def rebalance(
         # Fails at once, with one message, if the cluster cannot be reached.
         client.request("GET", "/api/v1/pods?limit=1")
         policy = _follow_service(client, scheduler_name, policy, cooldowns)
-        cache = SchedulerCache(policy, scheduler=scheduler_name, traffic=calls)
+        # If nothing acts on a namespace's label, the dry run before each eviction shows it.
+        claiming = Claiming(scheduler_name)
+        cache = SchedulerCache(policy, scheduler=scheduler_name, traffic=calls, claiming=claiming)
         stack.enter_context(_watching(client, cache))
         if collector:
             with cache.read() as state:

@@ -33,6 +33,7 @@ def serve(settings: Settings) -> None:
             traffic=traffic,
             collector=collector,
             config_maps=settings.config_maps,
+            claiming=settings.claiming(),
             rebalance=settings.rebalancing.schedule(),
             routing=Management(settings.manage_routing, settings.routing_quiet_time),
             deletion_order=settings.deletion_order == "on",

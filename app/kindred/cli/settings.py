@@ -12,6 +12,7 @@ from kindred.cli.measuring import Sources, measuring_flag
 
 if TYPE_CHECKING:
     from kindred.api.ports import Port
+    from kindred.model.claiming import Claiming
     from kindred.placement.policy import Policy
     from kindred.rebalance.limits import Window
     from kindred.rebalance.live.controller import Schedule
@@ -138,6 +139,9 @@ class Settings(NamedTuple):
     kubeconfig: options.Kubeconfig
     access: Access
     scheduler_name: options.SchedulerName
+    claim_namespaces: Annotated[
+        bool, Flag("Admission gives the pods of labelled namespaces to Kindred.", default="off")
+    ]
     traffic: options.Traffic
     config_maps: Annotated[bool, Flag("Read ConfigMaps to infer dependencies.", default="off")]
     budget: Annotated[
@@ -186,6 +190,12 @@ class Settings(NamedTuple):
     poll_interval: Annotated[
         float, measuring_flag("The pause between measurements.", "SECONDS", "15", seconds(0.1, 600))
     ]
+
+    def claiming(self) -> "Claiming | None":
+        from kindred.model.claiming import Claiming
+
+        own_namespace = self.lease.partition("/")[0]
+        return Claiming(self.scheduler_name, own_namespace) if self.claim_namespaces else None
 
     def policy(self) -> "Policy":
         """Reads the files. Raises InputError."""

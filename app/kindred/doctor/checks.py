@@ -25,7 +25,7 @@ _API_FIX = "See that the API server is up, and that --kubeconfig names the right
 
 def run_checks(setup: Setup, *, clock: Callable[[], float] = time.time) -> dict[str, Outcome]:
     """Each check's outcome, by name."""
-    cluster = Cluster()
+    cluster = Cluster(claiming=setup.claiming)
     unread: list[str] = []
 
     def read() -> Outcome:

@@ -3,6 +3,7 @@
 from typing import NamedTuple
 
 from kindred.kube.client import Client
+from kindred.model.claiming import Claiming
 from kindred.placement.policy import Policy
 from kindred.sources.files.traffic import TrafficFile
 from kindred.sources.prometheus.collector import Collector
@@ -17,6 +18,7 @@ class Setup(NamedTuple):
     address: tuple[str, int] | None = None
     scheduler: str = "kindred"
     config_maps: bool = False
+    claiming: Claiming | None = None
     deletion_order: bool = True
     lease: str = ""
     rebalance: str = "off"

@@ -63,7 +63,7 @@ def check_opt_in(setup: Setup, snapshot: Snapshot, declared: Graph) -> Outcome:
     findings, ours = [], 0
     for key, workload in sorted(snapshot.workloads.items()):
         schedulers = by_pods.get(key) or Counter([workload.spec.scheduler])
-        if setup.scheduler in schedulers:
+        if setup.scheduler in schedulers or workload.claimed:
             ours += 1
         elif key in labelled and workload.kind not in NODE_BOUND_KINDS:
             other = schedulers.most_common(1)[0][0]

@@ -156,6 +156,12 @@ class Pod(Struct, frozen=True, gc=False):
     ready_at: float = 0.0
     # Its REPLICA_LABELS and BINDING_LABELS, which `spec.labels` leaves out. Selectors see both.
     own_labels: Labels = frozendict()
+    # Set if a namespace's label gives its replacement another scheduler, which `spec` then names.
+    placed_by: str = ""
+
+    @property
+    def scheduler(self) -> str:
+        return self.placed_by or self.spec.scheduler
 
     @property
     def gated(self) -> bool:

@@ -1,9 +1,11 @@
 """A cluster at one moment."""
 
+from collections import Counter
 from collections.abc import Mapping
 
 from frozendict import frozendict
 from msgspec import Struct
+from msgspec.structs import replace
 
 from kindred.model.data_plane import DataPlane
 from kindred.model.graph import Graph, Service
@@ -33,3 +35,23 @@ class Snapshot(Struct, frozen=True):
     # By namespace.
     quotas: Mapping[str, tuple[Quota, ...]] = frozendict()
     data_plane: DataPlane = DataPlane()
+
+
+def as_running(snapshot: Snapshot) -> Snapshot:
+    """With every running pod of a rollout or a canary as a replica, since each takes calls.
+
+    The scheduler looks past the old pods. Whatever measures or moves running pods must not.
+    """
+    outdated = {key: w.outdated for key, w in snapshot.workloads.items() if w.outdated}
+    pods = [p for p in snapshot.pods.values() if p.workload in outdated] if outdated else []
+    running = [pod for pod in pods if pod.node and not pod.terminating]
+    if not (rolling := {pod.workload for pod in running if pod.revision in outdated[pod.workload]}):
+        return snapshot
+    workloads, counts = dict(snapshot.workloads), Counter(pod.workload for pod in running)
+    for key in rolling:
+        replicas = max(workloads[key].replicas, counts[key])
+        workloads[key] = replace(workloads[key], replicas=replicas, outdated=frozenset())
+    # They would come beside the old pods that they replace.
+    waiting = {pod.uid for pod in pods if pod.workload in rolling and not (pod.node or pod.gated)}
+    kept = {uid: pod for uid, pod in snapshot.pods.items() if uid not in waiting}
+    return replace(snapshot, workloads=workloads, pods=kept)

@@ -7,16 +7,17 @@ from kindred.model.resources import ResourceClass
 
 
 class Autoscaler(Struct, frozen=True):
-    """A HorizontalPodAutoscaler."""
+    """A HorizontalPodAutoscaler, or the KEDA ScaledObject that makes one."""
 
     name: str
     # The key of the workload that it scales.
     target: str
     max_replicas: int
+    kind: str = "HorizontalPodAutoscaler"
 
 
 class Workload(Struct, frozen=True):
-    # `namespace/name` of the top owner.
+    # `namespace/name` of the top owner, or `namespace/kind/name` if another kind has that key.
     key: str
     # How many pods it asks for now, whether or not they exist yet.
     replicas: int
@@ -43,6 +44,14 @@ class Workload(Struct, frozen=True):
     single: str = ""
     # Set only for a search that moves running pods: how many may end up on spot nodes.
     max_on_spot: int | None = None
+    # The most pods that its autoscaler or its schedule may ask for.
+    max_replicas: int = 0
+    # True while its namespace's label gives it to Kindred, and False once that label is gone.
+    claimed: bool | None = None
+
+    @property
+    def peak_replicas(self) -> int:
+        return max(self.replicas, self.max_replicas)
 
     @property
     def desired(self) -> int:
@@ -55,7 +64,7 @@ class Workload(Struct, frozen=True):
 
     @property
     def name(self) -> str:
-        return self.key.partition("/")[2]
+        return self.key.rpartition("/")[2]
 
 
 def is_current(pod: Pod, workload: Workload | None) -> bool:

@@ -46,7 +46,7 @@ def _leaving(task: Task) -> set[str]:
     return {
         uid
         for uid, pod in task.snapshot.pods.items()
-        if not _is_ours(task, pod.spec)
+        if (pod.placed_by or not _is_ours(task, pod.spec))
         and (workload := workloads.get(pod.workload))
         and _is_ours(task, workload.spec)
         and not is_current(pod, workload)

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from kindred.model.pod import Pod, PodSpec
 from kindred.model.selectors import Selector, matches
-from kindred.model.snapshot import Snapshot
+from kindred.model.snapshot import Snapshot, as_running
 from kindred.model.workload import is_current
 from kindred.placement.ledger import Ledger
 from kindred.rebalance.staying import NEEDED, PINNED, is_required_affinity, labelled, pod_refusal
@@ -117,11 +117,12 @@ def anyone_pending(ledger: Ledger) -> bool:
 def marked(snapshot: Snapshot, ledger: Ledger, eviction_filter: EvictionFilter) -> Snapshot:
     """The running pods alone, with `immovable` set on each that the evictor would refuse."""
     pods, workloads = {}, {}
-    for key, workload in snapshot.workloads.items():
-        refusal = eviction_filter.refusal(ledger, key)
+    for key, workload in as_running(snapshot).workloads.items():
+        refusal, members = eviction_filter.refusal(ledger, key), ledger.members.get(key, {})
         # Or the search would move running pods to make room for missing ones.
-        workloads[key] = replace(workload, replicas=sum(ledger.counts.get(key, {}).values()))
-        for pod in ledger.members.get(key, {}).values():
+        running = sum(bool(pod.node) and is_current(pod, workload) for pod in members.values())
+        workloads[key] = replace(workload, replicas=running)
+        for pod in members.values():
             if pod.node:
                 why = refusal or eviction_filter.pod_refusal(ledger, pod)
                 pods[pod.uid] = replace(pod, immovable=why) if why else pod

@@ -63,7 +63,7 @@ class Changes(CacheListener):
             self._own.add(pod.workload)
 
     def workload_changed(self, old: Workload | None, new: Workload | None) -> None:
-        if old and new and (old.max_share, old.outdated) != (new.max_share, new.outdated):
+        if old and new and _order_settings(old) != _order_settings(new):
             self._own.add(new.key)
 
     def nodes_changed(self) -> None:
@@ -121,6 +121,10 @@ class Changes(CacheListener):
     def _pulled(self, edge: Edge) -> list[str]:
         ends = edge.source, edge.target
         return [end for end in ends if edge.weight >= _LEAST_SHARE * self._totals[end]]
+
+
+def _order_settings(workload: Workload) -> object:
+    return workload.max_share, workload.outdated, workload.claimed
 
 
 def _serving(pod: Pod | None) -> object:

@@ -118,6 +118,7 @@ class DeletionOrderController(Controller):
             pods.values(),
             self._changes.nodes,
             scheduler=self._cache.scheduler,
+            claimed=workload.claimed,
             outdated=workload.outdated,
             max_share=max_share,
             traffic=once(lambda: self._traffic(key)),

@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import NamedTuple
 
+from kindred.model.claiming import DEFAULT_SCHEDULER
 from kindred.model.node import Node
 from kindred.scaledown.costs import assign_costs
 from kindred.scaledown.locality import Traffic
@@ -49,11 +50,18 @@ def writes_for(
     outdated: frozenset[str],
     max_share: float | None,
     traffic: Callable[[], Traffic],
+    claimed: bool | None = None,
 ) -> Iterator[Write]:
     """Each ReplicaSet ranks only its own pods. Those to keep longest are written first.
 
     A pod that is not ready goes first whatever its cost, so it is left out, with the cost it has.
     """
+    if claimed is False:
+        for pod in pods:
+            if pod.deletion_cost.ours and not pod.terminating:
+                yield Write(pod.shape.spec.namespace, pod.name, pod.uid, pod.deletion_cost, None)
+        return
+    schedulers = (scheduler, DEFAULT_SCHEDULER) if claimed else (scheduler,)
     sets: defaultdict[Ref, list[PodRecord]] = defaultdict(list)
     for pod in pods:
         owner = pod.shape.owner
@@ -65,7 +73,7 @@ def writes_for(
         ours = {
             pod.uid: pod
             for pod in some
-            if pod.shape.spec.scheduler == scheduler and not pod.deletion_cost.foreign
+            if pod.shape.spec.scheduler in schedulers and not pod.deletion_cost.foreign
         }
         if len(some) < 2 or not ours:
             continue

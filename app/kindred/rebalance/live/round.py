@@ -46,7 +46,10 @@ class Round:
         self._eviction_filter = client.eviction_filter(snapshot, cooling=journal.cooling())
         trend.add(snapshot.graph, snapshot.load)
         self._marked = marked(snapshot, ledger, self._eviction_filter)
-        self._problem = trend.cautious(self._marked, ledger, relieved=journal.relieved())
+        rolling = any(workload.outdated for workload in snapshot.workloads.values())
+        # With the old pods of a rollout, which still take calls.
+        self._running = Ledger(self._marked, self._policy) if rolling else ledger
+        self._problem = trend.cautious(self._marked, self._running, relieved=journal.relieved())
         pods = [pod for pod in self._problem.pods.values() if pod.immovable != OTHER_SCHEDULER]
         # How many of Kindred's pods stay for each reason.
         self.staying = Counter(pod.immovable for pod in pods if pod.immovable)
@@ -72,10 +75,10 @@ class Round:
             trading=self._trading,
             stop=stop,
         )
-        self.steps = list(with_local_gain(steps, self._snapshot, self._ledger))
+        self.steps = list(with_local_gain(steps, self._snapshot, self._running))
 
     def named_staying(self) -> list[Staying]:
-        found = staying(self._marked, self._policy, self._ledger.placement())
+        found = staying(self._marked, self._policy, self._running.placement())
         return [one for one in found if one.reason != OTHER_SCHEDULER]
 
     def dry_run(self) -> list[MigrationEvent]:

@@ -22,6 +22,7 @@ from typing import Any
 from msgspec import Raw
 
 from kindred.kube.client import Client
+from kindred.model.claiming import Claiming
 from kindred.model.graph import Graph
 from kindred.model.load import Load
 from kindred.model.pod import Pod
@@ -66,13 +67,15 @@ class SchedulerCache:
         *,
         scheduler: str,
         traffic: TrafficFile | None = None,
+        claiming: Claiming | None = None,
         clock: Callable[[], float] = time.monotonic,
     ) -> None:
         self.policy, self.scheduler, self.clock = policy, scheduler, clock
+        self.claiming = claiming
         # When a pod was last assumed on a node.
         self.assumed_at = -float("inf")
         self._lock = threading.RLock()
-        self._state = state = ClusterState(policy, traffic, clock)
+        self._state = state = ClusterState(policy, traffic, clock, claiming)
         self._reading = _Reading(self._lock, state)
         self._reservations = Reservations(state, clock)
         state.listeners.append(self._reservations)

@@ -9,6 +9,7 @@ from typing import Concatenate, Literal, ParamSpec
 from msgspec import Struct
 from msgspec.structs import replace
 
+from kindred.model.claiming import Claiming
 from kindred.model.graph import Graph
 from kindred.model.group import GROUP
 from kindred.model.node import Node
@@ -61,9 +62,15 @@ class ClusterState(Listener):
     """Only `SchedulerCache` changes it. Others see it through `SchedulerCache.read`."""
 
     def __init__(
-        self, policy: Policy, traffic: TrafficFile | None, clock: Callable[[], float]
+        self,
+        policy: Policy,
+        traffic: TrafficFile | None,
+        clock: Callable[[], float],
+        claiming: Claiming | None = None,
     ) -> None:
-        self.index = Cluster(listener=self, scratch_volumes=policy.scratch_volumes)
+        self.index = Cluster(
+            listener=self, scratch_volumes=policy.scratch_volumes, claiming=claiming
+        )
         # The index's workloads within their quotas, and its pods with the assumed ones placed.
         self.ledger = Ledger(Snapshot(), policy)
         self.assumed: dict[str, AssumedPod] = {}

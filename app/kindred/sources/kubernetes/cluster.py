@@ -8,6 +8,7 @@ from typing import Any, TypeVar
 from msgspec import Raw
 from msgspec.structs import replace
 
+from kindred.model.claiming import Claiming
 from kindred.model.errors import InputError
 from kindred.model.graph import ROUTING_KEY, Graph, Service
 from kindred.model.node import Node
@@ -28,6 +29,7 @@ from kindred.sources.kubernetes.decode.proxies import CILIUM_CONFIG, has_topolog
 from kindred.sources.kubernetes.dependencies.index import Dependencies
 from kindred.sources.kubernetes.dependencies.names import Names
 from kindred.sources.kubernetes.routes import Routes
+from kindred.sources.kubernetes.schedulers import Schedulers, under_next_scheduler
 from kindred.sources.kubernetes.workloads import Group, admitted_spec, presumed_owner
 
 log = logging.getLogger(__name__)
@@ -80,9 +82,13 @@ class Cluster:
         listener: Listener | None = None,
         infer: bool = True,
         scratch_volumes: Sequence[str] = (),
+        claiming: Claiming | None = None,
         clock: Callable[[], float] = time.monotonic,
     ) -> None:
-        """With `infer`, addresses in env values, args and ConfigMaps become edges."""
+        """With `infer`, addresses in env values, args and ConfigMaps become edges.
+
+        `claiming` says that admission gives the pods of labelled namespaces to Kindred.
+        """
         # Live views, keyed as in `Snapshot`. Do not change them.
         self.nodes: dict[str, Node] = {}
         self.pods: dict[str, Pod] = {}
@@ -102,6 +108,7 @@ class Cluster:
         # The kinds that were read whole, so that an object which is missing does not exist.
         self._listed: set[str] = set()
         self._admission = Admission(self._stored["RuntimeClass"], self._listed)
+        self._schedulers = Schedulers(claiming, self.namespaces)
         self._claims = Claims(self._stored, self._listed, self.pods)
         self.routes: Routes = Routes(
             self.nodes,
@@ -244,6 +251,9 @@ class Cluster:
                 )
                 if (old or {}).get(ROUTING_KEY) != (new or {}).get(ROUTING_KEY):
                     self._dependencies.routing_changed(key)
+                if self._schedulers.namespace_changed(key, old, new):
+                    for group in self._groups_in(f"{key}/"):
+                        self._derive(group)
             case "Service":
                 self._dependencies.service_changed(key)
             case "EndpointSlice":
@@ -366,6 +376,7 @@ class Cluster:
         workload = facts = None
         if group.owners or group.pods:
             workload, facts = group.derive(self._admission, self._claims)
+            workload = self._schedulers.assigned(workload, group.template)
             if scalers := self._autoscalers.get(key):
                 tightest = min(scalers, key=lambda each: (each.max_replicas, each.name))
                 workload = replace(workload, autoscaler=tightest)
@@ -376,6 +387,8 @@ class Cluster:
         _update(self.workloads, key, workload, self._workload_changed)
         if old and workload and (old.kind == "Pod") != (workload.kind == "Pod"):
             self._revisit(each for each in group.pods.values() if each.shape.owner is None)
+        if old and workload and old.claimed != workload.claimed:
+            self._revisit(group.pods.values())
 
     def _model(self, record: PodRecord, workload: str) -> Pod:
         spec = admitted_spec(record.shape, self._admission)
@@ -387,6 +400,9 @@ class Cluster:
         if not (immovable or record.shape.owner) and self.workloads[workload].kind != "Pod":
             # Its app label has the name of a controller, which would not replace it.
             immovable = "no owner"
+        named = spec.scheduler
+        if record.node:
+            spec = under_next_scheduler(spec, self.workloads[workload])
         return Pod(
             record.uid,
             record.name,
@@ -404,6 +420,7 @@ class Cluster:
             record.gated_at,
             record.ready_at,
             record.own_labels,
+            placed_by=named if named != spec.scheduler else "",
         )
 
     def _revisit(self, records: Iterable[PodRecord]) -> None:
@@ -424,8 +441,11 @@ class Cluster:
             elif isinstance(user, str) and user in readers:
                 self._set_pod(user, self._group_of[user].pods[user])
 
+    def _groups_in(self, prefix: str) -> list[Group]:
+        return [group for key, group in self._groups.items() if key.startswith(prefix)]
+
     def _readmit(self, prefix: str) -> None:
-        for group in [group for key, group in self._groups.items() if key.startswith(prefix)]:
+        for group in self._groups_in(prefix):
             group.forget_admission()
             self._derive(group)
             self._revisit(each for each in group.pods.values() if each.shape.unadmitted)

@@ -86,6 +86,7 @@ class Group:
         "owners",
         "pods",
         "replicas_are_pods",
+        "template",
     )
 
     def __init__(self, key: str) -> None:
@@ -96,6 +97,8 @@ class Group:
         self.live: Counter[Shape] = Counter()
         self.count = 0
         self.replicas_are_pods = True
+        # Of its next pod, as of the last `derive`.
+        self.template: Template | None = None
         # The last real pod's spec, with the template and revision for which it holds.
         self._seen: tuple[object, PodSpec] | None = None
         self._admitted: tuple[Template, PodSpec] | None = None
@@ -147,6 +150,7 @@ class Group:
             ref = min(refs, key=lambda each: (each.kind == "Pod", each))
         self.replicas_are_pods = not self.owners or ref.kind == "DaemonSet"
         rollout = self._rollout(ref, top, children, shapes)
+        self.template = rollout.template
 
         sources = [each for each in (top, children[-1] if children else None) if each]
         facts = self._facts(sources, shapes)
