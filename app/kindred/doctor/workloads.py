@@ -18,6 +18,11 @@ _FIXES = {
     "BadWeight": "Write a plain number, such as 10 or 0.5.",
     "BadSetting": "Correct the value, or remove it.",
 }
+# These are no mistakes in a label.
+_ADVICE = {
+    "AddressBook": "Declare the dependencies, or measure the traffic.",
+    "OverLimit": "Narrow the name, or split the namespace. docs/limits.md has the limits.",
+}
 _TEMPLATED_KINDS = ("Deployment", "StatefulSet", "ReplicaSet", "ReplicationController", "Rollout")
 
 
@@ -30,6 +35,12 @@ def check_labels(snapshot: Snapshot, declared: Graph) -> Outcome:
         # A traffic file may well name what is outside the cluster.
         else Finding("warning", notice.message, "Correct or remove the line in the traffic file.")
         for notice in graph.notices
+        if notice.reason not in _ADVICE
+    ]
+    findings += [
+        Finding("warning", f"{notice.workload}: {notice.message}", _ADVICE[notice.reason])
+        for notice in graph.notices
+        if notice.reason in _ADVICE
     ]
     groups = {(p.workload, p.group.mistake) for p in snapshot.pods.values() if p.group}
     findings += [
@@ -53,7 +64,7 @@ def check_labels(snapshot: Snapshot, declared: Graph) -> Outcome:
 
 def check_opt_in(setup: Setup, snapshot: Snapshot, declared: Graph) -> Outcome:
     labelled = {edge.source for edge in declared.edges if edge.origin == "declared"}
-    labelled |= {notice.workload for notice in declared.notices}
+    labelled |= {notice.workload for notice in declared.notices if notice.reason in _FIXES}
     labelled |= {key for key, w in snapshot.workloads.items() if w.max_share or w.resource_class}
     # An admission policy changes the pods, and not their template.
     by_pods: dict[str, Counter[str]] = {}

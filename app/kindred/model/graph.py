@@ -84,7 +84,15 @@ class Notice(Struct, frozen=True):
     """A harmless mistake in a workload's labels, or why a plan leaves replicas out."""
 
     workload: str
-    reason: Literal["BadWeight", "UnknownDependency", "BadSetting", "OverQuota", "Gated"]
+    reason: Literal[
+        "BadWeight",
+        "UnknownDependency",
+        "BadSetting",
+        "OverQuota",
+        "Gated",
+        "OverLimit",
+        "AddressBook",
+    ]
     message: str
 
 

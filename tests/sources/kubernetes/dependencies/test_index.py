@@ -12,6 +12,7 @@ from kindred.sources.kubernetes.decode.kinds import decode_document
 from kindred.sources.kubernetes.decode.membership import ON_TIMEOUT, SIZE, TIMEOUT
 from kindred.sources.kubernetes.decode.nodes import PRICE
 from kindred.sources.kubernetes.decode.pods import MOVE
+from kindred.sources.kubernetes.dependencies.edges import MAX_UNKNOWN_TOLD
 from tests.sources.kubernetes.support import Mirror, controller, edges, loaded, pod_of, remove
 
 WEB, CART, PAYMENT = "default/web", "default/cart", "default/payment"
@@ -114,7 +115,8 @@ def test_a_weight_may_be_an_annotation():
 
 def test_a_long_list_is_cut():
     notices = shop(",".join(f"n{i}" for i in range(5000))).graph.notices
-    assert len(notices) == MAX_DEPENDENCIES + 1
+    assert len(notices) == MAX_UNKNOWN_TOLD + 2
+    assert notices[-1].message.startswith(f"{MAX_DEPENDENCIES - MAX_UNKNOWN_TOLD} more of its")
     assert "only the first" in notices[0].message
 
 

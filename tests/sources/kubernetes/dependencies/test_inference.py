@@ -1,4 +1,5 @@
 import gc
+import json
 
 import pytest
 
@@ -50,6 +51,15 @@ def settings(**data):
         ("PGHOST", "db.shop"),
         ("dbAddress", "other, db"),
         ("TOKEN_URL", "http://db/token"),
+        ("IMAGE_SERVICE_HOST", "db"),
+        ("IMAGE_SERVICE_URL", "http://db:80"),
+        ("IMAGE_HOST", "db"),
+        ("productImagesAddr", "db"),
+        ("IMAGE_RESIZER", "db:5432"),
+        ("CALLBACK_SERVICE_URL", "http://db"),
+        ("PUBLIC_SVC_HOST", "db"),
+        ("AUDIENCE_HOST", "db"),
+        ("ORIGIN_SERVER", "db"),
     ],
 )
 def test_found(name, value):
@@ -76,6 +86,12 @@ def test_found(name, value):
         ("NO_PROXY", "db.shop.svc"),
         ("ALLOWED_HOSTS", "db"),
         ("CORS_ORIGIN", "http://db"),
+        ("SIDECAR_IMAGE", "db:5432"),
+        ("IMAGE_NAME", "db:5432"),
+        ("IMAGE_REGISTRY_HOST", "db"),
+        ("OAUTH_CALLBACK_URL", "http://db"),
+        ("PUBLIC_URL", "http://db"),
+        ("TRUSTED_SERVICE_HOSTS", "db"),
         ("DB_PASSWORD", "db:5432"),
         ("SELF_URL", "http://web"),
         ("DB_HOST", {"secretKeyRef": {"name": "settings", "key": "HOST"}}),
@@ -121,11 +137,70 @@ def test_whole_config_maps():
         assert edges(index) == expected
 
 
-def test_an_address_book_says_nothing_of_who_calls():
-    spec = {"containers": [container(envFrom=ALL_KEYS)]}
-    book = settings(**{f"{name}_HOST": name for name in "abc"})
-    members = [deployment(f"shop/{name}", spec=spec) for name in "abc"]
-    assert edges(loaded(book, *members, *(service(f"shop/{name}") for name in "abc"))) == {}
+def test_a_file_may_be_named_after_any_service():
+    mounted = [{"configMap": {"name": "settings"}}]
+    for name in ("image-service.yaml", "public.conf", "callback.json"):
+        assert edges(shop(settings(**{name: "a: 1\nhost: db"}), volumes=mounted)) == CALLS_DB
+
+
+def reading(lists, form):
+    """Workloads with a Service each. `lists` has the names that each reader's settings list."""
+    made = []
+    for reader, names in lists.items():
+        hosts, own = {f"{name}_HOST": name for name in names}, {"name": reader}
+        text = {"services.json": json.dumps({n: {"addr": n, "port": 80} for n in names}, indent=1)}
+        spec = {
+            "shared": {"containers": [container(envFrom=ALL_KEYS)]},
+            "envFrom": {"containers": [container(envFrom=[{"configMapRef": own}])]},
+            "file": {"volumes": [{"configMap": own}]},
+            "item": {"volumes": [{"configMap": own | {"items": [{"key": "services.json"}]}}]},
+            "env": {
+                "containers": [container(env=[{"name": k, "value": v} for k, v in hosts.items()])]
+            },
+        }[form]
+        key = "shop/settings" if form == "shared" else f"shop/{reader}"
+        made.append(thing("ConfigMap", key, data=text if form in ("file", "item") else hosts))
+        made.append(deployment(f"shop/{reader}", spec=spec))
+    everyone = {*lists, *"".join(lists.values())}
+    made += [deployment(f"shop/{name}") for name in everyone - {*lists}]
+    return loaded(*made, *(service(f"shop/{name}") for name in everyone))
+
+
+COPIES = ("envFrom", "file", "item")
+
+
+@pytest.mark.parametrize(
+    ("lists", "forms"),
+    [
+        (dict.fromkeys("abc", "abc"), ("shared", *COPIES)),
+        (dict.fromkeys("abcde", "abcde"), ("shared", "env", *COPIES)),
+        (dict.fromkeys("abc", "vwxyz"), ("shared", *COPIES)),
+        ({"a": "bcd", "b": "acd", "c": "abd", "d": "abc"}, COPIES),
+        ({"a": "abcx", "b": "abcy", "c": "abc", "d": "abc"}, COPIES),
+    ],
+)
+def test_an_address_book_gives_a_warning_and_no_edge(lists, forms):
+    for form in forms:
+        graph = reading(lists, form).graph
+        [notice] = graph.notices
+        assert (graph.edges, notice.reason) == ((), "AddressBook"), form
+        assert f"that {len(lists)} workloads have" in notice.message
+
+
+@pytest.mark.parametrize(
+    ("lists", "forms"),
+    [
+        (dict.fromkeys("abcd", "xyz"), ("shared", "env", *COPIES)),
+        (dict.fromkeys("ab", "vwxyz"), ("shared", *COPIES)),
+        (dict.fromkeys("abc", "vwxyz"), ("env",)),
+        ({"a": "bcdef", "b": "ax", "c": "ax", "d": "ax"}, COPIES),
+    ],
+)
+def test_shared_backends_and_a_gateway_are_no_address_book(lists, forms):
+    calls = {(f"shop/{reader}", f"shop/{name}") for reader in lists for name in lists[reader]}
+    for form in forms:
+        index = reading(lists, form)
+        assert (set(edges(index)), index.graph.notices) == (calls, ()), form
 
 
 def test_an_external_name_inside_the_cluster():

@@ -42,10 +42,14 @@ _HOST_WORDS = re.compile(
     r"(?:[a-z]*host|hostname|addr|address|addresse|endpoint|server|url|uri|broker|upstream"
     r"|backend|service|svc|target|seed|peer|dsn)s?"
 )
+# Before one of these, a word such as `callback` or `public` is the name of a service or a file.
+_NAMING = r"(?: (?:service|svc|server|conf|config|ya?ml|json|toml|properties|ini)\b(?! [a-z]+s$))"
 # Names under which an address is listed without being called.
 _NOT_CALLED = re.compile(
-    r"\b(?:no proxy|non proxy|noproxy|allowed|cors|origins?|advertised?|listen|bind|issuer|audience"
-    r"|image|public|redirect|callback|virtual host|trusted|whitelist|allowlist|sans?)\b"
+    r"\b(?:no proxy|non proxy|noproxy|allowed|cors|origins|advertised?|listen|bind|virtual host)\b"
+    rf"|\b(?:public|redirect|callback|trusted|whitelist|allowlist|sans?)\b(?!{_NAMING})"
+    rf"|\b(?:origin|issuer|audience)\b(?!{_NAMING}| (?:host|addr|address)$)"
+    r"|\bimages?(?:$| (?:name|tag|ref|version|repo|repository|registry|pull)\b)"
     r"|\b(?:password|passwd|pass|pwd|secret|token|key)$|^dd service$"
 )
 

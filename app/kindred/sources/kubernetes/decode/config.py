@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator, Mapping
+from functools import cache, partial
 from typing import TypeAlias
 
 from msgspec import Raw, Struct, field, json
@@ -104,14 +105,17 @@ _DECODER = json.Decoder(_Pod)
 _VARIABLE = re.compile(r"\$(?:\(([\w.-]++)\)|\{(\w++)\}|([A-Za-z_]\w*+))")
 # Mounted in every pod, and never an address.
 _ROOT_CA = "kube-root-ca.crt"
+# Each is compared with every variable of its container.
+MAX_ENV_FROM = 100
 
 
 def parse_config_refs(pod_json: bytes | Raw, namespace: str) -> ConfigRefs:
     """For a pod or a pod template."""
     spec = _DECODER.decode(pod_json).spec
     found: list[Mention | Import] = []
-    for container in spec.containers + spec.init_containers:
-        found += _of_container(container, namespace)
+    containers = spec.containers + spec.init_containers
+    for container in containers:
+        found += _of_container(container, namespace, room=MAX_TEXT // len(containers))
     for volume in spec.volumes:
         for source in volume.projected.sources if volume.projected else (volume,):
             if (files := source.config_map) and files.name != _ROOT_CA:
@@ -145,11 +149,11 @@ def imported(use: Import, entries: ConfigMap) -> Iterator[Mention]:
             yield Mention(address, f"ConfigMap {use.config_map}, key {key}")
 
 
-def _of_container(container: _Container, namespace: str) -> Iterator[Mention | Import]:
+def _of_container(container: _Container, namespace: str, room: int) -> Iterator[Mention | Import]:
+    """`room` is how much text its variables may add by naming each other."""
     values: dict[str, str] = {}
     references: dict[str, _Reference] = {}
     used_as_host: set[str] = set()
-    room = MAX_TEXT
 
     def expand(text: str) -> str:
         def value_of(match: re.Match[str]) -> str:
@@ -186,10 +190,11 @@ def _of_container(container: _Container, namespace: str) -> Iterator[Mention | I
     for name, reference in references.items():
         yield Import(reference.name, reference.key, name, name in used_as_host)
     names = {variable.name for variable in container.env}
-    for each in container.env_from:
+    overridden = cache(partial(_keys, names))
+    for each in container.env_from[:MAX_ENV_FROM]:
         if each.config_map_ref:
             source_name, prefix = each.config_map_ref.name, each.prefix
-            yield Import(source_name, prefix=prefix, overridden=_keys(names, prefix))
+            yield Import(source_name, prefix=prefix, overridden=overridden(prefix))
             for key in sorted(_keys(used_as_host - names, prefix)):
                 yield Import(source_name, key, is_host=True)
 

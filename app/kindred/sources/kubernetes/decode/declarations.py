@@ -22,9 +22,10 @@ PREFIXES = ("kindred/", "kindred.io/", WEIGHT_PREFIX, "depends-on.kindred.io/")
 _KEYS = (
     *("depends-on", "class", "max-share", "pin", "surge", "move", "moved-at", "monthly-price"),
     *("group", "group-size", "group-timeout", "group-on-timeout", "rebalance", "schedule"),
-    "routing",
+    *("routing", "retry"),
 )
 _UNKNOWN_REPORTED = 5
+_BAD_WEIGHTS_REPORTED = 10
 
 MAX_DEPENDENCIES = 1000
 MAX_WEIGHT = 1e15
@@ -56,7 +57,7 @@ class Declared(Struct, frozen=True, cache_hash=True):
             return other
         by_name = {each.name: each for each in other.dependencies + self.dependencies}
         return Declared(
-            tuple(by_name.values()),
+            tuple(by_name.values())[-2 * MAX_DEPENDENCIES :],
             self.max_share or other.max_share,
             other.pinned if self.pinned is None else self.pinned,
             self.resource_class or other.resource_class,
@@ -89,7 +90,7 @@ def declared(labels: Mapping[str, str], annotations: Mapping[str, str]) -> Decla
             mistakes.append(("BadSetting", f"only the first {position} dependencies are used"))
             break
         weight = number(text)
-        if weight is None:
+        if weight is None and len(mistakes) < _BAD_WEIGHTS_REPORTED:
             problem = f"weight {quoted(text)} for {quoted(name)} is not a number from 0 to 1e15"
             mistakes.append(("BadWeight", f"{problem}; using 1"))
         dependencies[name] = Dependency(name, 1.0 if weight is None else weight, evidence)

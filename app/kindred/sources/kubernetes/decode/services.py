@@ -1,11 +1,7 @@
 """Decodes Services, and matches their selectors to workloads."""
 
-from collections import defaultdict
-from collections.abc import Callable, Iterable, Mapping
-
 from frozendict import frozendict
 from msgspec import Raw, Struct, field, json
-from msgspec.structs import replace
 
 from kindred.model.graph import FIELD_MANAGER, ROUTING_KEY, Routing, Service
 from kindred.model.pod import REPLICA_LABELS
@@ -143,28 +139,3 @@ def decode_service(raw: bytes | Raw) -> tuple[str, ServiceRecord]:
         frozenset(number for number in ports if isinstance(number, int) and number),
         find(spec.external_name, is_host=True) if ".svc" in spec.external_name else (),
     )
-
-
-def select(
-    records: Mapping[str, ServiceRecord],
-    labels: Mapping[str, Iterable[Labels]],
-    routed: Callable[[Service], Service],
-) -> dict[str, Service]:
-    """`labels` holds the label sets of each workload's pods. `routed` completes a Service."""
-    carriers: dict[tuple[str, str, str], list[tuple[str, Labels]]] = defaultdict(list)
-    for workload, label_sets in labels.items():
-        namespace = workload.partition("/")[0]
-        for each in label_sets:
-            for name, value in each.items():
-                carriers[namespace, name, value].append((workload, each))
-    services = {}
-    for key, record in sorted(records.items()):
-        namespace, wanted = key.partition("/")[0], record.selector.items()
-        rarest = min((carriers[namespace, *pair] for pair in wanted), key=len, default=[])
-        selected = {
-            workload for workload, each in rarest if all(each.get(k) == v for k, v in wanted)
-        }
-        if record.stateful_set:
-            selected = labels.keys() & {f"{namespace}/{record.stateful_set}"}
-        services[key] = routed(replace(record.service, workloads=tuple(sorted(selected))))
-    return services

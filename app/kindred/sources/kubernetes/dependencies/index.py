@@ -1,16 +1,18 @@
 """The graph, the Services and the names: rebuilt when read, in the namespaces that changed."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from itertools import chain
 
-from kindred.model.graph import Edge, Graph, Notice, Service
+from kindred.model.graph import Graph, Service
 from kindred.sources.kubernetes.decode.addresses import Address
 from kindred.sources.kubernetes.decode.config import ConfigMap
 from kindred.sources.kubernetes.decode.pods import APP_LABELS
-from kindred.sources.kubernetes.decode.services import ServiceRecord, select
-from kindred.sources.kubernetes.dependencies.inference import Hosts, calls
-from kindred.sources.kubernetes.dependencies.names import Names, dns_key
+from kindred.sources.kubernetes.decode.services import ServiceRecord
+from kindred.sources.kubernetes.dependencies.edges import EdgeBuilder
+from kindred.sources.kubernetes.dependencies.inference import Hosts
+from kindred.sources.kubernetes.dependencies.names import Names
+from kindred.sources.kubernetes.dependencies.selection import select
 from kindred.sources.kubernetes.workloads import Facts
 
 
@@ -157,57 +159,23 @@ class Dependencies:
         return {name: self._namespaces[name] for name in sorted(self._namespaces, key="{}/".format)}
 
     def _build(self, namespace: str, ns: _Namespace) -> None:
-        names = self._names
-        edges: dict[tuple[str, str], Edge] = {}
-        notices = []
-        for source, facts in sorted(ns.facts.items()):
-            notices += [Notice(source, *mistake) for mistake in facts.declared.mistakes]
-            for dependency in facts.declared.dependencies:
-                found = names.resolve(dependency.name, namespace, as_host=True)
-                if found.problem:
-                    message = f"{dependency.evidence}: {found.problem}"
-                    notices.append(Notice(source, "UnknownDependency", message))
-                targets = [each for each in found.workloads if each != source]
-                for target in targets:
-                    weight = dependency.weight / len(targets)
-                    if (source, target) not in edges or weight > edges[source, target].weight:
-                        edge = Edge(source, target, weight, evidence=dependency.evidence)
-                        edges[source, target] = names.routed(edge, found.service)
-        _note_wanted(namespace, ns)
-        for edge in self._inferred(namespace, ns) if self._infer else ():
-            edges.setdefault((edge.source, edge.target), edge)
-        # An edge that is the same stays the same object, which lets readers skip it.
-        old = {edge: edge for edge in ns.graph.edges}
-        # A declared weight of 0 has done its job: it kept an inferred edge out.
-        kept = (edges[pair] for pair in sorted(edges) if edges[pair].weight)
-        ns.graph = Graph(tuple(old.get(edge, edge) for edge in kept), tuple(notices))
-
-    def _inferred(self, namespace: str, ns: _Namespace) -> Iterator[Edge]:
         def service_at(address: Address) -> Service | None:
             key = self._hosts.find(address, namespace, ns.wanted_hosts)
             return self._namespaces[_namespace(key)].services[key] if key else None
 
-        found = calls(ns.facts, service_at, self._config_maps)
-        for source, service, evidence in sorted(
-            found, key=lambda call: (not call[2].startswith("env"), call[2], call[1].key)
-        ):
-            for target in service.workloads:
-                weight = 1 / len(service.workloads)
-                edge = Edge(source, target, weight, "inferred", evidence=evidence)
-                yield self._names.routed(edge, service)
-
-
-def _note_wanted(namespace: str, ns: _Namespace) -> None:
-    ns.wanted_names, ns.wanted_hosts, ns.wanted_config_maps = set(), set(), set()
-    for facts in ns.facts.values():
-        for each in facts.declared.dependencies:
-            ns.wanted_names.add(each.name if "/" in each.name else f"{namespace}/{each.name}")
-            ns.wanted_names.add(dns_key(each.name))
-        for refs in facts.config_refs:
-            ns.wanted_config_maps |= {f"{namespace}/{use.config_map}" for use in refs.imports}
-    ns.wanted_namespaces = set(map(_namespace, ns.wanted_names))
-    ns.wanted_names |= {f"{namespace}/{one.stateful_set}" for one in ns.records.values()}
-    ns.wanted_labels = {pair for one in ns.records.values() for pair in one.selector.items()}
+        builder, ns.wanted_hosts = EdgeBuilder(namespace, ns.facts, self._names), set()
+        builder.add_declared()
+        if self._infer:
+            builder.add_inferred(service_at, self._config_maps)
+        ns.graph = builder.graph(ns.graph)
+        every_refs = {refs for facts in ns.facts.values() for refs in facts.config_refs}
+        ns.wanted_config_maps = {
+            f"{namespace}/{use.config_map}" for refs in every_refs for use in refs.imports
+        }
+        ns.wanted_namespaces = set(map(_namespace, builder.wanted_names))
+        sets = {f"{namespace}/{one.stateful_set}" for one in ns.records.values()}
+        ns.wanted_names = builder.wanted_names | sets
+        ns.wanted_labels = {pair for one in ns.records.values() for pair in one.selector.items()}
 
 
 def _namespace(key: str) -> str:

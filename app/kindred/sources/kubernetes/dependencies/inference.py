@@ -1,16 +1,21 @@
 """Turns the addresses that workloads mention into the Services that they call."""
 
-from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import NamedTuple
+
+from msgspec.structs import replace
 
 from kindred.model.graph import Service
 from kindred.sources.kubernetes.decode.addresses import Address
-from kindred.sources.kubernetes.decode.config import ConfigMap, Mention, imported
+from kindred.sources.kubernetes.decode.config import (
+    ConfigMap,
+    ConfigRefs,
+    Import,
+    Mention,
+    imported,
+)
 from kindred.sources.kubernetes.decode.services import ServiceRecord
-from kindred.sources.kubernetes.workloads import Facts
-
-# A ConfigMap that lists this many of the workloads that import it is an address book.
-_ADDRESS_BOOK = 3
+from kindred.sources.kubernetes.dependencies.address_books import Listing
 
 
 class Hosts:
@@ -49,42 +54,61 @@ def _hosts(key: str) -> tuple[tuple[str, int], ...]:
     return (namespace, hash(name)), ("", hash(f"{name}.{namespace}"))
 
 
-def calls(
-    facts: Mapping[str, Facts],
-    service_at: Callable[[Address], Service | None],
-    config_maps: Mapping[str, ConfigMap],
-) -> Iterator[tuple[str, Service, str]]:
-    """The calling workload, the Service and the evidence, for one namespace's workloads."""
+class _Found(NamedTuple):
+    services: frozenset[str]
+    evidence: dict[str, str]
 
-    def called(source: str, mentions: Iterator[Mention]) -> list[tuple[str, Service, str]]:
-        found = ((service_at(each.address), each.evidence) for each in mentions)
-        return [(source, service, evidence) for service, evidence in found if service]
 
-    found = []
-    wholesale = defaultdict(list)
-    for source, each in facts.items():
-        for refs in each.config_refs:
-            found += called(source, iter(refs.mentions))
+class Listings:
+    """What one namespace's workloads list. Text that several of them share is read once."""
+
+    def __init__(
+        self,
+        namespace: str,
+        service_at: Callable[[Address], Service | None],
+        config_maps: Mapping[str, ConfigMap],
+        *,
+        limit: int,
+    ) -> None:
+        self._namespace, self._service_at, self._config_maps = namespace, service_at, config_maps
+        self._left = limit
+        # All that the listings name.
+        self.services: dict[str, Service] = {}
+        self._read: dict[Import | ConfigRefs, _Found] = {}
+
+    def of(self, reader: str, config_refs: Sequence[ConfigRefs]) -> list[Listing] | None:
+        """None once the limit is reached."""
+        listings = []
+        for refs in config_refs:
+            if refs not in self._read:
+                self._read[refs] = self._look_up(refs.mentions)
+            listings.append(Listing(reader, "", *self._read[refs]))
             for use in refs.imports:
-                key = f"{source.partition('/')[0]}/{use.config_map}"
-                if key not in config_maps:
-                    continue
-                if use.key:
-                    found += called(source, imported(use, config_maps[key]))
-                else:
-                    wholesale[key].append((source, use))
-    for key, uses in wholesale.items():
-        listed: list[tuple[str, Service, str]] = []
-        finding_themselves = set()
-        for source, use in uses:
-            new = called(source, imported(use, config_maps[key]))
-            listed += new
-            if any(source in service.workloads for _, service, _ in new):
-                finding_themselves.add(source)
-            if len(finding_themselves) == _ADDRESS_BOOK:
-                # It says where everything is, not who calls what.
+                self._left -= 1
+                if self._left < 0:
+                    return None
+                if entries := self._config_maps.get(f"{self._namespace}/{use.config_map}"):
+                    listings.append(Listing(reader, use.config_map, *self._import(use, entries)))
+        return [each for each in listings if each.services] if self._left >= 0 else None
+
+    def _import(self, use: Import, entries: ConfigMap) -> _Found:
+        if use.overridden:
+            self._left -= len(use.overridden)
+            use = replace(use, overridden=frozenset(filter(entries.get, use.overridden)))
+        if use not in self._read:
+            self._left -= 0 if use.key else len(entries)
+            self._read[use] = self._look_up(imported(use, entries))
+        return self._read[use]
+
+    def _look_up(self, mentions: Iterable[Mention]) -> _Found:
+        evidence: dict[str, str] = {}
+        for each in mentions:
+            self._left -= 1
+            if self._left < 0:
                 break
-        else:
-            found += listed
-    # A workload that names its own Service is saying where it can be found.
-    return (call for call in found if call[0] not in call[1].workloads)
+            if (service := self._service_at(each.address)) and service.workloads:
+                self._left -= len(service.workloads) - 1
+                self.services[service.key] = service
+                both = each.evidence, evidence.get(service.key, each.evidence)
+                evidence[service.key] = min(both, key=lambda x: (not x.startswith("env"), x))
+        return _Found(frozenset(evidence), evidence)

@@ -15,6 +15,7 @@ from kindred.model.graph import NEAREST_FIRST, Edge, Service
 from kindred.model.selectors import Labels
 from kindred.sources.kubernetes.decode.declarations import quoted
 from kindred.sources.kubernetes.decode.pods import APP_LABELS
+from kindred.sources.kubernetes.dependencies.selection import MAX_TARGETS, TOO_WIDE
 
 _T = TypeVar("_T")
 
@@ -29,6 +30,8 @@ class Resolution(Struct, frozen=True):
     problem: str = ""
     # Set when the name is that of a Service.
     service: Service | None = None
+    # Whether the problem is that it covers too many.
+    too_wide: bool = False
 
 
 class _ByNamespace(Mapping[str, _T]):
@@ -60,15 +63,20 @@ class Names:
                 for each in label_sets:
                     if app := each.get(label):
                         apps[f"{key.partition('/')[0]}/{app}"].add(key)
-            known |= {app: Resolution(tuple(sorted(keys))) for app, keys in apps.items()}
-        in_front = defaultdict(list)
-        for key, service in services.items():
+            known |= {app: _covering(app, keys) for app, keys in apps.items()}
+        in_front: dict[str, Service] = {}
+        for key in sorted(services, key=lambda key: _unlikely(services[key])):
+            service = services[key]
             if service.workloads:
                 known[key] = Resolution(service.workloads, service=service)
+            elif service.exempt == TOO_WIDE:
+                problem = f"the Service {quoted(key)} {TOO_WIDE}"
+                known[key] = Resolution(problem=problem, too_wide=True)
             for workload in service.workloads:
-                in_front[workload].append(service)
+                if workload == key or workload not in in_front:
+                    in_front[workload] = service
         self._known: Mapping[str, Resolution] = known | {key: Resolution((key,)) for key in labels}
-        self._in_front: Mapping[str, list[Service]] = dict(in_front)
+        self._in_front: Mapping[str, Service] = in_front
 
     @classmethod
     def joined(cls, parts: Mapping[str, "Names"]) -> "Names":
@@ -81,13 +89,14 @@ class Names:
         return whole
 
     def resolve(
-        self, name: str, namespace: str | None = None, *, as_host: bool = False
+        self, name: str, namespace: str | None = None, *, as_host: bool = False, hint: bool = True
     ) -> Resolution:
         """Find a workload, else a Service, else an app label value.
 
         `name` may be `namespace/name`, or `name.namespace` as in DNS. With no namespace at all
         it must be in only one. `as_host` says that it is the name by which others call it: then a
-        Service that sends its namesake's calls elsewhere comes first, as Flagger's does.
+        Service that sends its namesake's calls elsewhere comes first, as Flagger's does. A `hint`
+        at a close name is slow.
         """
         written = name
         if "/" in name:
@@ -110,7 +119,7 @@ class Names:
         if key in self._services:
             return Resolution(problem=f"the Service {quoted(key)} selects no workload")
         problem = f"no workload, Service or app is named {quoted(written)}"
-        if close := self._close_to(name, namespace):
+        if hint and (close := self._close_to(name, namespace)):
             problem += f"; did you mean {quoted(close)}?"
         return Resolution(problem=problem)
 
@@ -119,11 +128,7 @@ class Names:
 
         That is the one with the target's name, else the least local. With none it stays as it is.
         """
-        service = service or min(
-            self._in_front.get(edge.target, ()),
-            key=lambda one: (one.key != edge.target, one.headless, *_unlikely(one)),
-            default=None,
-        )
+        service = service or self._in_front.get(edge.target)
         if service is None:
             return edge
         # A caller that the Service selects is its own endpoint.
@@ -146,7 +151,7 @@ class Names:
             own = self._parts.get(namespace)
             return own._close_to(name, namespace) if own else ""
         # A slip leaves the start or the end of a name intact, so only neighbours are compared.
-        name = name[:253].lower()
+        name = name[:63].lower()
         forwards, backwards = self._spellings
         near = _around(forwards, name) + [each[::-1] for each in _around(backwards, name[::-1])]
         close = _closest(name, tuple(near))
@@ -161,10 +166,17 @@ def dns_key(name: str) -> str:
     return f"{labels[1]}/{labels[0]}" if len(labels) == 2 or labels[2:3] == ["svc"] else ""
 
 
-def _unlikely(service: Service) -> tuple[int, int]:
+def _covering(app: str, keys: set[str]) -> Resolution:
+    if len(keys) <= MAX_TARGETS:
+        return Resolution(tuple(sorted(keys)))
+    problem = f"the app {quoted(app)} covers more than {MAX_TARGETS} workloads"
+    return Resolution(problem=problem, too_wide=True)
+
+
+def _unlikely(service: Service) -> tuple[bool, int, int]:
     # What Kindred sets must not change the choice, or it would chase its own writes.
     routing = "even" if service.options or service.managed else service.routing
-    return -NEAREST_FIRST.index(routing), len(service.workloads)
+    return service.headless, -NEAREST_FIRST.index(routing), len(service.workloads)
 
 
 def _around(names: list[str], name: str) -> list[str]:
