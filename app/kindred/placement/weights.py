@@ -1,7 +1,8 @@
 """The exchange rates between the objective's parts.
 
 All traffic leaving its node costs 1. Above that stand, in rising order, hot nodes, the pod's own
-preferences, overloaded endpoints, the spread rule and unplaced pods. Below it stand the tie-breaks.
+preferences, the spread rule after a scale-down, overloaded endpoints, the spread rule and unplaced
+pods. Below it stand the tie-breaks.
 """
 
 from collections.abc import Iterable
@@ -17,7 +18,7 @@ SPREAD = 1e6
 # For a Service whose fixed routing overloads an endpoint, and for `terms.endpoint_excess`.
 ENDPOINT_OVERLOADED, ENDPOINT_EXCESS = 2e4, 1e5
 # Breaking the spread rule at one smaller size, after a scale-down.
-AT_SMALLER_SIZE = SPREAD / 5
+AT_SMALLER_SIZE = 1e4
 PREFERENCE = 2e3
 ALL_ON_SPOT = 1e3
 OVERLOAD = 100.0
