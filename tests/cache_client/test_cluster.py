@@ -1,3 +1,5 @@
+from uuid import uuid4
+
 import pytest
 
 from kindred.sandbox.processes import free_port, wait_for
@@ -18,13 +20,16 @@ def shards(request):
 
 
 def test_every_operation_works_within_the_acl(connect, shards):
+    # Its own, since the last test's notices may still be on their way between the nodes.
+    namespace = uuid4().hex
     for node in shards.nodes:
-        rules = _rules(Names("shop")).split()
+        rules = _rules(Names(namespace)).split()
         node.admin.execute_command("ACL", "SETUSER", "shop", "on", ">pass", *rules)
     for node in (shards.first, shards.second):
         node.admin.flushall()
     url = shards.url.replace("//", f"//shop:pass@127.0.0.1:{free_port()},")
-    writer, reader, calls = connect(url), connect(url, max_stale=0), []
+    writer, calls = connect(url, namespace=namespace), []
+    reader = connect(url, namespace=namespace, max_stale=0)
     with reader.watch() as watch:
         writer.set_many({key: key for key in KEYS}, ttl=100, tags=["all"])
         assert {watch.poll(20).key for _ in KEYS} == {*KEYS}

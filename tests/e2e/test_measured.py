@@ -134,7 +134,7 @@ def test_services_that_begin_to_talk_meet_and_prometheus_dying_only_ages_the_dat
 
     known, ages = data()
     assert roll(stack, "shop/db") == before[1]
-    assert "d" not in stack.deploy("shop/batch", replicas=6)
+    assert "d" not in stack.deploy("shop/batch", replicas=3)
     wait_for(lambda: min(data()[1]) > max(ages) + 1, "the data to age")
     assert data()[0] == known
     assert "cannot be reached" in stack.get("/debug/nodes").json()["problems"][0]

@@ -65,6 +65,7 @@ def world(control_plane):
             flags = [f"--status-listen={status}", f"--debug-token={TOKEN}"]
             flags += [f"--prometheus-url=http://{address}", "--poll-interval=1"]
             flags += [f"--redis-url={redis.url}", "--rebalance=dry-run", "--rebalance-interval=0.5"]
+            flags += ["--manage-routing=on", "--routing-quiet-time=1"]
             stack = Stack(control_plane, *flags)
 
             def ask(path, **params):

@@ -106,7 +106,8 @@ def test_a_daemonsets_endpoints_do_not_scatter_their_callers():
     db = workload("db", 3)
     graph = replace(cluster.graph, edges=(*cluster.graph.edges, edge("web", "db")))
     found = plan(replace(cluster, workloads={**cluster.workloads, db.key: db}, graph=graph))
-    assert found["shop/web"] == dict.fromkeys(found["shop/db"], 3)
+    # Nine replicas need five nodes, or five of them could not keep the spread rule.
+    assert sorted(found["shop/web"][name] for name in found["shop/db"]) == [2, 2, 3]
 
 
 def test_planning_for_managed_routing_delivers_more_than_planning_by_overlap():

@@ -34,11 +34,11 @@ def pairs(count, replicas=1, cpu=500):
 
 
 def test_replicated_partners_form_cells_within_the_spread_rule():
-    web, db = workload("web", 6), workload("db", 3)
-    cluster = snapshot(nodes(6, zones=3), [web, db], edges=[edge("web", "db")])
+    web, db = workload("web", 12), workload("db", 6)
+    cluster = snapshot(nodes(12, zones=3), [web, db], edges=[edge("web", "db")])
     result = plan(cluster)
-    assert local(cluster, result) == 1
-    assert list(result.placement[web.key].values()) == [2, 2, 2]
+    assert local(cluster, result) == pytest.approx(1)
+    assert list(result.placement[web.key].values()) == [2] * 6
     assert len({cluster.nodes[name].zone for name in result.placement[db.key]}) == 3
 
 

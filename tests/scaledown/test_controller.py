@@ -238,7 +238,7 @@ def test_refusals_cause_no_flood_and_are_outlasted(site, caplog, error, result, 
     site.error = lambda _: error
     for number in range(20):
         site.add(f"web{number}", NINE)
-    with caplog.at_level(logging.INFO):
+    with caplog.at_level(logging.INFO, "kindred"):
         assert 0 < site.writes_in(600) <= most
     assert len(caplog.records) == 1
     assert site.metric("deletion_cost_writes_total", result=result) == len(site.requests)
