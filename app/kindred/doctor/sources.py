@@ -11,7 +11,12 @@ from kindred.store.interface import StoreError, Unusable
 
 # The first whose words are in the error.
 _PROMETHEUS_FIXES = (
-    (("HTTP 401", "HTTP 403"), "Give a valid --prometheus-token-file, or --prometheus-tenant."),
+    (("several clusters",), "Set --prometheus-match to the label and value of this cluster."),
+    (
+        ("HTTP 401", "HTTP 403"),
+        "Give a valid --prometheus-token-file, or --prometheus-tenant. "
+        "If it needs signed requests, as Amazon's does, give the URL of a proxy that signs them.",
+    ),
     (("certificate",), "Give the authority that signed it as --prometheus-ca-file."),
     (("no reply within",), "See that no NetworkPolicy drops it, or raise --prometheus-timeout."),
     (("HTTP 400", "HTTP 422"), "Correct --requests-query or --bytes-query, or Prometheus' limits."),

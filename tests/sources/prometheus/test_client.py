@@ -127,6 +127,7 @@ FAULTS = {
     "scalar": (lambda: answer([NOW, "1"]), "not a list of Prometheus series"),
     "nan": (lambda: answer([{"value": [NOW, v]} for v in ("NaN", "+Inf", "-1")]), "ignored 3 NaN"),
     "partial": (lambda: answer(warnings=["PromQL info: x", "a store is down"]), "a store is down"),
+    "flagged partial": (lambda: answer(isPartial=True), "the reply is partial"),
 }
 
 
@@ -181,7 +182,9 @@ def test_data_expires_while_prometheus_is_down(relay):
 def test_one_failing_query_spares_the_others(relay):
     server, _, poll, good = relay
     healthy = server.reply
-    server.reply = lambda request: (500, b"") if "istio" in request.path else healthy(request)
+    server.reply = lambda request: (
+        (500, b"") if "rate%28istio" in request.path else healthy(request)
+    )
     measured = poll(30)
     assert (measured.graph, measured.scraped_at) == (good.graph, {"n1": NOW + 30})
     assert measured.problems == [f"{server.url}: HTTP 500 (istio requests, istio bytes)"]

@@ -12,7 +12,7 @@ from typing import NamedTuple, Protocol
 
 import httpx
 import msgspec
-from msgspec import Raw, Struct
+from msgspec import Raw, Struct, field
 
 from kindred.formats.text_file import name_of, printable, read_text
 from kindred.model.errors import InputError, KindredError
@@ -51,6 +51,8 @@ class Reply(NamedTuple):
     series: list[Series]
     # What is wrong with a reply that can still be used.
     warning: str = ""
+    # Some of the server's storage did not answer, so series may be missing and sums too low.
+    partial: bool = False
 
 
 class ReplyCache(Protocol):
@@ -77,6 +79,8 @@ class _Envelope(Struct):
     data: _Data | None = None
     error: str = ""
     warnings: list[str] | None = None
+    # VictoriaMetrics says so here. Thanos and Prometheus give a warning.
+    is_partial: bool | None = field(name="isPartial", default=None)
 
 
 class Client:
@@ -189,9 +193,12 @@ class Client:
         # Some versions list mere hints here, such as that Caretta's gauge may not be a counter.
         serious = [text for text in envelope.warnings or () if not text.startswith("PromQL info")]
         warnings = [self._shown(text, headers) for text in serious[:1]]
+        if envelope.is_partial:
+            warnings.append("the reply is partial, as some of its storage did not answer")
+        partial = bool(envelope.is_partial) or any(not t.startswith("PromQL ") for t in serious)
         if unusable:
             warnings.append(f"ignored {unusable} NaN, infinite or negative values")
-        return Reply(series, "; ".join(warnings))
+        return Reply(series, "; ".join(warnings), partial)
 
     def _shown(self, text: str, headers: Mapping[str, str]) -> str:
         """The server's own words, which may echo what it was sent."""

@@ -11,7 +11,7 @@ from kindred.model.load import Load, NodeLoad
 from kindred.model.resources import CLASSES, ResourceClass
 from kindred.model.snapshot import Snapshot
 from kindred.sources.kubernetes.dependencies.names import Names
-from kindred.sources.prometheus import nodes, usage
+from kindred.sources.prometheus import clusters, nodes, usage
 from kindred.sources.prometheus.client import Client, Query, Reply
 from kindred.sources.prometheus.history import DAY, STEP, History, read_rates, recall
 from kindred.sources.prometheus.learned import Learned
@@ -47,19 +47,18 @@ class Collector:
         clock: Callable[[], float] = time.time,
     ) -> None:
         """With `exporter_port`, node load comes from the exporters. No `meshes` means all."""
-        self.client, self.scope, self.interval = client, scope or Scope(), interval
+        self.client, self.interval = client, interval
+        # As given, and as narrowed to this cluster. None while it is unclear which one that is.
+        self._given = scope or Scope()
+        self.scope: Scope | None = self._given
         self.learned = Learned()
-        self._meshes = meshes or known_meshes(self.scope)
+        self._own_queries = meshes
+        self._meshes = meshes or known_meshes(self._given)
         self._weighing, self._clock = weighing, clock
         window = _WINDOW * interval
         self._scraper = (
             Scraper(exporter_port, window=window, clock=clock) if exporter_port else None
         )
-        self._queries = {
-            **({} if self._scraper else nodes.queries(self.scope, window)),
-            **{mesh.key: Query(mesh.expression(LOOKBACK)) for mesh in self._meshes},
-            **usage.queries(self.scope, window),
-        }
         self._figures: dict[str, nodes.Figures] = {}
         self._unames: Reply | None = None
         self._statuses: dict[str, Status] = {}
@@ -71,10 +70,11 @@ class Collector:
         return self.poll(snapshot, names)
 
     def poll(self, snapshot: Snapshot, names: Names) -> Measurements:
-        """Blocks for up to four timeouts. A source that fails shows in the statuses."""
+        """Blocks for up to six timeouts. A source that fails shows in the statuses."""
         now = self._clock()
         self._statuses = {k: s for k, s in self._statuses.items() if not k.endswith(" history")}
-        replies = self._ask(self._queries, now)
+        self._find_cluster(snapshot, now)
+        replies = self._ask(self._queries(), now)
         if self._scraper:
             self._scrape(self._scraper, snapshot, now)
         else:
@@ -94,6 +94,30 @@ class Collector:
                 replies.get(usage.query_name("cpu")), owners, ready_by=now - _LAG * self.interval
             ),
         )
+
+    def _find_cluster(self, snapshot: Snapshot, now: float) -> None:
+        """Without a whole reply, the last finding stands."""
+        reply = self._ask({clusters.QUERY: clusters.query(self._given)}, now).get(clusters.QUERY)
+        if not reply or (reply.partial and self.scope != self._given):
+            return
+        status = self._statuses[clusters.QUERY]
+        finder = nodes.NodeFinder(snapshot.nodes.values(), self._unames)
+        try:
+            self.scope, guess = clusters.narrowed(self._given, reply, finder)
+        except KindredError as error:
+            self.scope, self._statuses = None, {clusters.QUERY: replace(status, error=str(error))}
+            return
+        self._statuses[clusters.QUERY] = replace(status, warning=status.warning or guess)
+        self._meshes = self._own_queries or known_meshes(self.scope)
+
+    def _queries(self) -> dict[str, Query]:
+        meshes = self._meshes if self.scope else self._own_queries
+        queries = {mesh.key: Query(mesh.expression(LOOKBACK)) for mesh in meshes}
+        if not self.scope:
+            return queries
+        window = _WINDOW * self.interval
+        of_nodes = {} if self._scraper else nodes.queries(self.scope, window)
+        return of_nodes | queries | usage.queries(self.scope, window)
 
     def _ask(self, queries: Mapping[str, Query], now: float) -> dict[str, Reply]:
         if not self.client:
@@ -166,6 +190,8 @@ class Collector:
         new = {f"{mesh.key} history": mesh for mesh in answered if mesh.key not in traffic}
         past = self._ask({k: Query(m.expression(STEP), DAY, STEP) for k, m in new.items()}, now)
         for name, reply in past.items():
+            if reply.partial:
+                continue  # Its gaps would count as quiet hours.
             traffic[new[name].key] = recall(read_rates(new[name], reply, owners)[0], now)
             del self._statuses[name]
         for mesh in answered:
@@ -175,7 +201,9 @@ class Collector:
             if reply.warning and not reply.series:
                 continue  # Nothing usable came, which is not to say that there is no traffic.
             latest = rates[max(rates)] if rates else {}
-            traffic[mesh.key] = traffic.get(mesh.key, History()).after(latest, now)
+            traffic[mesh.key] = traffic.get(mesh.key, History()).after(
+                latest, now, partial=reply.partial
+            )
         self.learned = replace(self.learned, traffic=traffic)
 
     def _learn_usage(

@@ -3,9 +3,11 @@
 import heapq
 from collections import defaultdict
 from collections.abc import Hashable, Mapping
+from itertools import pairwise, product
 from typing import TypeAlias
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from kindred.sources.prometheus.client import Reply
 from kindred.sources.prometheus.meshes import Mesh
@@ -47,8 +49,11 @@ class History(Struct, frozen=True):
     # How many seconds the means cover.
     covered: float = 0.0
 
-    def after(self, rates: Mapping[Pair, float], at: float) -> "History":
-        """With one more sample. A pair that is missing from it had no traffic."""
+    def after(self, rates: Mapping[Pair, float], at: float, *, partial: bool = False) -> "History":
+        """With one more sample. A pair that is missing from it had no traffic.
+
+        A `partial` sample says only that there was at least so much.
+        """
         if at <= self.at:
             return self
         # Nothing fades while nothing is measured.
@@ -60,7 +65,11 @@ class History(Struct, frozen=True):
         for pair in known.keys() | rates.keys():
             old, rate = known.get(pair) or Trace(*pair, 0, 0, 0, 0), rates.get(pair, 0.0)
             active_at = at if rate else old.active_at
-            if at - active_at < _FORGOTTEN_AFTER:
+            if at - active_at >= _FORGOTTEN_AFTER:
+                continue
+            if partial and rate <= min(old.latest, old.mean):
+                traces.append(replace(old, active_at=active_at))
+            else:
                 mean = old.mean + (rate - old.mean) * pull
                 traces.append(Trace(*pair, rate, max(rate, old.peak * fade), mean, active_at))
         kept = heapq.nlargest(MAX_EDGES, traces, key=lambda t: (t.level, t.source, t.target))
@@ -75,11 +84,13 @@ def read_rates(
     unmatched = 0
     for series in reply.series:
         call = mesh.read(defaultdict(str, series.labels))
-        sources, targets = owners.of(call.source), owners.of(call.target)
-        unmatched += not (sources and targets)
-        for pair in ((a, b) for a in sources for b in targets if a != b):
-            for at, value in series.points:
-                views[at, pair, call.view] += value * call.share / (len(sources) * len(targets))
+        hops = [owners.of(end) for end in (call.source, call.via, call.target) if end is not None]
+        unmatched += not all(hops)
+        for sources, targets in pairwise(hops):
+            share = call.share / (len(sources) * len(targets) or 1)
+            for pair in ((a, b) for a, b in product(sources, targets) if a != b):
+                for at, value in series.points:
+                    views[at, pair, call.view] += value * share
     rates: defaultdict[float, dict[Pair, float]] = defaultdict(dict)
     for (at, pair, _), value in views.items():
         rates[at][pair] = max(value, rates[at].get(pair, 0.0))

@@ -4,7 +4,16 @@ from collections.abc import Callable, Hashable, Mapping
 from typing import Literal, NamedTuple, TypeAlias
 
 from kindred.sources.prometheus.owners import End
-from kindred.sources.prometheus.promql import PART, Scope, by, union
+from kindred.sources.prometheus.promql import (
+    COPIES,
+    HOST,
+    PART,
+    Scope,
+    by,
+    sum_once,
+    union,
+    with_host,
+)
 
 Measure: TypeAlias = Literal["requests", "bytes"]
 _Labels: TypeAlias = Mapping[str, str]
@@ -16,6 +25,8 @@ class Call(NamedTuple):
     # Series of one view add up. Different views saw the same traffic, so the largest counts.
     view: Hashable = None
     share: float = 1.0
+    # A proxy in a pod of its own, which makes two calls of this one.
+    via: End | None = None
 
 
 class Mesh(NamedTuple):
@@ -37,15 +48,22 @@ def known_meshes(scope: Scope) -> list[Mesh]:
     def total(labels: tuple[str, ...], *metrics: str, where: str = "") -> Callable[[float], str]:
         def expression(over: float) -> str:
             matchers = [where] if where else []
-            rates = {m: by("sum", labels, scope.rate(m, *matchers, over=over)) for m in metrics}
-            return f"{by('sum', labels, union(**rates))}>0"
+            rates = {metric: scope.rate(metric, *matchers, over=over) for metric in metrics}
+            return f"{sum_once(labels, union(**rates))}>0"
 
         return expression
+
+    def istio(*metrics: str) -> Callable[[float], str]:
+        ends = total(_ISTIO, *metrics, where='reporter!="waypoint"')
+        waypoints = total((*_ISTIO, *_NAMESPACE, *_POD), *metrics, where='reporter="waypoint"')
+        return lambda over: f"{ends(over)} or {waypoints(over)}"
 
     def beyla(over: float) -> str:
         metrics = ("beyla_network_flow_bytes_total", "obi_network_flow_bytes_total")
         rates = " or ".join(scope.rate(metric, over=over) for metric in metrics)
-        per_agent = f"{by('sum', (*_BEYLA, 'instance', 'beyla_ip', 'obi_ip'), rates)}>0"
+        agent = (*_BEYLA, "beyla_ip", "obi_ip")
+        copies = with_host(by("sum", (*agent, "instance", *COPIES), rates))
+        per_agent = f"{by('max', (*agent, HOST), copies)}>0"
         return union(all=by("sum", _BEYLA, per_agent), one=by("max", _BEYLA, per_agent))
 
     istio_bytes = (
@@ -55,8 +73,8 @@ def known_meshes(scope: Scope) -> list[Mesh]:
     tcp, outbound = ("tcp_write_bytes_total", "tcp_read_bytes_total"), 'direction="outbound"'
     flows = total(_HUBBLE, "hubble_flows_processed_total", where='verdict!~"DROPPED|ERROR"')
     return [
-        Mesh("istio", "requests", total(_ISTIO, "istio_requests_total"), _istio),
-        Mesh("istio", "bytes", total(_ISTIO, *istio_bytes), _istio),
+        Mesh("istio", "requests", istio("istio_requests_total"), _istio),
+        Mesh("istio", "bytes", istio(*istio_bytes), _istio),
         Mesh("linkerd", "requests", total(_LINKERD, "request_total", where=outbound), _linkerd),
         Mesh("linkerd", "bytes", total(_LINKERD, *tcp, where=f'{outbound},peer="dst"'), _linkerd),
         Mesh("hubble", "requests", total(_HUBBLE, "hubble_http_requests_total"), _hubble),
@@ -81,7 +99,10 @@ def _first(labels: _Labels, *names: str) -> str:
 
 
 _ENDS = ("source", "destination")
-_ISTIO = (*_both(_ENDS, "{}_workload", "{}_workload_namespace"), "reporter")
+_ISTIO = (*_both(_ENDS, "{}_workload", "{}_workload_namespace", "{}_cluster"), "reporter")
+# The scraped pod, as the usual scrape configurations label it.
+_NAMESPACE = ("namespace", "kubernetes_namespace", "k8s_namespace_name")
+_POD = ("pod", "kubernetes_pod_name", "pod_name", "k8s_pod_name")
 
 
 def _istio(labels: _Labels) -> Call:
@@ -91,7 +112,14 @@ def _istio(labels: _Labels) -> Call:
         else End()
         for side in _ENDS
     )
-    return Call(source, target, labels["reporter"])
+    if len({labels[f"{side}_cluster"] for side in _ENDS} - {"", "unknown"}) > 1:
+        # One end is in another cluster, where it may well have a namesake of ours.
+        return Call(End(), End())
+    waypoint = None
+    if labels["reporter"] == "waypoint":
+        namespace = _first(labels, *_NAMESPACE, "destination_workload_namespace")
+        waypoint = End(namespace, pod=_first(labels, *_POD))
+    return Call(source, target, labels["reporter"], via=waypoint)
 
 
 _LINKERD_KINDS = ("deployment", "statefulset", "daemonset", "cronjob", "k8s_job")

@@ -18,7 +18,7 @@ DISK_SPEED = 125e6
 _BUSY_ENOUGH = 0.05
 
 VIRTUAL_LINKS = (
-    "lo|veth.*|cali.*|lxc.*|cilium.*|cni.*|flannel.*|docker.*|br-.*|tun.*|vxlan.*|eni.*|azv.*|gke.*"
+    "lo|(veth|cali|lxc|cilium|cni|flannel|docker|br-|tun|tap|vnet|virbr|vxlan|eni|azv|gke).*"
 )
 VIRTUAL_DISKS = "(z?ram|loop|sr|fd)[0-9]+"
 IDLE_MODES = "idle|iowait"
@@ -33,6 +33,7 @@ FREE_MEMORY = tuple(f"node_memory_{name}_bytes" for name in ("MemFree", "Buffers
 SCRAPES = "node scrapes"
 NAMES = "node names"
 _TARGET = ("instance", "node")
+_DEVICE = (*_TARGET, "device")
 
 
 class Figure(NamedTuple):
@@ -41,8 +42,8 @@ class Figure(NamedTuple):
     at: float
 
 
-# By name: cpu, memory, storage and pressure_* are shares; network, link_speed and disk_bytes are
-# bytes a second.
+# By name: cpu, memory, network, storage and pressure_* are shares. link_speed and disk_bytes are
+# bytes a second, of the very devices that network and storage describe.
 Figures: TypeAlias = dict[str, Figure]
 
 
@@ -52,6 +53,13 @@ def queries(scope: Scope, window: float) -> dict[str, Query]:
 
     def mean(expression: str) -> str:
         return smoothed(most(expression), window)
+
+    def by_device(expression: str) -> str:
+        return smoothed(by("max", _DEVICE, expression), window)
+
+    def of_busiest(expression: str, shares: str) -> str:
+        busiest = f"topk by ({','.join(_TARGET)}) (1,{shares})"
+        return most(f"({expression}) and on ({','.join(_DEVICE)}) {busiest}")
 
     cores, total = scope.series("node_cpu_seconds_total", 'mode="idle"'), _memory(scope, "MemTotal")
     # The inner aggregates undo a second job that scrapes the same exporter.
@@ -67,18 +75,19 @@ def queries(scope: Scope, window: float) -> dict[str, Query]:
     moved = "+".join(
         scope.latest_rate(f"node_disk_{way}_bytes_total", disk) for way in ("read", "written")
     )
+    told = by("max", _DEVICE, f"{scope.series('node_network_speed_bytes', link)}>0")
+    links = by("count", _DEVICE, scope.series("node_network_receive_bytes_total", link))
+    speed = f"({told} or 0*{links}+{LINK_SPEED:.0f})"
+    link_use = f"{by_device(network)}/{speed}"
+    disk_use = by_device(scope.latest_rate("node_disk_io_time_seconds_total", disk))
     expressions = {
         SCRAPES: f"{most(f'timestamp({cores})')} or {most(f'timestamp({total})')}",
         NAMES: by("count", (*_TARGET, "nodename"), scope.series("node_uname_info")),
         "node cpu": union(cpu=smoothed(f"clamp_min(1-{idle},0)", window)),
         "node memory": union(memory=mean(f"1-{free}/{total}")),
-        "node network": union(
-            network=mean(network),
-            link_speed=most(f"{scope.series('node_network_speed_bytes', link)}>0"),
-        ),
+        "node network": union(network=most(link_use), link_speed=of_busiest(speed, link_use)),
         "node storage": union(
-            storage=mean(scope.latest_rate("node_disk_io_time_seconds_total", disk)),
-            disk_bytes=mean(moved),
+            storage=most(disk_use), disk_bytes=of_busiest(by_device(moved), disk_use)
         ),
         "node pressure": union(
             **{f"pressure_{kind}": mean(scope.latest_rate(m)) for kind, m in PRESSURES.items()}
@@ -144,7 +153,6 @@ def node_load(figures: Figures, *, lag: float, source: str) -> NodeLoad | None:
     capacity: dict[ResourceClass, float] = {}
     if "network" in values:
         capacity["network"] = values.get("link_speed") or LINK_SPEED
-        values["network"] /= capacity["network"]
     if "storage" in values:
         busy = values["storage"]
         reached = values.get("disk_bytes", 0.0) / busy if busy > _BUSY_ENOUGH else 0.0

@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 from msgspec import Struct
 
@@ -14,6 +14,15 @@ PART = "kindred_part"
 # Holds two scrapes at any usual scrape interval.
 LOOKBACK = 300.0
 _SMOOTHING_STEPS = 6
+# Only Istio's series have it, so it selects among those alone.
+ISTIO_CLUSTER = "source_cluster"
+# What tells apart copies of one series: the job that scraped it, and the server that stored it.
+COPIES = (
+    *("job", "service", "endpoint", "prometheus", "prometheus_replica", "prometheus_instance"),
+    *("replica", "__replica__", "receive_replica", "ha_replica", "replica_id"),
+)
+# The `instance` without its port, since two jobs may scrape two ports of one proxy.
+HOST = "kindred_host"
 
 
 class Scope(Struct, frozen=True):
@@ -33,8 +42,17 @@ class Scope(Struct, frozen=True):
             matchers.append(f"{found[1]}={value}")
         return cls(tuple(matchers))
 
+    def selects(self, label: str) -> bool:
+        return any(one.startswith(f"{label}=") for one in self.matchers)
+
+    def among(self, label: str, values: Collection[str]) -> "Scope":
+        pattern = "|".join(re.sub(r"[][\\.+*?(){}|^$]", r"\\\g<0>", one) for one in sorted(values))
+        return Scope((*self.matchers, f"{label}=~{json.dumps(pattern, ensure_ascii=False)}"))
+
     def series(self, metric: str, *matchers: str) -> str:
-        return f"{metric}{{{','.join((*matchers, *self.matchers))}}}"
+        istio = metric.startswith("istio_")
+        own = (one for one in self.matchers if istio or not one.startswith(f"{ISTIO_CLUSTER}="))
+        return f"{metric}{{{','.join((*matchers, *own))}}}"
 
     def rate(self, metric: str, *matchers: str, over: float) -> str:
         return f"rate({self.series(metric, *matchers)}[{duration(over)}])"
@@ -51,6 +69,20 @@ def duration(seconds: float) -> str:
 
 def by(operator: str, labels: Sequence[str], expression: str) -> str:
     return f"{operator} by ({','.join(labels)}) ({expression})"
+
+
+def with_host(expression: str) -> str:
+    return f'label_replace({expression},"{HOST}","$1","instance","(.*?)(:[0-9]+)?")'
+
+
+def sum_once(labels: Sequence[str], expression: str) -> str:
+    """The sum by `labels`, in which each target counts once: by the largest of its copies.
+
+    Shards and jobs that scrape different targets still add up.
+    """
+    target = (*labels, PART, HOST)
+    copies = by("sum", (*target, *COPIES), with_host(expression))
+    return by("sum", labels, by("max", target, copies))
 
 
 def union(**parts: str) -> str:

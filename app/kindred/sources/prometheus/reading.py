@@ -27,7 +27,7 @@ class Reading:
         collector = self._collector
         self.measured = measured = collector.once(snapshot, names)
         self.warnings, self.at = measured.problems, time.time()
-        if self._with_needs and collector.client and measured.load.workloads:
+        if self._with_needs and collector.client and collector.scope and measured.load.workloads:
             owners = Owners(snapshot, names)
             try:
                 self.needs = read_needs(collector.client, collector.scope, owners, now=self.at)

@@ -146,13 +146,20 @@ def _figures(scrapes: deque[_Scrape]) -> Figures:
         return found
 
     memory = [share for one in scrapes if (share := _memory_used(one.values)) is not None]
+    links = [
+        (rate / (speed := last.values.get((_SPEED, link)) or nodes.LINK_SPEED), speed)
+        for metric in _LINK
+        for link, rate in rates(metric).items()
+    ]
+    moved = rates(*_DISK_BYTES)
+    disks = [(busy, moved.get(disk, 0.0)) for disk, busy in rates(_DISK_TIME).items()]
     candidates = {
         "cpu": [max(1 - idle, 0.0) for idle in rates(_CPU).values()],
         "memory": [sum(memory) / len(memory)] if memory else [],
-        "network": [rate for metric in _LINK for rate in rates(metric).values()],
-        "link_speed": [value for key, value in last.values.items() if key[0] == _SPEED],
-        "storage": list(rates(_DISK_TIME).values()),
-        "disk_bytes": list(rates(*_DISK_BYTES).values()),
+        "network": [share for share, _ in links],
+        "link_speed": [max(links)[1]] if links else [],
+        "storage": [busy for busy, _ in disks],
+        "disk_bytes": [max(disks)[1]] if disks else [],
         **{f"pressure_{k}": list(rates(metric).values()) for k, metric in nodes.PRESSURES.items()},
     }
     return {name: Figure(max(found), last.at) for name, found in candidates.items() if found}

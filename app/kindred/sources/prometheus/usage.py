@@ -1,7 +1,8 @@
 """What each workload uses, from cAdvisor's series, and the class that follows from it."""
 
 import math
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
+from functools import partial
 from statistics import fmean, median
 
 from frozendict import frozendict
@@ -18,6 +19,9 @@ SOURCE = "cadvisor"
 POD = ("namespace", "pod")
 # The pod's own cgroup and its sandbox would count everything twice.
 _CONTAINERS = 'container!="",container!="POD"'
+_WHOLE_POD = 'container="",pod!=""'
+CPU_SECONDS = "container_cpu_usage_seconds_total"
+WORKING_SET = "container_memory_working_set_bytes"
 # Only a pod in the host's network sees these, and its counters are then the whole node's.
 _HOST_LINKS = "cni.*|cali.*|cilium.*|lxc.*|flannel.*|eni.*|azv.*|gke.*|kube-.*|vxlan.*|ovn.*"
 
@@ -34,34 +38,33 @@ def query_name(kind: ResourceClass) -> str:
     return f"workload {kind}"
 
 
-def per_pod(expression: str, *labels: str) -> str:
-    """The inner aggregate undoes a second job that scrapes the same kubelet."""
-    return by("sum", POD, by("max", (*POD, "container", *labels), expression))
+def per_pod(expression: Callable[[str], str], *labels: str) -> str:
+    """Summed over a pod's containers, or else from its own cgroup. It gives `expression` matchers.
 
-
-def cpu_series(scope: Scope) -> str:
-    return scope.series("container_cpu_usage_seconds_total", _CONTAINERS)
-
-
-def memory_series(scope: Scope) -> str:
-    return scope.series("container_memory_working_set_bytes", _CONTAINERS)
+    The inner aggregate undoes a second job that scrapes the same kubelet.
+    """
+    containers, whole = (
+        by("sum", POD, by("max", (*POD, "container", *labels), expression(matchers)))
+        for matchers in (_CONTAINERS, _WHOLE_POD)
+    )
+    return f"({containers} or {whole})"
 
 
 def queries(scope: Scope, window: float) -> dict[str, Query]:
-    cpu = per_pod(scope.latest_rate("container_cpu_usage_seconds_total", _CONTAINERS))
+    def disk(matchers: str) -> str:
+        metrics = {way: f"container_fs_{way}_bytes_total" for way in ("reads", "writes")}
+        return union(**{way: scope.latest_rate(one, matchers) for way, one in metrics.items()})
+
+    cpu = per_pod(partial(scope.latest_rate, CPU_SECONDS))
     ways = {way: f"container_network_{way}_bytes_total" for way in ("receive", "transmit")}
     network = union(**{way: scope.latest_rate(metric, 'pod!=""') for way, metric in ways.items()})
     busier_way = by("max", POD, network)
     on_host = scope.series(ways["receive"], f'interface=~"{_HOST_LINKS}"')
-    disk = {
-        way: scope.latest_rate(f"container_fs_{way}_bytes_total", _CONTAINERS)
-        for way in ("reads", "writes")
-    }
     expressions: dict[ResourceClass, str] = {
         "cpu": f"1000*{smoothed(cpu, window)}",
-        "memory": per_pod(memory_series(scope)),
+        "memory": per_pod(partial(scope.series, WORKING_SET)),
         "network": f"{smoothed(busier_way, window)} unless on (namespace,pod) {on_host}",
-        "storage": smoothed(per_pod(union(**disk), PART), window),
+        "storage": smoothed(per_pod(disk, PART), window),
     }
     return {query_name(kind): Query(expression) for kind, expression in expressions.items()}
 
