@@ -50,9 +50,10 @@ def read_inputs(
 
     if traffic == STDIN and STDIN in paths:
         raise InputError("standard input can hold the manifests or the traffic, not both")
-    calls = read_traffic(traffic) if traffic else None
+    warnings: list[str] = []
+    calls = read_traffic(traffic, warn=warnings.append) if traffic else None
     cluster = Cluster(scratch_volumes=scratch_volumes, claiming=Claiming())
-    warnings = (
+    warnings += (
         _read_live(cluster, kubeconfig, context) if kubeconfig or context or not paths else []
     )
     loaded = load_manifests(paths, cluster)

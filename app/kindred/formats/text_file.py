@@ -15,6 +15,10 @@ _ARCHIVES = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0", b"\x1f\x8b")
 _QUOTED_LENGTH = 60
 
 
+class NotTextError(InputError):
+    """The file could be read, and holds something else."""
+
+
 def name_of(path: Path) -> str:
     return "standard input" if path == STDIN else printable(str(path))
 
@@ -29,8 +33,11 @@ def quoted(text: str, *, mark: str = '"') -> str:
     return mark + printable(text[:_QUOTED_LENGTH]) + "…" * (len(text) > _QUOTED_LENGTH) + mark
 
 
-def read_text(path: Path, *, max_mib: int) -> str:
-    """The file, or standard input for `-`, with no byte-order mark and only LF line ends."""
+def read_text(path: Path, *, max_mib: int, with_logs: bool = False) -> str:
+    """The file, or standard input for `-`, with no byte-order mark and only LF line ends.
+
+    `with_logs` is for text that may go on to quote programs' output, which can hold any byte.
+    """
     name, limit = name_of(path), max_mib << 20
     try:
         if path == STDIN:
@@ -43,7 +50,7 @@ def read_text(path: Path, *, max_mib: int) -> str:
     if len(data) > limit:
         raise InputError(f"{name}: larger than the limit of {max_mib} MiB")
     if data.startswith(_ARCHIVES):
-        raise InputError(f"{name}: a workbook or an archive; save or unpack it as text")
+        raise NotTextError(f"{name}: a workbook or an archive; save or unpack it as text")
     # Imported here, to keep the start of commands that read no file quick.
     from charset_normalizer import from_bytes
 
@@ -52,8 +59,8 @@ def read_text(path: Path, *, max_mib: int) -> str:
         data, cp_isolation=_ENCODINGS, threshold=math.inf, preemptive_behaviour=False
     ).best()
     text = str(match).rstrip("\x00\x1a")
-    if match is None or "\x00" in text:
-        raise InputError(f"{name}: not a text file; save it as UTF-8")
+    if match is None or "\x00" in (text.partition("\n====")[0] if with_logs else text):
+        raise NotTextError(f"{name}: not a text file; save it as UTF-8")
     # Files joined with `cat` have a mark in the middle too.
     return (
         text.replace("\ufeff", "").replace("\r\r\n", "\n").replace("\r\n", "\n").replace("\r", "\n")

@@ -116,7 +116,8 @@ def test_a_folder_is_read_in_order_without_hidden_or_foreign_files(tmp_path):
         (tmp_path / name).parent.mkdir(exist_ok=True)
         (tmp_path / name).write_text(text)
     cluster = Cluster()
-    [warning] = load_manifests([tmp_path], cluster).warnings
+    warning, unrelated = load_manifests([tmp_path], cluster).warnings
+    assert unrelated.endswith("values.yml: no Kubernetes objects found; passed over")
     assert cluster.workloads["shop/web"].replicas == 5
     assert "b.JSON, line 1: Deployment shop/web replaces the one at" in warning
 

@@ -1,19 +1,20 @@
 """Kubernetes objects from files, folders and standard input."""
 
 import gc
-import json
 import os
 import re
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from difflib import get_close_matches
-from functools import cache, lru_cache, partial
+from functools import lru_cache
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from kindred.formats import yaml_stream
-from kindred.formats.text_file import STDIN, name_of, printable, quoted, read_text
+from kindred.formats.text_file import STDIN, NotTextError, name_of, printable, quoted, read_text
 from kindred.model.errors import InputError
+from kindred.sources.files import documents, dumps
 from kindred.sources.files.autoscaling import Autoscaling
+from kindred.sources.files.documents import Location
 from kindred.sources.kubernetes.cluster import Cluster
 from kindred.sources.kubernetes.decode.kinds import KINDS
 
@@ -21,22 +22,10 @@ MAX_MIB = 512
 
 _SUFFIXES = (".yaml", ".yml", ".json")
 _WORKLOADS = ("Deployment", "StatefulSet", "DaemonSet", "Job", "CronJob", "Rollout", "Pod")
-_JSON_START = re.compile(r'\s*(\{\s*["}]|\[)')
-_SPACE = re.compile(r"\s*")
 _NAMESPACE = re.compile(r"[a-z0-9]([-a-z0-9]*[a-z0-9])?")
 _KUSTOMIZATIONS = ("kustomization.yaml", "kustomization.yml")
 _KUSTOMIZE_HINT = "render it first: kubectl kustomize FOLDER | kindred plan -"
-
-# Finding a line in JSON takes a second, slower reading, so it waits until someone asks.
-Line = Callable[[], int]
-
-
-class Location(NamedTuple):
-    file: str
-    line: Line
-
-    def __str__(self) -> str:
-        return f"{self.file}, line {self.line()}"
+_FILES_SHOWN = 5
 
 
 class Loaded(NamedTuple):
@@ -47,38 +36,126 @@ class Loaded(NamedTuple):
 
 def load_manifests(paths: Iterable[Path], cluster: Cluster) -> Loaded:
     """Adds every object to `cluster`. Of two with one name, the later counts."""
-    loaded = Loaded({}, [])
-    seen: dict[tuple[str, str], Location] = {}
-    autoscaling = Autoscaling()
+    paths, loader = list(dict.fromkeys(paths)), _Loader(cluster)
     # A dump is millions of containers without a cycle, which the collector would scan in vain.
     collecting = gc.isenabled()
     gc.disable()
     try:
-        for path in dict.fromkeys(paths):
-            found = 0
-            for file in _files(path):
-                if file.name in _KUSTOMIZATIONS:
-                    loaded.warnings.append(f"{name_of(file)} is not applied; {_KUSTOMIZE_HINT}")
-                for item, place in _objects(file):
-                    found += 1
-                    if _is_helm_test(item):
-                        continue
-                    autoscaling.note(item, _key(item))
-                    if _load(item, place, cluster):
-                        _record(item, place, loaded, seen)
-                    elif _is_missed(item):
-                        what = f"{quoted(item['kind'])} of {quoted(str(item.get('apiVersion')))}"
-                        loaded.warnings.append(f"{place}: {what} is not a known kind; left out")
-            if not found:
-                unrendered = any(file.name in _KUSTOMIZATIONS for file in _files(path))
-                hint = f"; {_KUSTOMIZE_HINT}" * unrendered
-                raise InputError(f"{name_of(path)}: no Kubernetes objects found{hint}")
-        for item in autoscaling.raised():
-            cluster.load(item)
+        for path in paths:
+            # A shell's * brings in unrelated files, as a folder does.
+            loader.read(path, among_others=len(paths) > 1 and path != STDIN and path.is_file())
+        return loader.finish(paths)
     finally:
         if collecting:
             gc.enable()
-    return loaded
+
+
+class _Loader:
+    def __init__(self, cluster: Cluster) -> None:
+        self._cluster, self._autoscaling = cluster, Autoscaling()
+        self._places: dict[str, Location] = {}
+        self._warnings: list[str] = []
+        # By kind and key: where the object was, and a hash of it.
+        self._seen: dict[tuple[str, str], tuple[Location, int]] = {}
+        self._found = 0
+        self._unrelated: list[str] = []
+        self._unreadable: list[str] = []
+
+    def read(self, path: Path, *, among_others: bool) -> None:
+        found, unreadable, files = self._found, len(self._unreadable), list(_files(path))
+        for file in files:
+            if file.name in _KUSTOMIZATIONS:
+                self._warnings.append(f"{name_of(file)} is not applied; {_KUSTOMIZE_HINT}")
+            self._read_file(file, among_others=among_others or file != path)
+        if self._found == found and not among_others:
+            causes = self._unreadable[unreadable:][:1]
+            causes += [_KUSTOMIZE_HINT] * any(file.name in _KUSTOMIZATIONS for file in files)
+            raise InputError("; ".join([f"{name_of(path)}: no Kubernetes objects found", *causes]))
+
+    def finish(self, paths: list[Path]) -> Loaded:
+        if paths and not self._found:
+            raise InputError(f"{name_of(paths[0])} and the rest: no Kubernetes objects found")
+        for item in self._autoscaling.raised():
+            self._cluster.load(item)
+        self._warnings += [f"{cause}; passed over" for cause in self._unreadable]
+        if names := self._unrelated:
+            more = f" and {len(names) - _FILES_SHOWN:,} more" * (len(names) > _FILES_SHOWN)
+            listed = ", ".join(names[:_FILES_SHOWN]) + more
+            self._warnings.append(f"{listed}: no Kubernetes objects found; passed over")
+        return Loaded(self._places, self._warnings)
+
+    def _read_file(self, file: Path, *, among_others: bool) -> None:
+        name, found, kindless, other_data = name_of(file), self._found, 0, False
+        if among_others and not file.is_file():
+            self._unreadable.append(f"{name}: a broken link, or no regular file")
+            return
+        try:
+            text = read_text(file, max_mib=MAX_MIB, with_logs=True)
+        except NotTextError as error:
+            if not among_others:
+                raise
+            self._unreadable.append(str(error))
+            return
+        text, problems = dumps.objects_only(text)
+        self._warnings += [f"{name}, line {line}: {problem}" for line, problem in problems]
+        for item, place in self._items(text, name, among_others=among_others):
+            if isinstance(item, dict) and _has_kind(item, file):
+                self._found += 1
+                self._add(item, place)
+            elif isinstance(item, dict) and "metadata" in item and {"apiVersion", "spec"} & {*item}:
+                if not among_others or ("apiVersion" in item and "spec" in item):
+                    raise InputError(f"{place}: the object has no kind")
+                kindless += 1
+            else:
+                other_data = other_data or item is not None
+        if kindless:
+            self._unreadable.append(f"{name}: {kindless:,} of its objects name no kind")
+        elif other_data and self._found == found and file.name not in _KUSTOMIZATIONS:
+            self._unrelated.append(name)
+
+    def _items(self, text: str, name: str, *, among_others: bool) -> Iterator[tuple[Any, Location]]:
+        """A manifest with a mistake in it is for its author to mend, so that stays an error."""
+        try:
+            yield from documents.items(text, name)
+        except InputError as error:
+            if not among_others or (dumps.names_used_kind(text) and not dumps.is_redacted(text)):
+                raise
+            self._unreadable.append(str(error))
+
+    def _add(self, item: dict[str, Any], place: Location) -> None:
+        if _is_helm_test(item):
+            return
+        try:
+            used = _load(item, place, self._cluster)
+        except InputError as error:
+            if not dumps.is_redacted(repr(item)):
+                raise
+            self._warnings.append(f"{error}; the object is redacted, and left out")
+            return
+        self._autoscaling.note(item, _key(item))
+        if used:
+            self._record(item, place)
+        elif _is_missed(item):
+            what = f"{quoted(item['kind'])} of {quoted(str(item.get('apiVersion')))}"
+            self._warnings.append(f"{place}: {what} is not a known kind; left out")
+
+    def _record(self, item: dict[str, Any], place: Location) -> None:
+        kind, key = item["kind"], _key(item)
+        namespace, _, name = key.partition("/")
+        if kind in _WORKLOADS:
+            self._places[key] = place
+            if not _NAMESPACE.fullmatch(namespace):
+                self._warnings.append(
+                    f"{place}: Kubernetes would refuse the namespace {quoted(namespace)}"
+                )
+        # Namespaces and the like are often repeated word for word, which loses nothing.
+        content = 0 if kind in _WORKLOADS else hash(repr(item))
+        key = key if KINDS[kind].namespaced else name
+        if (earlier := self._seen.get((kind, key))) and (not content or content != earlier[1]):
+            self._warnings.append(
+                f"{place}: {kind} {printable(key)} replaces the one at {earlier[0]}"
+            )
+        self._seen[kind, key] = place, content
 
 
 def _files(path: Path) -> Iterator[Path]:
@@ -89,11 +166,29 @@ def _files(path: Path) -> Iterator[Path]:
     def refuse(error: OSError) -> None:
         raise InputError(f"{name_of(Path(error.filename))}: {error.strerror}")
 
-    for folder, folders, files in os.walk(path, onerror=refuse):
+    visited = set()
+    for folder, folders, files in os.walk(path, onerror=refuse, followlinks=True):
+        # A link may lead to a folder that has been read, or back up the tree.
+        real = Path(folder).resolve()
+        if real in visited or real in path.resolve().parents:
+            folders.clear()
+            continue
+        visited.add(real)
         folders[:] = sorted(name for name in folders if not name.startswith("."))
         for name in sorted(files):
             if name.lower().endswith(_SUFFIXES) and not name.startswith("."):
                 yield Path(folder, name)
+
+
+def _has_kind(item: dict[str, Any], file: Path) -> bool:
+    match item:
+        case {"kind": str(kind)} if kind:
+            return True
+        # The API server gave it a UID, so it is no manifest whose author forgot the kind.
+        case {"metadata": {"uid": _}} if known := dumps.kind_by_path(file):
+            item.update(kind=known.name, apiVersion=known.api_version)
+            return True
+    return False
 
 
 def _load(item: dict[str, Any], place: Location, cluster: Cluster) -> bool:
@@ -129,112 +224,9 @@ def _is_misspelt(kind: str) -> bool:
     return kind not in KINDS and bool(get_close_matches(kind.lower(), known, cutoff=0.88))
 
 
-def _record(
-    item: dict[str, Any], place: Location, loaded: Loaded, seen: dict[tuple[str, str], Location]
-) -> None:
-    kind, key = item["kind"], _key(item)
-    if kind not in _WORKLOADS or key.endswith("/"):
-        return
-    if not _NAMESPACE.fullmatch(namespace := key.partition("/")[0]):
-        loaded.warnings.append(
-            f"{place}: Kubernetes would refuse the namespace {quoted(namespace)}"
-        )
-    if (kind, key) in seen:
-        loaded.warnings.append(f"{place}: {kind} {key} replaces the one at {seen[kind, key]}")
-    seen[kind, key] = loaded.places[key] = place
-
-
 def _key(item: dict[str, Any]) -> str:
     metadata = item.get("metadata")
     if not isinstance(metadata, dict):
         return "/"
-    return f"{metadata.get('namespace') or 'default'}/{metadata.get('name') or ''}"
-
-
-def _objects(path: Path) -> Iterator[tuple[dict[str, Any], Location]]:
-    name, text = name_of(path), read_text(path, max_mib=MAX_MIB)
-    values = _json_values(text, name) if _JSON_START.match(text) else None
-    if values is None:
-        for value, line, lines, _ in yaml_stream.documents(text, name=name):
-            for item in _items(value):
-                place = Location(name, partial(int, lines.get(id(item), line)))
-                yield from _checked(item, place)
-        return
-    for start, end, value in values:
-        lines_of = cache(partial(_json_lines, text, start, end))
-        for index, item in enumerate(_items(value)):
-            yield from _checked(item, Location(name, partial(_nth, lines_of, index)))
-
-
-def _items(value: Any) -> Iterator[Any]:
-    """What is inside any `List`, `PodList` or plain array."""
-    pending = [(value, "", "")]
-    while pending:
-        value, kind, version = pending.pop()
-        if isinstance(value, list):
-            pending += [(item, kind, version) for item in reversed(value)]
-        elif not isinstance(value, dict):
-            yield value
-        elif "items" in value and str(value.get("kind", "List")).endswith("List"):
-            kind = str(value.get("kind", "")).removesuffix("List")
-            pending.append((value["items"], kind, value.get("apiVersion", "")))
-        else:
-            # The API server leaves these out of a typed list's items.
-            if kind:
-                value.setdefault("kind", kind)
-                value.setdefault("apiVersion", version)
-            yield value
-
-
-def _checked(item: Any, place: Location) -> Iterator[tuple[dict[str, Any], Location]]:
-    """Passes over what is no Kubernetes object at all, such as a chart's values."""
-    if not isinstance(item, dict):
-        return
-    if isinstance(item.get("kind"), str) and item["kind"]:
-        yield item, place
-    elif "metadata" in item and ("apiVersion" in item or "spec" in item):
-        raise InputError(f"{place}: the object has no kind")
-
-
-def _json_values(text: str, name: str) -> list[tuple[int, int, Any]] | None:
-    """Each value of a JSON stream with its span, or None if the text is YAML after all."""
-    decoder, values, position = json.JSONDecoder(parse_constant=str), [], 0
-    try:
-        while (position := _skip_space(text, position)) < len(text):
-            value, end = decoder.raw_decode(text, position)
-            values.append((position, end, value))
-            position = end
-    except json.JSONDecodeError as error:
-        try:
-            for _ in yaml_stream.documents(text, name=name):
-                pass
-        except InputError:
-            raise InputError(f"{name}, line {error.lineno}: not valid JSON: {error.msg}") from None
-        return None
-    except (RecursionError, ValueError):
-        # Nested too deeply, or a number too long: the YAML reader says where.
-        return None
-    return values
-
-
-def _skip_space(text: str, position: int) -> int:
-    space = _SPACE.match(text, position)
-    return space.end() if space else position
-
-
-def _json_lines(text: str, start: int, end: int) -> list[int]:
-    first = text.count("\n", 0, start) + 1
-    if text.find("\n", start, end) < 0:
-        return [first]
-    try:
-        # Escapes say nothing about lines, and YAML refuses JSON's surrogate pairs.
-        source = re.sub(r"\\.", "", text[start:end])
-        value, line, lines, _ = next(yaml_stream.documents(source, name=""))
-    except InputError:
-        return [first]
-    return [first - 1 + lines.get(id(item), line) for item in _items(value)] or [first]
-
-
-def _nth(lines_of: Callable[[], list[int]], index: int) -> int:
-    lines = lines_of()
-    return lines[min(index, len(lines) - 1)]
+    name = metadata.get("name") or metadata.get("generateName") or ""
+    return f"{metadata.get('namespace') or 'default'}/{name}"

@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from itertools import product
 from pathlib import Path
 from typing import NamedTuple
@@ -10,7 +10,7 @@ from typing import NamedTuple
 from kindred.formats.text_file import name_of, printable, quoted, read_text
 from kindred.model.errors import InputError
 from kindred.model.graph import Edge, Graph, Notice, Service
-from kindred.sources.files.table import MAX_NUMBER, MAX_ROWS, Table
+from kindred.sources.files.table import MAX_NUMBER, MAX_ROWS, Table, log_once
 from kindred.sources.kubernetes.dependencies.names import Names, Resolution
 
 MAX_MIB = 32
@@ -21,9 +21,11 @@ _COLUMNS = {
     "weight": ("calls", "call_count", "requests"),
     "bytes_per_second": ("bytes/s", "bytes_per_sec"),
 }
+_UNITS = {"weight": {"per second": ""}}
 _JSON = re.compile(r'\s*(\{|\[\s*[{\]"0-9\[])')
 _JAEGER = 'expected Jaeger\'s {"data": [{"parent": …, "child": …, "callCount": …}]}'
 _PROBLEMS_SHOWN = 10
+_VALUES_PER_ROW = 8
 
 
 class Call(NamedTuple):
@@ -82,10 +84,11 @@ class TrafficFile(NamedTuple):
         return Graph(tuple(edges), tuple(notices.values()))
 
 
-def read_traffic(path: Path) -> TrafficFile:
+def read_traffic(path: Path, *, warn: Callable[[str], None] = log_once) -> TrafficFile:
     """Raises InputError, naming the line."""
     name, text = name_of(path), read_text(path, max_mib=MAX_MIB)
-    return TrafficFile(name, tuple((_jaeger if _JSON.match(text) else _csv)(text, name)))
+    calls = _jaeger(text, name) if _JSON.match(text) else _csv(text, name, warn)
+    return TrafficFile(name, tuple(calls))
 
 
 def _find(names: Names, name: str) -> Resolution:
@@ -97,8 +100,9 @@ def _find(names: Names, name: str) -> Resolution:
     return lowered if lowered.workloads else found
 
 
-def _csv(text: str, name: str) -> Iterator[Call]:
-    table = Table(text, name=name, columns=_COLUMNS, required=("source", "target"))
+def _csv(text: str, name: str, warn: Callable[[str], None]) -> Iterator[Call]:
+    required = ("source", "target")
+    table = Table(text, name=name, columns=_COLUMNS, required=required, units=_UNITS, warn=warn)
     sources, targets = table.texts("source"), table.texts("target")
     rates = table.optional_numbers("bytes_per_second")
     if "weight" in table.columns:
@@ -113,6 +117,9 @@ def _csv(text: str, name: str) -> Iterator[Call]:
 
 
 def _jaeger(text: str, name: str) -> Iterator[Call]:
+    # Counted before parsing, since a tiny value takes twenty times its size in memory.
+    if sum(map(text.count, "{[,")) > _VALUES_PER_ROW * MAX_ROWS:
+        raise InputError(f"{name}: more than the limit of {MAX_ROWS:,} rows")
     try:
         document = json.loads(text, parse_int=float)
     except json.JSONDecodeError as error:
