@@ -5,7 +5,7 @@ from pathlib import Path
 
 from kindred.sources.kubernetes.decode.kinds import KINDS, Kind
 
-_LOG_START = re.compile(r"^==== START (logs for [^\n]{1,700} ====)$", re.MULTILINE)
+_LOG_START = re.compile(r"^==== START (logs for [^\n]{1,700} ====)[ \t]*$", re.MULTILINE)
 _REMARKS = "Cluster info dumped to |No resources found|Warning: "
 _FAILURES = r"Error from server|error: |Unable to connect to the server|E[0-9]{4} [0-9:.]{8}"
 _MESSAGE = re.compile(rf"^(?:{_REMARKS}|({_FAILURES})).*", re.MULTILINE)
