@@ -11,8 +11,6 @@ if TYPE_CHECKING:
     from kindred.placement.policy import Policy
 
 DEFAULT_LISTEN = "127.0.0.1:8888"
-# Dollars for a GB between zones. AWS charges both ends, and Google Cloud charges by the GiB.
-CROSS_ZONE_GB = {"aws": 0.02, "gcp": 0.01 * 1e9 / 2**30, "azure": 0.0}
 
 placement_flag = partial(Flag, panel="Placement")
 rebalancing_flag = partial(Flag, panel="Rebalancing")
@@ -111,7 +109,7 @@ class Placement(NamedTuple):
     ]
     cloud: Annotated[
         Literal["aws", "gcp", "azure"] | None,
-        placement_flag("Whose price to use for traffic between zones.", otherwise="$0.01 per GB"),
+        placement_flag("Whose fees to use between zones and regions.", otherwise="the nodes'"),
     ]
     distances: Annotated[
         Path | None,
@@ -142,10 +140,10 @@ class Placement(NamedTuple):
         """Reads the files. Raises InputError."""
         from frozendict import frozendict
 
-        from kindred.placement.policy import Policy, Prices
-        from kindred.sources.files.prices import PriceList, read_distances, read_node_prices
+        from kindred.placement.policy import Policy
+        from kindred.sources.files.prices import FEES, PriceList, read_distances, read_node_prices
 
-        fee = CROSS_ZONE_GB[self.cloud] if self.cloud else Prices().cross_zone_gb
+        fee = FEES[self.cloud or ""].zones
         links = read_distances(self.distances, cross_zone_gb=fee) if self.distances else None
         return Policy(
             goal=self.goal,
@@ -159,6 +157,7 @@ class Placement(NamedTuple):
             scratch_volumes=self.scratch_volumes,
             distances=links.distances if links else frozendict(),
             prices=PriceList(
+                cloud=self.cloud or "",
                 cross_zone_gb=fee,
                 links=links.prices if links else frozendict(),
                 nodes=read_node_prices(self.node_prices) if self.node_prices else frozendict(),

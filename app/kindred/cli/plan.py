@@ -87,6 +87,7 @@ def plan(
     from kindred.report.study import study
     from kindred.report.terminal import print_plan
     from kindred.sources.cores import usable_cores
+    from kindred.sources.files.prices import with_cloud_of
     from kindred.sources.files.what_if import with_daemons
 
     if budget and steps:
@@ -103,6 +104,7 @@ def plan(
     )
     _check_size(snapshot)
     snapshot, assumptions = _with_nodes(snapshot, nodes, node_size, zones)
+    policy = with_cloud_of(policy, snapshot.nodes.values())
     warnings += [*_unmatched(snapshot, policy), *_data_plane(snapshot)]
 
     if strategy == "kindred":

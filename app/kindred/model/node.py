@@ -29,6 +29,15 @@ _SPOT_LABELS = {
     "spotinst.io/node-lifecycle": ("spot",),
     "scheduling.cast.ai/spot": ("true",),
 }
+_FARGATE = ("eks.amazonaws.com/compute-type", "fargate")
+# The labels of nodes that stand for a service which bills by the pod.
+_VIRTUAL_LABELS = (
+    _FARGATE,
+    ("type", "virtual-kubelet"),
+    ("liqo.io/type", "virtual-node"),
+    ("node.kubernetes.io/instance-type", "eklet"),
+)
+_VIRTUAL_KEYS = ("virtual-kubelet.io/provider", "node-role.kubernetes.io/virtual-node")
 
 
 class Taint(Struct, frozen=True):
@@ -47,6 +56,10 @@ class Node(Struct, frozen=True):
     addresses: tuple[str, ...] = ()
     # Per month. None means priced by size.
     price: float | None = None
+    # "aws", "gcp" or "azure", or empty if the node does not say.
+    cloud: str = ""
+    # The annotation or label for which no autoscaler removes it, or empty.
+    protected: str = ""
 
     @property
     def zone(self) -> str:
@@ -64,6 +77,19 @@ class Node(Struct, frozen=True):
     def arch(self) -> str:
         """The CPU architecture, or empty if the node does not say."""
         return self.labels.get(ARCH_LABEL) or self.labels.get("beta.kubernetes.io/arch", "")
+
+    @property
+    def virtual(self) -> bool:
+        """Whether it is no machine, so that its size says nothing of its price."""
+        return (
+            any(self.labels.get(key) == value for key, value in _VIRTUAL_LABELS)
+            or any(key in self.labels for key in _VIRTUAL_KEYS)
+            or any(taint.key in _VIRTUAL_KEYS for taint in self.taints)
+        )
+
+    @property
+    def fargate(self) -> bool:
+        return self.labels.get(_FARGATE[0]) == _FARGATE[1]
 
     @property
     def spot(self) -> bool:

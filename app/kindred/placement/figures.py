@@ -4,13 +4,15 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from kindred.model.graph import Origin, Routing
+from kindred.model.node import Node
 from kindred.model.plan import Placement
 from kindred.model.snapshot import Snapshot
 from kindred.placement.calls import by_edge, calls_in
 from kindred.placement.exposure import Exposure, exposure
 from kindred.placement.ledger import NODE_BOUND_KINDS
-from kindred.placement.policy import Policy
+from kindred.placement.policy import Policy, Prices
 from kindred.placement.routing import delivered
+from kindred.placement.rules import blocking_taint
 from kindred.placement.traffic import local_share
 
 
@@ -60,7 +62,7 @@ def measure(snapshot: Snapshot, policy: Policy, placement: Placement, *, unplace
         if snapshot.workloads[key].kind not in NODE_BOUND_KINDS
     ]
     used = sorted({name for counts in tenants for name in counts if name in nodes})
-    node_cost = sum(policy.prices.of_node(nodes[name]) for name in used)
+    node_cost = sum(node_costs(snapshot, policy.prices, placement).values(), 0.0)
     traffic_cost = sum((each.fee(policy.prices) for each in calls), 0.0)
     leaving = [each.bytes_leaving() for each in calls]
     off_node, off_zone = (sum((pair[scope] for pair in leaving), 0.0) for scope in (0, 1))
@@ -80,6 +82,29 @@ def measure(snapshot: Snapshot, policy: Policy, placement: Placement, *, unplace
         workloads_on_one_node=sum(len(c) == 1 and sum(c.values()) > 1 for c in tenants),
         exposure=exposure(snapshot, placement),
         unplaced_pods=unplaced,
+    )
+
+
+def node_costs(snapshot: Snapshot, prices: Prices, placement: Placement) -> dict[str, float]:
+    """Dollars a month for each node that is paid for: those in use, and those that stay anyway."""
+    nodes, by_pod = snapshot.nodes, dict[str, float]()
+    for key, counts in placement.items():
+        if (workload := snapshot.workloads[key]).kind not in NODE_BOUND_KINDS:
+            each = prices.of_amounts(workload.spec.requests)
+            for name, pods in counts.items():
+                by_pod[name] = by_pod.get(name, 0.0) + pods * each
+    staying = [node.name for node in nodes.values() if node.protected and _is_open(snapshot, node)]
+    paid = sorted({*by_pod, *staying} & nodes.keys())
+    whole = {name: prices.of_machine(nodes[name]) for name in paid}
+    return {n: by_pod.get(n, 0.0) if price is None else price for n, price in whole.items()}
+
+
+def _is_open(snapshot: Snapshot, node: Node) -> bool:
+    """A control plane that takes no workload is no part of the workloads' bill."""
+    tenants = (w for w in snapshot.workloads.values() if w.kind not in NODE_BOUND_KINDS)
+    return any(not blocking_taint(workload.spec, node) for workload in tenants) or any(
+        pod.node == node.name and snapshot.workloads[pod.workload].kind not in NODE_BOUND_KINDS
+        for pod in snapshot.pods.values()
     )
 
 

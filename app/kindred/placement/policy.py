@@ -14,6 +14,7 @@ Goal: TypeAlias = Literal["traffic", "cost", "balance"]
 RoutingChoice: TypeAlias = Literal["auto", "local", "even"]
 
 SECONDS_PER_MONTH = 730 * 3600
+_SMALL_POD = {CPU: 500, MEMORY: GIB}
 
 
 class Prices(Struct, frozen=True):
@@ -23,10 +24,20 @@ class Prices(Struct, frozen=True):
     cross_zone_gb: float = 0.01
 
     def of_node(self, node: Node) -> float:
+        """What its first pod adds to the bill. A protected node is paid for, empty or not."""
+        if (price := self.of_machine(node)) is None:
+            return self.of_amounts(_SMALL_POD)
+        return 0.0 if node.protected else price
+
+    def of_machine(self, node: Node) -> float | None:
+        """None for a virtual node with no price of its own: its pods pay for their requests."""
         if node.price is not None:
             return node.price
-        cores = node.allocatable.get(CPU, 0) / 1000
-        return cores * self.cpu_month + node.allocatable.get(MEMORY, 0) / GIB * self.gib_month
+        return None if node.virtual else self.of_amounts(node.allocatable)
+
+    def of_amounts(self, amounts: Mapping[str, int]) -> float:
+        cores, gib = amounts.get(CPU, 0) / 1000, amounts.get(MEMORY, 0) / GIB
+        return cores * self.cpu_month + gib * self.gib_month
 
     def gb_between(self, one: Node, other: Node) -> float:
         return self.cross_zone_gb

@@ -14,7 +14,6 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from kindred.model.pod import Pod
-from kindred.model.resources import CPU, GIB, MEMORY
 from kindred.model.snapshot import Snapshot
 from kindred.placement.calls import with_routing_managed
 from kindred.placement.ledger import Ledger
@@ -192,8 +191,7 @@ class _Search:
         more, cost = self._more(counts), 0.0
         for key, pods in more.items():
             asked = self._room.ledger.workloads[key].spec.requests
-            cores, gib = asked.get(CPU, 0) / 1000, asked.get(MEMORY, 0) / GIB
-            cost += pods * (cores * prices.cpu_month + gib * prices.gib_month)
+            cost += pods * prices.of_amounts(asked)
         value = gain.fees - cost if self._priced else gain.zone
         return _Option(counts, sum(more.values()), cost, gain, value)
 

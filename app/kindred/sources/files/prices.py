@@ -1,10 +1,11 @@
-"""What nodes cost, and how far apart zones and regions are."""
+"""What nodes and traffic cost, and how far apart zones and regions are."""
 
 from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import NamedTuple
 
 from frozendict import frozendict
+from msgspec.structs import replace
 
 from kindred.formats.text_file import name_of, quoted, read_text
 from kindred.model.node import Node
@@ -16,7 +17,26 @@ ANY_NODE = "*"
 MAX_MIB = 4
 
 
+class Fees(NamedTuple):
+    """Dollars for a GB between zones, and between regions of North America or of Europe."""
+
+    zones: float
+    regions: float
+
+
+_GIB_IN_A_GB = 1e9 / 2**30
+# Between zones AWS charges both ends. Google Cloud charges by the GiB.
+FEES = {
+    "": Fees(Prices().cross_zone_gb, 0.02),
+    "aws": Fees(0.02, 0.02),
+    "gcp": Fees(0.01 * _GIB_IN_A_GB, 0.02 * _GIB_IN_A_GB),
+    "azure": Fees(0.0, 0.02),
+}
+
+
 class PriceList(Prices, frozen=True):
+    # Empty takes each node's own.
+    cloud: str = ""
     # A month's price by node name, by instance type, or for any other node.
     nodes: Mapping[str, float] = frozendict()
     # Dollars for a GB between two zones or regions, by one name and then the other.
@@ -26,15 +46,26 @@ class PriceList(Prices, frozen=True):
         for a, b in ((one.zone, other.zone), (one.region, other.region)):
             if b in self.links.get(a, ()):
                 return self.links[a][b]
-        return self.cross_zone_gb
+        fees = FEES[self.cloud or one.cloud or other.cloud]
+        apart = one.region and other.region and one.region != other.region
+        return fees.regions if apart else fees.zones
 
-    def of_node(self, node: Node) -> float:
+    def of_machine(self, node: Node) -> float | None:
         for name in (node.name, node.labels.get(INSTANCE_TYPE_LABEL, "")):
             if name in self.nodes:
                 return self.nodes[name]
-        if node.price is None and ANY_NODE in self.nodes:
+        if node.price is None and ANY_NODE in self.nodes and not node.virtual:
             return self.nodes[ANY_NODE]
-        return Prices.of_node(self, node)
+        return Prices.of_machine(self, node)
+
+
+def with_cloud_of(policy: Policy, nodes: Collection[Node]) -> Policy:
+    """As if `--cloud` named the one cloud that the nodes are in."""
+    prices, clouds = policy.prices, {node.cloud for node in nodes} - {""}
+    if not isinstance(prices, PriceList) or prices.cloud or len(clouds) != 1:
+        return policy
+    cloud = clouds.pop()
+    return replace(policy, prices=replace(prices, cloud=cloud, cross_zone_gb=FEES[cloud].zones))
 
 
 def read_node_prices(path: Path) -> frozendict[str, float]:

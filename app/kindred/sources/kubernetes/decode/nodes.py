@@ -1,6 +1,7 @@
 """Decodes nodes."""
 
 import sys
+from collections.abc import Mapping
 
 from frozendict import frozendict
 from msgspec import Raw, Struct, field, json
@@ -14,6 +15,26 @@ from kindred.sources.kubernetes.decode.quantity import Quantity, parse_all, to_r
 
 PRICE = "kindred/monthly-price"
 _CORDON = Taint("node.kubernetes.io/unschedulable")
+_PROVIDERS = {"aws": "aws", "gce": "gcp", "azure": "azure"}
+# For a node whose `providerID` was left out: the domains of the labels that each cloud sets.
+_LABEL_DOMAINS = {
+    "eks.amazonaws.com": "aws",
+    "topology.k8s.aws": "aws",
+    "karpenter.k8s.aws": "aws",
+    "topology.ebs.csi.aws.com": "aws",
+    "cloud.google.com": "gcp",
+    "topology.gke.io": "gcp",
+    "kubernetes.azure.com": "azure",
+    "topology.disk.csi.azure.com": "azure",
+}
+_PROTECTING = (
+    "karpenter.sh/do-not-disrupt",
+    "karpenter.sh/do-not-consolidate",
+    "cluster-autoscaler.kubernetes.io/scale-down-disabled",
+    "autoscaling.cast.ai/removal-disabled",
+    "spotinst.io/restrict-scale-down",
+)
+_CONTROL_PLANE = ("node-role.kubernetes.io/control-plane", "node-role.kubernetes.io/master")
 
 
 class NodeRecord(Struct, frozen=True):
@@ -27,6 +48,7 @@ class NodeRecord(Struct, frozen=True):
 class _Spec(wire.Wire):
     unschedulable: bool = False
     taints: tuple[Taint, ...] = ()
+    provider_id: str = field(default="", name="providerID")
 
 
 class _Address(wire.Wire):
@@ -64,5 +86,18 @@ def decode_node(raw: bytes | Raw) -> tuple[str, NodeRecord]:
         taints=spec.taints + cordon,
         addresses=tuple(each.address for each in status.addresses),
         price=price,
+        cloud=_cloud(spec.provider_id, meta.labels),
+        protected=_protected(meta.annotations, meta.labels),
     )
     return node.name, NodeRecord(node, problem, parse_version(status.node_info.kubelet_version))
+
+
+def _cloud(provider_id: str, labels: Mapping[str, str]) -> str:
+    if provider_id:
+        return _PROVIDERS.get(provider_id.partition(":")[0], "")
+    return next(filter(None, (_LABEL_DOMAINS.get(key.partition("/")[0]) for key in labels)), "")
+
+
+def _protected(annotations: Mapping[str, str], labels: Mapping[str, str]) -> str:
+    marked = (key for key in _PROTECTING if "true" in (annotations.get(key), labels.get(key)))
+    return next(marked, "") or next((key for key in _CONTROL_PLANE if key in labels), "")
