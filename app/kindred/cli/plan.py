@@ -1,7 +1,10 @@
 """`kindred plan`."""
 
 import time
+from collections.abc import Sequence
+from datetime import date
 from functools import partial
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Literal
 
 from kindred.cli import options
@@ -86,6 +89,7 @@ def plan(
     from kindred.report.page import render_report
     from kindred.report.study import study
     from kindred.report.terminal import print_plan
+    from kindred.report.wording import Origin
     from kindred.sources.cores import usable_cores
     from kindred.sources.files.prices import with_cloud_of
     from kindred.sources.files.what_if import with_daemons
@@ -103,6 +107,9 @@ def plan(
         scratch_volumes=policy.scratch_volumes,
     )
     _check_size(snapshot)
+    guessed_nodes = not (snapshot.nodes or nodes)
+    cluster = [f"--kubeconfig={kubeconfig}"] * bool(kubeconfig)
+    cluster += [f"--context={context}"] * bool(context)
     snapshot, assumptions = _with_nodes(snapshot, nodes, node_size, zones)
     policy = with_cloud_of(policy, snapshot.nodes.values())
     warnings += [*_unmatched(snapshot, policy), *_data_plane(snapshot)]
@@ -131,13 +138,26 @@ def plan(
             assumptions=assumptions,
             warnings=warnings,
             reading=reading,
+            guessed_nodes=guessed_nodes,
+            kubectl_flags=cluster,
         )
+    files = [*(paths or []), traffic, placement.node_prices, placement.distances]
+    measured = result.document.measured
+    inputs = _named(files, cluster, live=bool(cluster or not paths))
+    origin = Origin(date.today(), inputs + (measured.traffic_sources if measured else []))
     if output == "json":
         print(as_json(result.document))
     elif output == "html":
-        print(render_report(result))
+        print(render_report(result, origin))
     else:
-        print_plan(result.document)
+        print_plan(result, origin)
+
+
+def _named(files: Sequence[Path | None], cluster: Sequence[str], *, live: bool) -> list[str]:
+    from kindred.formats.text_file import name_of
+
+    chosen = f"the cluster of {' '.join(cluster) or 'the current context'}"
+    return [chosen] * live + [name_of(path) for path in files if path]
 
 
 def _check_size(snapshot: "Snapshot") -> None:

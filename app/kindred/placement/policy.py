@@ -22,6 +22,8 @@ class Prices(Struct, frozen=True):
     gib_month: float = 2.711
     # All that one GB costs between two zones, both ends' charges together.
     cross_zone_gb: float = 0.01
+    # Whose fees these are. Empty takes each node's own, where a price list knows them.
+    cloud: str = ""
 
     def of_node(self, node: Node) -> float:
         """What its first pod adds to the bill. A protected node is paid for, empty or not."""

@@ -2,21 +2,20 @@
 
 from collections.abc import Callable, Iterator, Sequence
 
-from kindred.report.advice.patches import Unsafe, label_command
+from kindred.report.advice.patches import Unsafe
 from kindred.report.advice.replicas import Scaling
 from kindred.report.document import PlanDocument
 from kindred.report.measured import Section
-from kindred.report.wording import count, dollars, percent, points
+from kindred.report.wording import count, dollars, money, percent, points, shows_gains, some
 
-MANAGE = "`kindred serve --manage-routing on`"
 IMBALANCES_TITLE = "Endpoints that this plan leaves overloaded or starved"
-PATCHES_TITLE = "Patches to apply by hand, once the pods are placed as planned"
+PATCHES_TITLE = "To route by hand instead, patch these once the pods are placed as planned"
 PATCHES_GO_STALE = (
     "A patch goes stale: it is safe only while the pods stay as they are. After a scaling or a "
     "rollout, some endpoints can get several times their share and others nothing. Kindred warns "
     "of that, but never changes a value that you set."
 )
-_NAMED = 3
+_CLEARLY_MORE = 0.02
 
 
 def changes(scaling: Scaling, short: Callable[[str], str] = str) -> str:
@@ -36,7 +35,8 @@ def saving(scaling: Scaling) -> str:
 
 
 def needs(scaling: Scaling, short: Callable[[str], str] = str) -> str:
-    return f"zone routing on {_some(scaling.needs_routing, short)}" * bool(scaling.needs_routing)
+    named = some([short(key) for key in scaling.needs_routing])
+    return f"zone routing on {named}" * bool(named)
 
 
 def replica_table(scalings: Sequence[Scaling], short: Callable[[str], str]) -> Section:
@@ -63,34 +63,6 @@ def price(unsafe: Unsafe) -> str:
     return f"{fees}{points(unsafe.zone_loss)} in the zone"
 
 
-def managing(document: PlanDocument) -> list[str]:
-    """How to have the routing kept: sentences, and last a command if one is needed."""
-    lines = []
-    if services := document.managed_services:
-        values = [*services.values()]
-        kinds = ", ".join(f"{values.count(v)} at {v or 'none'}" for v in sorted({*values})[::-1])
-        lines.append(
-            f"After counts on {MANAGE}, which would keep {count(len(services), 'Service')} at the "
-            f"nearest safe trafficDistribution: {kinds}."
-        )
-    if spaces := document.namespaces_to_label:
-        gives = ""
-        if figures := document.alternatives.managed_routing:
-            gives = f" A plan for that gives {percent(figures.delivered_node)} on the node"
-            gives += f" and {percent(figures.delivered_zone)} in the zone" * (
-                document.cluster.zones > 1
-            )
-            if saved := max((document.before.traffic_cost or 0) - (figures.traffic_cost or 0), 0):
-                gives += f", and saves {dollars(saved)} a month in fees"
-            gives += "."
-        lines.append(
-            "Kindred can keep each Service at the nearest routing that overloads no endpoint, as "
-            f"pods come and go.{gives} Run {MANAGE}, and:"
-        )
-        lines.append(label_command(spaces))
-    return lines
-
-
 def sections(document: PlanDocument, short: Callable[[str], str]) -> Iterator[Section]:
     if extra := document.extra_pods:
         sizes = {key: sum(document.placement.get(key, {}).values()) for key in extra}
@@ -100,6 +72,8 @@ def sections(document: PlanDocument, short: Callable[[str], str]) -> Iterator[Se
             "Kindred does not scale: set these replicas, or an autoscaler's minReplicas, yourself."
         )
         yield Section(title, ["Workload", "Replicas", "In this plan"], rows, range(1, 3), note)
+    if not shows_gains(document):
+        return
     if document.replica_advice:
         table = replica_table(document.replica_advice, short)
         yield table._replace(note=f"{table.note} --extra-pods N plans with them.")
@@ -117,6 +91,27 @@ def explained(unsafe: Unsafe) -> str:
     return f"{unsafe.reason[:1].upper()}{unsafe.reason[1:]}. {unsafe.fix}"
 
 
-def _some(keys: Sequence[str], short: Callable[[str], str]) -> str:
-    more = len(keys) - _NAMED
-    return ", ".join(map(short, keys[:_NAMED])) + f" and {more} more" * (more > 0)
+def with_label(document: PlanDocument) -> str:
+    """What a placement made for managed routing would give, where that is clearly more."""
+    ours, other = document.summary.after, document.alternatives.managed_routing
+    if not other or other.unplaced_pods > ours.unplaced_pods:
+        return ""
+    if (saved := round(ours.traffic_cost or 0) - round(other.traffic_cost or 0)) > 0:
+        return f"Then plan again: another placement would save {money(saved)} more in fees."
+    for where, old, new in (
+        ("in its zone", ours.delivered_zone, other.delivered_zone),
+        ("on its node", ours.delivered_node, other.delivered_node),
+    ):
+        if new >= old + _CLEARLY_MORE:
+            return f"Then plan again: another placement would keep {percent(new)} {where}."
+    return ""
+
+
+def with_more_pods(document: PlanDocument) -> str:
+    if not (scalings := document.replica_advice):
+        return ""
+    pods, saved = sum(one.pods for one in scalings), sum(one.net_saving or 0 for one in scalings)
+    gain = f"keep {points(sum(one.zone_gain for one in scalings))} more in the zone"
+    gain = f"save another {money(saved)} a month" if saved >= 1 else gain
+    flag = f"--extra-pods {pods + sum(document.extra_pods.values())}"
+    return f"{count(pods, 'more pod')} would {gain}. kindred plan {flag} includes them."

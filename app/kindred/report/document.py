@@ -2,7 +2,6 @@
 
 import json
 from collections.abc import Sequence
-from typing import Literal
 
 import msgspec
 from msgspec import Struct
@@ -15,8 +14,10 @@ from kindred.placement.policy import Goal, RoutingChoice
 from kindred.rebalance.staying import Staying
 from kindred.report.advice.patches import Patch, Unsafe, Withheld
 from kindred.report.advice.replicas import Scaling
+from kindred.report.baseline import BaselineKind
 from kindred.report.imbalances import Imbalanced
 from kindred.report.measured import Measured
+from kindred.report.summary import Summary
 from kindred.sources.prometheus.summary import age
 
 VERSION = 1
@@ -62,8 +63,8 @@ class PlanDocument(Struct, frozen=True, kw_only=True):
     version: int = VERSION
     settings: Settings
     cluster: Size
-    # Whether `before` is the running pods, a model of the default scheduler, or some of each.
-    baseline: Literal["running", "modelled", "mixed"]
+    summary: Summary
+    baseline: BaselineKind
     before: Figures
     after: Figures
     moves: int

@@ -25,15 +25,18 @@ _TEMPLATES.policies["json.dumps_kwargs"] = {}
 _DRAWING_SCRIPTS = ("layout.js", "colours.js", "graph.js", "nodes.js", "drawing.js")
 
 
-def render_report(study: Study) -> str:
+def render_report(study: Study, origin: wording.Origin) -> str:
     plan, short = study.document, wording.shortener(study.after.workloads)
     scenes = {wording.before_title(plan): study.before, "After": study.after}
     marks = {title: imbalanced_in(study.snapshot, one)[1] for title, one in scenes.items()}
     return render(
         "report.html",
         [*_DRAWING_SCRIPTS, "report.js"],
-        ["drawing.css"],
+        ["drawing.css", "first-screen.css", "report.css"],
         plan=plan,
+        screen=study.first_screen,
+        crossing=study.crossing,
+        origin=origin,
         words=wording,
         text=advice_text,
         sections=[*advice_text.sections(plan, short), *measured.sections(plan.measured, short)],

@@ -1,5 +1,6 @@
 """Runs the searches behind a report: before, after, and what other settings would give."""
 
+import shlex
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
@@ -11,25 +12,27 @@ from kindred.model.resources import CPU, MEMORY
 from kindred.model.snapshot import Snapshot
 from kindred.placement import traffic
 from kindred.placement.calls import with_routing_managed
-from kindred.placement.figures import Figures, crossings, measure
+from kindred.placement.figures import Crossing, Figures, crossings
 from kindred.placement.fit import feasible, why_unplaced
-from kindred.placement.ledger import Ledger
-from kindred.placement.objective import count_moves
+from kindred.placement.ledger import NODE_BOUND_KINDS, Ledger
 from kindred.placement.policy import Policy
 from kindred.placement.spread import spread_caps
 from kindred.planner.strategies import STRATEGIES
 from kindred.planner.task import Board, Effort, Task
 from kindred.rebalance.proven import passes_spot_cap
-from kindred.rebalance.staying import marked_for_plan, staying, unmarked
-from kindred.report import moving
-from kindred.report.advice.patches import advise_routing, unlabelled_namespaces
+from kindred.rebalance.staying import staying, unmarked
+from kindred.report import advice_text, moving
+from kindred.report.advice.patches import advise_routing
 from kindred.report.advice.replicas import advise_replicas
-from kindred.report.baseline import by_default_scheduler
+from kindred.report.baseline import baseline_of
 from kindred.report.document import Alternatives, PlanDocument, Settings, Size
+from kindred.report.first_screen import FirstScreen, first_screen
 from kindred.report.imbalances import imbalanced_in
 from kindred.report.kept_routing import as_kept
 from kindred.report.measured import measured_part
-from kindred.report.wording import count
+from kindred.report.steps import Context
+from kindred.report.summary import figures_of, summarise
+from kindred.report.wording import count, proviso
 from kindred.sources.prometheus.reading import Reading
 
 CROSSINGS_LISTED = 10
@@ -37,10 +40,14 @@ CROSSINGS_LISTED = 10
 _SIDE_SHARE = 0.1
 # Managed routing wants another placement altogether, and is most of what a new user can gain.
 _MANAGED_SHARE = 0.5
+_SCHEDULER = "kindred"
 
 
 class Study(NamedTuple):
     document: PlanDocument
+    first_screen: FirstScreen
+    # The heaviest edges that still cross, and the cluster, with the routing of the first screen.
+    crossing: list[Crossing]
     snapshot: Snapshot
     before: Ledger
     after: Ledger
@@ -60,7 +67,7 @@ class _Searches:
         self._strategy, self._effort, self._announce = STRATEGIES[strategy], effort, announce
         announce("Searching")
         # The task's snapshot also keeps each running workload to the kinds of node that it is on.
-        self.marked = marked_for_plan(snapshot, policy)
+        self.marked = moving.movable(snapshot, policy)
         self.task, self.plan = moving.plan_moves(self.marked, policy, self._strategy, effort)
         self.steps, self.interrupted = self.plan.steps, effort.stopped()
 
@@ -70,7 +77,7 @@ class _Searches:
         return board
 
     def figures(self) -> Figures:
-        return _figures(self.task.snapshot, self.task.policy, self.plan)
+        return figures_of(self.task.snapshot, self.task.policy, self.plan)
 
     def add_pods(self, budget: int) -> Counter[str]:
         """Grows the task by the replicas that save most, and plans again."""
@@ -102,7 +109,7 @@ class _Searches:
             return None
         limit = task.policy.max_endpoint_load
         return max(
-            (_figures(task.snapshot, task.policy, plan) for plan in (found, self.plan)),
+            (figures_of(task.snapshot, task.policy, plan) for plan in (found, self.plan)),
             key=lambda one: (
                 -one.unplaced_pods,
                 round(one.peak_endpoint_load, 5) <= limit,
@@ -133,26 +140,30 @@ def study(
     assumptions: Sequence[str] = (),
     warnings: Sequence[str] = (),
     reading: Reading | None = None,
+    guessed_nodes: bool = False,
+    kubectl_flags: Sequence[str] = (),
 ) -> Study:
     """`announce` is told the name of each search as it starts."""
     unmanaged = replace(policy, manage_routing=False)
-    before = by_default_scheduler(Task(snapshot=snapshot, policy=unmanaged), effort.seed)
-    running = {key: held for key, held in before.before.items() if before.ledger.is_tenant(key)}
-    baseline = before.plan()
-    modelled = any(
-        baseline.placement.get(key, {}) != running.get(key, {}) for key in before.demands
-    )
-
+    before = baseline_of(snapshot, policy, effort.seed)
     searches = _Searches(snapshot, policy, strategy, effort, announce)
-    plain = searches.figures()
+    plain, first = searches.figures(), searches.plan
     extra = searches.add_pods(extra_pods) if extra_pods else Counter[str]()
     figures = searches.figures() if extra else plain
     planned, plan, after = searches.task.snapshot, searches.plan, searches.board()
+    outcome = summarise(
+        before,
+        searches.task,
+        plan,
+        without_extra_pods=first if extra else None,
+        extra_pods=extra,
+        guessed_nodes=guessed_nodes,
+    )
 
     advice = advise_routing(planned, after.ledger)
-    unlabelled = unlabelled_namespaces(planned, after.ledger)
-    actual = _figures(planned, replace(unmanaged, routing="auto"), plan)
-    patched = _figures(advice.patched, replace(policy, routing="auto"), plan)
+    unlabelled = outcome.summary.namespaces_to_route
+    actual = figures_of(planned, replace(unmanaged, routing="auto"), plan)
+    patched = figures_of(advice.patched, replace(policy, routing="auto"), plan)
     crossing = crossings(as_kept(planned, policy, plan.placement), policy, plan.placement)
     managed = local = loose = None
     if unlabelled:
@@ -196,17 +207,21 @@ def study(
             interrupted=searches.interrupted,
         ),
         cluster=_size(planned, plan),
-        baseline="modelled" if not running else "mixed" if modelled else "running",
-        before=_figures(snapshot, unmanaged, baseline),
+        summary=outcome.summary,
+        baseline=before.kind,
+        before=outcome.before,
         after=figures,
-        moves=count_moves(running, plan.placement),
+        moves=outcome.moves,
         alternatives=alternatives,
         managed_services=advice.managed if policy.routing == "auto" else {},
         namespaces_to_label=unlabelled,
-        patches=advice.patches,
+        patches=[replace(p, command=_aimed(p.command, kubectl_flags)) for p in advice.patches],
         withheld_patches=advice.withheld,
         unsafe_routings=advice.unsafe,
-        imbalances=imbalanced_in(planned, after.ledger)[0],
+        imbalances=[
+            replace(one, fix="\n".join(_aimed(line, kubectl_flags) for line in one.fix.split("\n")))
+            for one in imbalanced_in(planned, after.ledger)[0]
+        ],
         replica_advice=advise_replicas(planned, after.ledger).scalings,
         extra_pods=dict(sorted(extra.items())),
         crossing=crossing[:CROSSINGS_LISTED],
@@ -215,24 +230,48 @@ def study(
         unplaced_reasons={key: _why(after, key) for key in plan.unplaced},
         measured=measured_part(reading, planned, before.ledger, after.ledger) if reading else None,
         staying=stay,
-        assumptions=[
-            *assumptions,
-            *_without_requests(after),
-            *moving.notes(stay, kept, figures, alternatives),
-        ],
+        assumptions=[*assumptions, *_without_requests(after)],
         warnings=list(warnings),
     )
-    return Study(document, planned, before.ledger, after.ledger)
+    limits = moving.notes(stay, kept, figures, alternatives, proviso=proviso(document))
+    document = replace(document, assumptions=[*document.assumptions, *limits])
+    drawn = as_kept(with_routing_managed(planned), policy, plan.placement)
+    return Study(
+        document,
+        first_screen(outcome, _context(document, snapshot, kubectl_flags, reading)),
+        crossings(drawn, policy, plan.placement)[:CROSSINGS_LISTED],
+        drawn,
+        before.ledger,
+        after.ledger,
+    )
+
+
+def _context(
+    document: PlanDocument, snapshot: Snapshot, flags: Sequence[str], reading: Reading | None
+) -> Context:
+    spaces = document.summary.namespaces_to_place
+    placed = (one for one in snapshot.workloads.values() if one.namespace in spaces)
+    routed = any(service.managed for service in snapshot.services.values())
+    running = any(pod.node and pod.spec.scheduler == _SCHEDULER for pod in snapshot.pods.values())
+    return Context(
+        installed=routed or running,
+        managing_routing=routed,
+        opted_in=all(w.spec.scheduler == _SCHEDULER or w.kind in NODE_BOUND_KINDS for w in placed),
+        flags=flags,
+        with_label=advice_text.with_label(document),
+        with_more_pods=advice_text.with_more_pods(document),
+    )
+
+
+def _aimed(line: str, flags: Sequence[str]) -> str:
+    """A kubectl command must go to the cluster that was read, not to the current one."""
+    verb, _, rest = line.partition(" ")
+    return f"{shlex.join([verb, *flags])} {rest}" if verb == "kubectl" else line
 
 
 def _scaled(snapshot: Snapshot, sizes: Mapping[str, int]) -> Snapshot:
     grown = {key: replace(snapshot.workloads[key], replicas=size) for key, size in sizes.items()}
     return replace(snapshot, workloads={**snapshot.workloads, **grown})
-
-
-def _figures(snapshot: Snapshot, policy: Policy, plan: Plan) -> Figures:
-    kept = as_kept(snapshot, policy, plan.placement)
-    return measure(kept, policy, plan.placement, unplaced=sum(plan.unplaced.values()))
 
 
 def _routing_matters(ledger: Ledger) -> bool:

@@ -11,8 +11,10 @@ from rich.table import Table
 from rich.text import Text
 
 from kindred.formats.text_file import printable
-from kindred.report import advice_text, measured, moving, wording
+from kindred.report import advice_text, measured, wording
 from kindred.report.document import GraphDocument, GraphEdge, PlanDocument
+from kindred.report.first_screen import FirstScreen
+from kindred.report.study import Study
 from kindred.report.wording import count, percent
 
 # Past these sizes a listing is better read as JSON or HTML.
@@ -23,11 +25,11 @@ _PIPE_WIDTH = 400
 _COLOURS = {"better": "green", "worse": "red", "same": ""}
 
 
-def print_plan(document: PlanDocument) -> None:
-    settings = document.settings
+def print_plan(study: Study, origin: wording.Origin) -> None:
+    document = study.document
     short = wording.shortener([*document.placement, *document.unplaced])
-    print_line(wording.scope(document), "bold")
-    print_line(f"Strategy {settings.strategy}, goal {settings.goal}", "dim")
+    _print_first_screen(study.first_screen)
+    print_line(f"{wording.scope(document)} {origin}", "dim")
     before = wording.before_title(document)
     rows: Sequence[Iterable[str | Text]] = [
         [
@@ -38,7 +40,8 @@ def print_plan(document: PlanDocument) -> None:
         ]
         for row in wording.comparison(document)
     ]
-    print_table("", ["", before, "After", "Change"], rows, numeric=range(1, 4))
+    if rows:
+        print_table("Before and after", ["", before, "After", "Change"], rows, numeric=range(1, 4))
     for row in (row for row in wording.comparison(document) if row.note):
         print_line(f"{row.label}, after: {row.after} {row.note}", "dim")
 
@@ -50,18 +53,18 @@ def print_plan(document: PlanDocument) -> None:
     _print_placement(document)
     if document.staying:
         rows = [
-            [short(one.workload), moving.some(one.pods), one.reason, percent(one.leaves_node)]
+            [short(one.workload), wording.some(one.pods), one.reason, percent(one.leaves_node)]
             for one in document.staying
         ]
         header = ["Workload", "Pods", "Why", "Its traffic between nodes"]
         print_table("Pods that stay where they are", header, rows, numeric=[3], limit=_MAX_ROWS)
-    if document.crossing:
+    if study.crossing:
         zones = document.cluster.zones > 1
         header = ["Source", "Target", "Routing", "Leaves node", *["Leaves zone"] * zones]
         rows = [
             [short(one.source), short(one.target), one.routing, percent(one.leaves_node)]
             + [percent(one.leaves_zone)] * zones
-            for one in document.crossing
+            for one in study.crossing
         ]
         title = "Heaviest edges still crossing, as shares of all traffic"
         print_table(title, header, rows, numeric=[3, 4])
@@ -74,11 +77,7 @@ def print_plan(document: PlanDocument) -> None:
         for one in document.imbalances[:_MAX_ROWS]:
             for line in f"{one.message} {one.fix}".replace("\n", "\n  ").split("\n"):
                 print_line(line)
-    if lines := advice_text.managing(document):
-        print_line("Let Kindred keep the routing safe", "bold", gap=True)
-        for line in lines:
-            print_line("  " * line.startswith("kubectl") + line)
-    if document.patches:
+    if document.patches and wording.shows_gains(document):
         print_line(advice_text.PATCHES_TITLE, "bold", gap=True)
         print_line(advice_text.PATCHES_GO_STALE)
         for patch in document.patches:
@@ -121,6 +120,26 @@ def _console() -> Console:
         sys.stdout.reconfigure(errors="backslashreplace")
     # In a pipe there is no width to fit, and a folded name would be lost to grep.
     return Console() if sys.stdout.isatty() else Console(width=_PIPE_WIDTH)
+
+
+def _print_first_screen(screen: FirstScreen) -> None:
+    print_line(screen.headline, f"bold {_COLOURS.get(screen.tone, '')}")
+    for line in screen.details:
+        print_line(line)
+    print_line(" ".join(f"{one.label}: {one.text}." for one in screen.known), "dim")
+    for line in screen.alerts:
+        print_line(line, "red")
+    if screen.split:
+        print_table("", screen.split[0], screen.split[1:], numeric=range(1, 4))
+    print_line("What to do", "bold", gap=True)
+    for number, step in enumerate(screen.steps, 1):
+        print_line(f"{number}. {step.title}. {step.text}")
+        if step.command:
+            print_line(f"     {step.command}")
+    print()
+    for fact in screen.facts:
+        print_line(f"{fact.title}: {fact.value}. {fact.text}", "red" * fact.alarming)
+    print_line(screen.prices, "dim")
 
 
 def _print_placement(document: PlanDocument) -> None:

@@ -1,6 +1,7 @@
 """The rows and sentences that the terminal and the HTML report share."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from datetime import date
 from typing import Literal, NamedTuple
 
 from kindred.placement.exposure import Loss
@@ -20,6 +21,17 @@ ROUTINGS = {
     "local": "Calls are taken to go to the nearest replica, whatever the Services say.",
     "even": "Calls are taken to be spread evenly over replicas, whatever the Services say.",
 }
+_NAMED = 3
+
+
+class Origin(NamedTuple):
+    """When a report was made, and from what."""
+
+    day: date
+    inputs: Sequence[str]
+
+    def __str__(self) -> str:
+        return f"Made on {self.day.isoformat()} from {some(self.inputs, 5)}."
 
 
 class Row(NamedTuple):
@@ -52,6 +64,24 @@ def dollars(amount: float) -> str:
     return f"${amount:,.0f}" if amount >= 1000 or not amount else f"${amount:,.2f}"
 
 
+def money(amount: float) -> str:
+    return f"${amount:,.0f}"
+
+
+def signed_money(amount: int) -> str:
+    return "-" * (amount < 0) + money(abs(amount))
+
+
+def rate(bytes_per_second: float) -> str:
+    small = bytes_per_second < 1e5
+    return f"{bytes_per_second / 1e3:.1f} kB/s" if small else f"{bytes_per_second / 1e6:,.1f} MB/s"
+
+
+def some(names: Sequence[str], most: int = _NAMED) -> str:
+    more = len(names) - most
+    return ", ".join(names[:most]) + f" and {more:,} more" * (more > 0)
+
+
 def count(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'s' * (number != 1)}"
 
@@ -63,10 +93,11 @@ def shortener(keys: Iterable[str]) -> Callable[[str], str]:
 
 
 def scope(document: PlanDocument) -> str:
-    size = document.cluster
+    size, settings = document.cluster, document.settings
     return (
         f"{count(size.workloads, 'workload')}, {count(size.pods, 'pod')} and "
-        f"{count(size.edges, 'edge')} on {count(size.nodes, 'node')} in {count(size.zones, 'zone')}"
+        f"{count(size.edges, 'edge')} on {count(size.nodes, 'node')} in "
+        f"{count(size.zones, 'zone')}. Strategy {settings.strategy}, goal {settings.goal}."
     )
 
 
@@ -80,8 +111,16 @@ def _has_traffic(document: PlanDocument) -> bool:
     )
 
 
+def shows_gains(document: PlanDocument) -> bool:
+    """Whether enough is known to say what a plan or a routing does for traffic."""
+    summary = document.summary
+    return bool(summary.saving and summary.known.enough_traffic and _has_traffic(document))
+
+
 def _row(label: str, old: float, new: float, show: Callable[[float], str], *, more: bool) -> Row:
-    """`more` is whether more is better."""
+    """`more` is whether more is better. The change is between the figures as they are shown."""
+    digits = {percent: 3, times: 2}.get(show, 0)
+    old, new = round(old, digits), round(new, digits)
     if show(old) == show(new):
         return Row(label, show(old), show(new), "", "same")
     gap = (points if show is percent else show)(abs(new - old))
@@ -92,20 +131,20 @@ def _row(label: str, old: float, new: float, show: Callable[[float], str], *, mo
 def _exposure(document: PlanDocument) -> Iterator[Row]:
     short = shortener(document.placement)
     for scope in ("node", "zone") if document.cluster.zones > 1 else ("node",):
-        old, new = (getattr(side.exposure, scope) for side in (document.before, document.after))
+        old, new = (getattr(side.exposure, scope) for side in (document.before, document.summary.after))
         if old and new:
             row = _row(f"Worst loss with one {scope}", old.share, new.share, percent, more=False)
             yield row._replace(note=f"of {losers(new, short)}")
 
 
 def comparison(document: PlanDocument) -> list[Row]:
-    before, after = document.before, document.after
+    before, after, saving = document.before, document.summary.after, document.summary.saving
     rows = []
 
     def add(label: str, field: str, show: Callable[[float], str], *, more: bool = False) -> None:
         rows.append(_row(label, getattr(before, field), getattr(after, field), show, more=more))
 
-    if _has_traffic(document):
+    if shows_gains(document):
         add("Traffic on its node", "delivered_node", percent, more=True)
         if document.cluster.zones > 1:
             add("Traffic in its zone", "delivered_zone", percent, more=True)
@@ -115,11 +154,13 @@ def comparison(document: PlanDocument) -> list[Row]:
         # Within the limit, a rise is the intended price of local calls.
         if rows[-1].verdict == "worse" and after.peak_endpoint_load <= limit:
             rows[-1] = rows[-1]._replace(verdict="same")
-    add("Nodes needed", "nodes", "{:,}".format)
-    add("Nodes, a month", "node_cost", dollars)
-    if after.traffic_cost is not None and document.cluster.zones > 1:
-        add("Cross-zone fees, a month", "traffic_cost", dollars)
-        add("Total, a month", "monthly_cost", dollars)
+    if saving:
+        old, new = document.summary.today, saving.bill
+        add("Nodes in use", "nodes", "{:,}".format)
+        rows.append(_row("Nodes paid for, a month", old.nodes, new.nodes, money, more=False))
+        if old.fees is not None and new.fees is not None and document.cluster.zones > 1:
+            rows.append(_row("Cross-zone fees, a month", old.fees, new.fees, money, more=False))
+            rows.append(_row("Total, a month", old.total, new.total, money, more=False))
     rows += _exposure(document)
     if before.workloads_on_one_node or after.workloads_on_one_node:
         add("Replicated, yet on one node", "workloads_on_one_node", "{:,}".format)
@@ -130,40 +171,52 @@ def comparison(document: PlanDocument) -> list[Row]:
     return rows
 
 
+def is_relabelled(document: PlanDocument) -> bool:
+    """Whether the report's After counts on a label that `document.after` does not."""
+    return document.summary.after != document.after
+
+
+def proviso(document: PlanDocument) -> str:
+    return ", with no routing label added" * is_relabelled(document)
+
+
 def alternatives(document: PlanDocument) -> list[list[str]]:
     """A table with its header, or nothing if no other setting would change the figures."""
-    others = document.alternatives
+    others, relabelled = document.alternatives, is_relabelled(document)
+    in_force = others.actual_routing or (document.after if relabelled else None)
+    unlabelled = ", or the routing label" * relabelled
     cases = {
-        "This plan, with the routing in force": others.actual_routing,
+        "This plan, with the routing in force": in_force,
         "This plan, with the patches below": others.with_patches,
-        "A plan with managed routing": others.managed_routing,
-        "A plan with local-first routing, safe or not": others.local_first,
-        "A plan without the spread rule": others.no_spread_rule,
-        "A plan without the extra pods": others.no_extra_pods,
+        "Another plan, made for managed routing": others.managed_routing,
+        "Another plan, with local-first routing, safe or not": others.local_first,
+        f"Another plan, without the spread rule{unlabelled}": others.no_spread_rule,
+        f"Another plan, without the extra pods{unlabelled}": others.no_extra_pods,
     }
-    if not (any(cases.values()) and _has_traffic(document)):
+    if not (any(cases.values()) and shows_gains(document)):
         return []
     zones = document.cluster.zones > 1
     fees = zones and document.after.traffic_cost is not None
 
     def row(label: str, figures: Figures) -> list[str]:
-        cells = [label, percent(figures.delivered_node)]
-        cells += [percent(figures.delivered_zone)] * zones + [times(figures.peak_endpoint_load)]
-        return cells + [dollars(figures.traffic_cost or 0.0)] * fees
+        cells = [label, percent(round(figures.delivered_node, 3))]
+        cells += [percent(round(figures.delivered_zone, 3))] * zones
+        cells += [times(figures.peak_endpoint_load)]
+        return cells + [money(figures.traffic_cost or 0.0)] * fees
 
     return [
         ["", "On its node", *["In its zone"] * zones, "Busiest endpoint", *["Fees"] * fees],
-        row("This plan", document.after),
+        row("This plan", document.summary.after),
         *(row(label, figures) for label, figures in cases.items() if figures),
     ]
 
 
 def spread_price(document: PlanDocument) -> str:
     after, loose = document.after, document.alternatives.no_spread_rule
-    if not (loose and _has_traffic(document)):
+    if not (loose and shows_gains(document)):
         return ""
     price = (
-        f"By a short search, the spread rule costs "
+        f"By a short search{proviso(document)}, the spread rule costs "
         f"{points(max(loose.delivered_node - after.delivered_node, 0))} of traffic on its node"
     )
     if document.cluster.zones > 1:
@@ -190,6 +243,9 @@ def notes(document: PlanDocument) -> list[str]:
             lines.append(f"Traffic was measured by {sources}, {ago} ago.")
         if document.after.traffic_cost is None and document.cluster.zones > 1:
             lines.append("Traffic has no unit, so no price. Add bytes_per_second to --traffic.")
+    if values := [*document.managed_services.values()]:
+        kinds = ", ".join(f"{values.count(v)} at {v or 'none'}" for v in sorted({*values})[::-1])
+        lines.append(f"In the labelled namespaces, Kindred would keep the Services so: {kinds}.")
     if single := document.after.exposure.single_replicas:
         lines.append(
             f"The worst losses leave out {count(single, 'workload')} with a single replica, "
@@ -197,8 +253,6 @@ def notes(document: PlanDocument) -> list[str]:
         )
     if settings.extra_pods and not document.extra_pods:
         lines.append("No extra pod would pay, or may be added, so this plan has none.")
-    if document.after.nodes < document.before.nodes:
-        lines.append("Nodes cost less only once the empty ones are removed.")
     lines.append("Savings are modelled from requests and edge weights. Nothing was changed.")
     if settings.interrupted:
         lines.append("The search was interrupted; this is its best plan so far.")

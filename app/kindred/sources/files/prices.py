@@ -35,8 +35,6 @@ FEES = {
 
 
 class PriceList(Prices, frozen=True):
-    # Empty takes each node's own.
-    cloud: str = ""
     # A month's price by node name, by instance type, or for any other node.
     nodes: Mapping[str, float] = frozendict()
     # Dollars for a GB between two zones or regions, by one name and then the other.
@@ -62,7 +60,7 @@ class PriceList(Prices, frozen=True):
 def with_cloud_of(policy: Policy, nodes: Collection[Node]) -> Policy:
     """As if `--cloud` named the one cloud that the nodes are in."""
     prices, clouds = policy.prices, {node.cloud for node in nodes} - {""}
-    if not isinstance(prices, PriceList) or prices.cloud or len(clouds) != 1:
+    if prices.cloud or len(clouds) != 1:
         return policy
     cloud = clouds.pop()
     return replace(policy, prices=replace(prices, cloud=cloud, cross_zone_gb=FEES[cloud].zones))

@@ -1,0 +1,122 @@
+"""What to do next, in order: first what changes least."""
+
+import shlex
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from msgspec import Struct
+
+from kindred.model.graph import ROUTING_KEY
+from kindred.report.summary import Outcome
+from kindred.report.wording import count, some
+
+_AGENTS = "Turn on Kindred's agents (agent.enabled=true in the chart)"
+
+
+class Step(Struct, frozen=True):
+    title: str
+    text: str
+    command: str = ""
+
+
+class Context(NamedTuple):
+    """What the plan itself does not tell."""
+
+    # Whether Kindred is known to run in the cluster, and to manage routing there.
+    installed: bool = False
+    managing_routing: bool = False
+    # Whether every workload that the plan places names Kindred already.
+    opted_in: bool = False
+    # The flags that chose the cluster, for every command.
+    flags: Sequence[str] = ()
+    # Sentences: what was measured, and what another plan would give with the label or more pods.
+    measured: str = ""
+    with_label: str = ""
+    with_more_pods: str = ""
+
+
+def steps(outcome: Outcome, context: Context) -> Iterator[Step]:
+    summary, known = outcome.summary, outcome.summary.known
+    if not summary.saving:
+        yield from _finding_out(outcome, context)
+        return
+    changes = [*_routing(outcome, context), *_placing(outcome, context), *_resizing(outcome)]
+    if changes and not context.installed:
+        yield Step("Install Kindred", "That alone changes no workload.")
+    yield from changes
+    if known.unpriced:
+        yield Step(
+            "Say where the outside partners are",
+            "Annotate their Services with kindred/zone, or give --subnets.",
+        )
+    if not known.enough_traffic or (outcome.zones > 1 and not known.with_bytes):
+        yield Step("Measure the traffic, to price it", _measuring(context))
+    elif not changes:
+        yield Step("Change nothing", "The plan is no better than what there is.")
+    if context.with_more_pods:
+        yield Step("Consider a few more replicas", context.with_more_pods)
+
+
+def _measuring(context: Context) -> str:
+    if context.installed:
+        return f"{_AGENTS}. They need no mesh, and change no workload."
+    return f"{_AGENTS} and add --kindred-url, or give --prometheus-url or --traffic."
+
+
+def _finding_out(outcome: Outcome, context: Context) -> Iterator[Step]:
+    known = outcome.summary.known
+    if not known.enough_traffic:
+        declaring = "Or declare the calls with kindred/depends-on."
+        yield Step("Measure the traffic", f"{_measuring(context)} {declaring}")
+    if not known.enough_requests:
+        yield Step(
+            "Give the pods requests for CPU and memory",
+            "With --prometheus-url, kindred plan suggests them from what the pods use.",
+        )
+    yield Step("Look again", "Move no pod and remove no node for this plan until then.")
+
+
+def _routing(outcome: Outcome, context: Context) -> Iterator[Step]:
+    summary = outcome.summary
+    if not (summary.known.enough_traffic and (summary.needs_routing or context.with_label)):
+        return
+    spaces = summary.namespaces_to_route
+    lines = ["Set manageRouting=on (--manage-routing on)."] * (not context.managing_routing)
+    lines += ["No pod restarts.", *filter(None, [context.with_label])]
+    command = _label(spaces, context, f"{ROUTING_KEY}=enabled") if spaces else ""
+    yield Step("Let it route the Services", " ".join(lines), command)
+
+
+def _placing(outcome: Outcome, context: Context) -> Iterator[Step]:
+    spaces = [name for name in outcome.summary.namespaces_to_place if name != "kube-system"]
+    if not spaces:
+        return
+    opting = "Give the workloads schedulerName: kindred."
+    if not outcome.moves:
+        text = "They name it already, so deploy them once it runs." if context.opted_in else opting
+        yield Step("Let it place the pods", text)
+        return
+    text = "Then kindred rebalance moves the rest, a few at a time and within disruption budgets."
+    if context.opted_in:
+        text = "kindred rebalance moves them a few at a time, within disruption budgets."
+    yield Step(
+        f"Let it move {count(outcome.moves, 'pod')}",
+        text if context.opted_in else f"{opting} That rolls them. {text}",
+        _label(spaces, context, "kindred/rebalance=enabled"),
+    )
+
+
+def _resizing(outcome: Outcome) -> Iterator[Step]:
+    nodes = outcome.summary.nodes
+    if extra := outcome.extra_pods:
+        named = some([f"{n:,} of {key}" for key, n in extra.items()])
+        yield Step(f"Add {count(sum(extra.values()), 'pod')}", f"{named}. Kindred does not scale.")
+    if nodes.to_remove:
+        yield Step(
+            f"Remove {count(len(nodes.to_remove), 'emptied node')}",
+            f"{some(nodes.to_remove)}. Kindred removes none: a node autoscaler does, or you.",
+        )
+
+
+def _label(spaces: Sequence[str], context: Context, label: str) -> str:
+    return shlex.join(["kubectl", *context.flags, "label", "namespace", *spaces, label])
