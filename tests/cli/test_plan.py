@@ -56,6 +56,58 @@ def test_version_1_of_the_plan(plan, write):
     whole = half | {"share": 1}
     together["exposure"] = {"node": whole, "zone": whole, "single_replicas": 0}
     assert document["settings"].pop("steps") > 0
+    nothing = {"dollars": 0, "node_gain": 0, "zone_gain": 0}
+    assert document.pop("summary") == {
+        "known": {
+            "workloads": 3,
+            "workloads_with_traffic": 2,
+            "pods": 5,
+            "pods_with_traffic": 4,
+            "pods_with_requests": 5,
+            "with_bytes": 1,
+            "from_agents": False,
+            "unpriced": {},
+            "enough_traffic": True,
+            "enough_requests": True,
+        },
+        "today": {"nodes": 62, "fees": 26, "total": 88},
+        "saving": {
+            "routing": {"dollars": 26, "node_gain": 0.5, "zone_gain": 0.5},
+            "placement": nothing,
+            "extra_pods": nothing,
+            "nodes_removed": 0,
+            "total": 26,
+            "bill": {"nodes": 62, "fees": 0, "total": 62},
+        },
+        "after": local,
+        "needs_routing": True,
+        "namespaces_to_route": ["shop"],
+        "namespaces_to_place": [],
+        "nodes": {
+            "at_peak": None,
+            "left_out_at_peak": 0,
+            "to_remove": [],
+            "needed_at_peak": [],
+            "protected": [],
+            "to_add": [],
+            "guessed": False,
+        },
+        "free_alternative": {
+            "traffic_distribution": "PreferClose",
+            "figures": local,
+            "dollars": 26,
+            "overloaded": 0,
+        },
+        "prices": {
+            "cloud": "aws",
+            "cpu_month": 20.2342,
+            "gib_month": 2.711,
+            "nodes_with_own_price": 0,
+            "virtual_nodes": 0,
+            "between_zones": [0.02, 0.02],
+            "between_regions": None,
+        },
+    }
     assert document == {
         "version": 1,
         "settings": {
@@ -135,7 +187,8 @@ def test_version_1_of_the_graph(kindred, write):
 def test_traffic_without_a_unit_has_no_price(plan, kindred, write):
     assert plan([*NODES, *shop()])["after"]["traffic_cost"] is None
     table = kindred("plan", write([*NODES, *shop()]), *QUICK).out
-    assert "fees" not in table.lower()
+    assert "no fees are counted" in table
+    assert "Cross-zone fees" not in table
     assert "Before (modelled)" in table
     assert "service/cart -p" in table
 
@@ -332,7 +385,7 @@ def test_names_cannot_steer_the_terminal(kindred, write, command):
     assert "\x1b" not in output.out + output.err
 
 
-def test_a_live_cluster_gives_the_same_plan_as_its_dump(cluster, kindred, plan):
+def test_a_live_cluster_gives_the_same_plan_as_its_dump(cluster, kindred, plan, write):
     pods = [running("web", "n1"), running("cart", "n2")]
     for item in [objects.namespace("shop"), *NODES, *shop(1), *pods]:
         cluster.api.create(item)
@@ -347,6 +400,12 @@ def test_a_live_cluster_gives_the_same_plan_as_its_dump(cluster, kindred, plan):
     scaled = plan([shop(3)[0]], *kubeconfig)
     assert [sum(counts.values()) for counts in scaled["placement"].values()] == [1, 3]
     assert subprocess.check_output(get, text=True) == dump
+    printed = kindred("plan", write(shop(3)), *kubeconfig, *QUICK).out
+    commands = [
+        line.split() for line in printed.splitlines() if line.lstrip().startswith("kubectl")
+    ]
+    assert {words[1] for words in commands} == {f"--kubeconfig={cluster.kubeconfig}"}
+    assert {"label", "patch"} <= {word for words in commands for word in words}
 
 
 @pytest.mark.parametrize(("mode", "removed"), [("Auto", True), ("Disabled", False)])

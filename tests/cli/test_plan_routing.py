@@ -69,11 +69,12 @@ def test_without_routing_or_a_label_the_saving_and_the_way_to_it_are_shown(
     assert (managed["delivered_zone"], managed["traffic_cost"]) == (1, 0)
     assert managed["peak_endpoint_load"] <= 1.5
     assert document["namespaces_to_label"] == ["shop"]
+    assert document["summary"]["saving"]["bill"]["fees"] == 0
     for form in ("table", "html"):
         printed = kindred("plan", write(pair(6, 4)), *flags, *QUICK, "-o", form).out
         assert "kubectl label namespace shop kindred/routing=enabled" in printed
         assert "--manage-routing on" in printed
-        assert "saves $700.80 a month" in printed
+        assert f"would save ${document['summary']['saving']['total']:,} a month" in printed
         assert ("goes stale" in printed) == bool(document["patches"])
 
     document = plan([LABELLED, *pair(6, 4)], *flags)

@@ -216,7 +216,9 @@ def _exposure(outcome: Outcome) -> Fact | None:
     known = [(scope, old.share, new.share) for scope, old, new in losses if old and new]
     single = f"{count(after.single_replicas, 'workload')} with one replica would stop."
     if not known:
-        return Fact("If a node fails", "No spare replicas", single) if after.single_replicas else None
+        return (
+            Fact("If a node fails", "No spare replicas", single) if after.single_replicas else None
+        )
     value = ", ".join(f"{new:.0%} with a {scope}" for scope, _, new in known)
     earlier = " and ".join(f"{old:.0%}" for _, old, _ in known)
     text = f"The most that a replicated workload loses. Before, it is {earlier}."

@@ -275,5 +275,7 @@ def _free_alternative(today: Baseline, before: Figures) -> FreeAlternative | Non
         traffic_distribution=DISTRIBUTIONS[routing],
         figures=figures,
         dollars=_part(before, figures).dollars,
-        overloaded=sum(not one.is_safe(policy.max_endpoint_load) for one in found.services.values()),
+        overloaded=sum(
+            not one.is_safe(policy.max_endpoint_load) for one in found.services.values()
+        ),
     )

@@ -131,7 +131,9 @@ def _row(label: str, old: float, new: float, show: Callable[[float], str], *, mo
 def _exposure(document: PlanDocument) -> Iterator[Row]:
     short = shortener(document.placement)
     for scope in ("node", "zone") if document.cluster.zones > 1 else ("node",):
-        old, new = (getattr(side.exposure, scope) for side in (document.before, document.summary.after))
+        old, new = (
+            getattr(side.exposure, scope) for side in (document.before, document.summary.after)
+        )
         if old and new:
             row = _row(f"Worst loss with one {scope}", old.share, new.share, percent, more=False)
             yield row._replace(note=f"of {losers(new, short)}")
