@@ -7,6 +7,7 @@ import random
 import re
 import shutil
 import subprocess
+from datetime import date
 
 import pytest
 
@@ -15,6 +16,7 @@ from kindred.placement.policy import Policy
 from kindred.planner.task import Effort
 from kindred.report.page import render_report
 from kindred.report.study import study
+from kindred.report.wording import Origin
 from tests.builders import edge, node, snapshot, workload
 
 HOSTILE = [
@@ -57,7 +59,8 @@ onload = () => {
 def look_at(tmp_path):
     def look_at(cluster, **policy):
         result = study(cluster, Policy(**policy), strategy="greedy", effort=Effort())
-        (tmp_path / "report.html").write_text(render_report(result), "ascii")
+        page = render_report(result, Origin(date(2026, 1, 2), HOSTILE))
+        (tmp_path / "report.html").write_text(page, "ascii")
         (tmp_path / "probe.html").write_text(PROBE)
         chromium = shutil.which("chromium") or shutil.which("google-chrome")
         assert chromium, "install Chromium"

@@ -7,7 +7,6 @@ from msgspec import Struct
 from kindred.model.resources import CPU, MEMORY
 from kindred.model.snapshot import Snapshot
 from kindred.placement.ledger import NODE_BOUND_KINDS
-from kindred.placement.outside import unpriced
 
 # Many workloads really call nothing, so calls need not be known for most.
 _WORKLOADS_WITH_CALLS, _PODS_WITH_CALLS = 1 / 4, 1 / 3
@@ -53,7 +52,7 @@ def known_of(snapshot: Snapshot, sizes: Mapping[str, int]) -> Known:
         len(linked) >= _WORKLOADS_WITH_CALLS * len(counted) and talking >= _PODS_WITH_CALLS * pods
     )
     outside: dict[str, float] = {}
-    for edge in unpriced(edges):
+    for edge in (one for one in edges if one.outside and not one.outside.known):
         outside[edge.target] = outside.get(edge.target, 0.0) + (edge.bytes_per_second or 0.0)
     return Known(
         workloads=len(counted),

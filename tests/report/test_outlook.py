@@ -1,0 +1,61 @@
+"""What the page shows of a cluster in which no workload is Kindred's."""
+
+from msgspec.structs import replace
+
+from kindred.model.graph import Service
+from kindred.placement.policy import Policy
+from kindred.report import outlook as module
+from kindred.report.outlook import outlook
+from kindred.sources.files.prices import PriceList
+from tests.builders import edge, node, pods, snapshot, workload
+
+POLICY = Policy(prices=PriceList())
+STOCK = {"scheduler": "default-scheduler"}
+
+
+def unadopted(*, silent=0, **measured):
+    """Three callers and three targets, each on a node of its own."""
+    web, api = (workload(name, 3, spec=STOCK) for name in ("web", "api"))
+    others = [workload(f"w{n}", spec=STOCK) for n in range(silent)]
+    return snapshot(
+        [node(f"{zone}{n}", zone=zone, cloud="aws") for zone in "abc" for n in (1, 2)],
+        [web, api, *others],
+        [
+            *pods(web, "a1", "b1", "c1", ready=True),
+            *pods(api, "a2", "b2", "c2", ready=True),
+            *(pod for one in others for pod in pods(one, "a1", ready=True)),
+        ],
+        [edge("web", "api", routing="even", service="shop/api", bytes_per_second=3e7, **measured)],
+        services={"shop/api": Service("shop/api", ("shop/api",))},
+    )
+
+
+def test_it_has_todays_bill_the_saving_and_the_steps():
+    screen = outlook(unadopted(), POLICY)
+    # Six nodes at $124.31, and two thirds of 30 MB/s at two cents a GB.
+    assert "Today's bill is $1,797 a month: $746 for nodes and $1,051 for" in screen.details[0]
+    assert screen.headline == "Kindred would save $1,424 a month"
+    assert [row[1] for row in screen.split[1:]] == ["$1,051", "$0", "$0", "$373", "$1,424"]
+    route, move, remove = screen.steps
+    assert route.command == "kubectl label namespace shop kindred/routing=enabled"
+    assert (move.title, remove.title) == ("Let it move 3 pods", "Remove 3 emptied nodes")
+    assert "schedulerName: kindred" in move.text
+    assert outlook(unadopted(), POLICY) == screen
+
+
+def test_silence_is_knowledge_only_where_agents_measure():
+    guessed = outlook(unadopted(silent=20), POLICY)
+    assert (guessed.headline, guessed.split) == ("Too little is known to state a saving", ())
+    assert "Today's bill is $1,797" in guessed.details[-1]
+    seen = outlook(unadopted(silent=20, origin="measured", evidence="agents"), POLICY)
+    assert seen.headline == "Kindred would save $1,424 a month"
+
+
+def test_a_large_cluster_gets_its_bill_without_a_search(monkeypatch):
+    monkeypatch.setattr(module, "MOST_PODS", 5)
+    monkeypatch.delattr(module, "search")
+    assert outlook(unadopted(), POLICY).headline.startswith("Today's bill is $1,797 a month")
+
+
+def test_an_empty_cluster_has_none():
+    assert outlook(replace(unadopted(), pods={}), POLICY) is None
