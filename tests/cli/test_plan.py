@@ -187,7 +187,8 @@ def test_version_1_of_the_graph(kindred, write):
 def test_traffic_without_a_unit_has_no_price(plan, kindred, write):
     assert plan([*NODES, *shop()])["after"]["traffic_cost"] is None
     table = kindred("plan", write([*NODES, *shop()]), *QUICK).out
-    assert "no fees are counted" in table
+    # Half of the traffic would stop crossing: 131,400 GB a month, at a cent.
+    assert "no fees are counted. Each 100 MB/s of it would save $1,314 a month." in table
     assert "Cross-zone fees" not in table
     assert "Before (modelled)" in table
     assert "service/cart -p" in table

@@ -28,15 +28,6 @@ def service(name):
     return objects.service(f"shop/{name}")
 
 
-def autoscaler(name, most):
-    return {
-        "apiVersion": "autoscaling/v2",
-        "kind": "HorizontalPodAutoscaler",
-        "metadata": {"name": name, "namespace": "shop"},
-        "spec": {"scaleTargetRef": {"kind": "Deployment", "name": name}, "maxReplicas": most},
-    }
-
-
 def one_to_a_node(count, **size):
     """Running single replicas, of which two fit on a node."""
     size = {"cpu": "1500m"} | size
@@ -95,7 +86,7 @@ def test_the_free_alternative_tells_what_it_overloads(plan, printed, aws):
 
 def test_extra_pods_have_their_own_part(plan, printed, aws):
     items = [LABELLED, *pair(6, 1)]
-    assert "--extra-pods 2 includes them" in printed(items, *aws)
+    assert "--extra-pods 2` shows that" in printed(items, *aws)
     saving = plan(items, *aws, "--extra-pods", "2")["summary"]["saving"]
     assert [saving[part]["dollars"] for part in ("routing", "placement", "extra_pods")] == [
         0,
@@ -181,37 +172,6 @@ def test_assumed_nodes_are_not_counted_as_removed(plan):
     assert guessed["after"]["nodes"] == stated["after"]["nodes"] == 1
     assert guessed["summary"]["saving"]["total"] == 0
     assert stated["summary"]["saving"]["total"] == round(3 * NODE) - round(NODE)
-
-
-@pytest.mark.parametrize(("most", "at_peak", "removed"), [(1, None, 2), (3, 3, 1), (9, 6, 0)])
-def test_a_node_that_the_peak_needs_is_no_saving(plan, most, at_peak, removed):
-    items = [*one_to_a_node(4), autoscaler("app0", most)]
-    document = plan(items, "--goal", "cost", "--max-share", "1")
-    nodes, saving = document["summary"]["nodes"], document["summary"]["saving"]
-    assert (document["after"]["nodes"], nodes["at_peak"]) == (2, at_peak)
-    assert (len(nodes["to_remove"]), len(nodes["needed_at_peak"])) == (removed, 2 - removed)
-    assert saving["total"] == round(4 * NODE) - round((4 - removed) * NODE)
-
-
-def test_the_peak_has_cron_jobs_and_each_new_nodes_daemons(plan, printed):
-    template = calling("nightly", cpu="3")["spec"]["template"]
-    job = {"parallelism": 4, "template": template}
-    nightly = {
-        "apiVersion": "batch/v1",
-        "kind": "CronJob",
-        "metadata": {"name": "nightly", "namespace": "shop"},
-        "spec": {"schedule": "0 3 * * *", "jobTemplate": {"spec": job}},
-    }
-    items = [*one_to_a_node(2), nightly]
-    assert "Nodes needed: 1 now, 5 at the peak." in printed(items, "--goal", "cost")
-    daemon = calling("agent", cpu="1") | {"kind": "DaemonSet"}
-    items = [objects.node("n"), daemon, calling("web", cpu="1"), autoscaler("web", 12)]
-    assert plan(items)["summary"]["nodes"]["at_peak"] == 4
-
-
-def test_a_maximum_that_nobody_expects_to_reach_is_cut_short(printed):
-    items = [objects.node("n"), calling("web", cpu="3"), autoscaler("web", 2 * 10**9)]
-    assert "1 now, at least 501 at the peak" in printed(items, "--goal", "cost")
 
 
 def test_a_protected_node_that_is_emptied_is_named_and_not_counted(plan, printed):

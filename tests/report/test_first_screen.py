@@ -26,7 +26,8 @@ BROKEN_WORDS = """{
       for (const word of texts.currentNode.data.matchAll(/[\\w$%.,]+/g)) {
         range.setStart(texts.currentNode, word.index);
         range.setEnd(texts.currentNode, word.index + word[0].length);
-        if (new Set([...range.getClientRects()].map((box) => box.top)).size > 1) broken.push(word[0]);
+        const lines = new Set([...range.getClientRects()].map((box) => box.top));
+        if (lines.size > 1) broken.push(word[0]);
       }
     }
   }
@@ -70,12 +71,12 @@ def opened(result, tmp_path_factory):
 def test_it_fits_a_laptops_screen(opened):
     browser = opened(1280)
     assert browser.each(".first-screen", "one.getBoundingClientRect().bottom")[0] <= 800
-    for words in ("would save $", "Calls known", "Routing alone", "What to do", "Without Kindred"):
+    for words in ("would save $", "Calls known", "Routing alone", "What to do", "PreferClose"):
         assert words in browser.text(".first-screen")
     assert browser.complaints() == []
 
 
-@pytest.mark.parametrize(("width", "media"), [(390, ""), (PAPER, "print")])
+@pytest.mark.parametrize(("width", "media"), [(390, ""), (1280, ""), (PAPER, "print")])
 def test_no_word_is_broken_and_the_page_does_not_scroll_sideways(opened, width, media):
     browser = opened(width, media)
     assert "Where a nearer routing is not safe" in browser.text("h2")

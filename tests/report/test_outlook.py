@@ -48,7 +48,7 @@ def test_silence_is_knowledge_only_where_agents_measure():
     assert (guessed.headline, guessed.split) == ("Too little is known to state a saving", ())
     assert "Today's bill is $1,797" in guessed.details[-1]
     seen = outlook(unadopted(silent=20, origin="measured", evidence="agents"), POLICY)
-    assert seen.headline == "Kindred would save $1,424 a month"
+    assert seen.split[1][:2] == ["Routing alone", "$1,051"]
 
 
 def test_a_large_cluster_gets_its_bill_without_a_search(monkeypatch):

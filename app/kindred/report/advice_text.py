@@ -114,4 +114,4 @@ def with_more_pods(document: PlanDocument) -> str:
     gain = f"keep {points(sum(one.zone_gain for one in scalings))} more in the zone"
     gain = f"save another {money(saved)} a month" if saved >= 1 else gain
     flag = f"--extra-pods {pods + sum(document.extra_pods.values())}"
-    return f"{count(pods, 'more pod')} would {gain}. kindred plan {flag} includes them."
+    return f"{count(pods, 'more pod')} would {gain}. `kindred plan {flag}` shows that."

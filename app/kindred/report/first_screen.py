@@ -5,11 +5,13 @@ from collections.abc import Iterator, Sequence
 from msgspec import Struct
 
 from kindred.placement.exposure import Loss
+from kindred.placement.policy import Prices
 from kindred.report.known import Known
 from kindred.report.steps import Context, Step, steps
 from kindred.report.summary import Bill, Outcome, Part, PricesUsed, Saving
 from kindred.report.wording import count, money, percent, rate, signed_money, some, times
 
+_YARDSTICK = 100e6
 _CLOUDS = {"aws": "AWS", "gcp": "Google Cloud", "azure": "Azure"}
 _BEFORE = {
     "running": "Today's bill is",
@@ -49,7 +51,7 @@ class FirstScreen(Struct, frozen=True, kw_only=True):
 def first_screen(outcome: Outcome, context: Context) -> FirstScreen:
     summary, saving = outcome.summary, outcome.summary.saving
     headline, tone = _headline(outcome)
-    facts = (_free_alternative(outcome), _exposure(outcome), _nodes(outcome)) if saving else ()
+    facts = _free_alternative(outcome), _exposure(outcome), _nodes(outcome)
     return FirstScreen(
         headline=headline,
         tone=tone,
@@ -122,7 +124,7 @@ def _headline(outcome: Outcome) -> tuple[str, str]:
         return f"This plan would cost {money(-saving.total)} a month more", "worse"
     for where, old, new in _shares(outcome):
         if new > old:
-            return f"Kindred would keep {percent(new)} of traffic {where}", "better"
+            return f"Kindred would keep {percent(new)} of known traffic {where}", "better"
     return "This plan saves nothing", "aside"
 
 
@@ -143,12 +145,26 @@ def _details(outcome: Outcome) -> Iterator[str]:
     if not (saving := summary.saving):
         yield from [today] * (outcome.baseline != "modelled")
         return
-    then = f"would be {money(saving.bill.total)}" if saving.total else "would stay the same"
-    yield f"{today} By Kindred's model it {then}."
-    if shares := [f"{percent(b)} {where}, from {percent(a)}" for where, a, b in _shares(outcome)]:
-        unpriced = summary.today.fees is None and outcome.zones > 1
-        fees = " Its bytes are unknown, so no fees are counted." * unpriced
-        yield f"Traffic would stay {', and '.join(shares)}.{fees}"
+    then = f"would be {money(saving.bill.total)}" if saving.total else "would not change"
+    yield f"{today} By Kindred's model, that {then}."
+    shares = [
+        f"{percent(new)}{' would stay' * (not n)} {where} (from {percent(old)})"
+        for n, (where, old, new) in enumerate(_shares(outcome))
+    ]
+    if shares:
+        yield f"Of the known traffic, {' and '.join(shares)}.{_worth(outcome, saving)}"
+
+
+def _worth(outcome: Outcome, saving: Saving) -> str:
+    """What traffic with no bytes is worth, for a reader who knows roughly how much there is."""
+    if outcome.summary.today.fees is not None or outcome.zones < 2:
+        return ""
+    words = " Its bytes are unknown, so no fees are counted."
+    gain = saving.routing.zone_gain + saving.placement.zone_gain + saving.extra_pods.zone_gain
+    least, _ = outcome.summary.prices.between_zones or (0, 0)
+    if (worth := round(Prices(cross_zone_gb=least).of_crossing(gain * _YARDSTICK))) > 0:
+        words += f" Each {_YARDSTICK / 1e6:.0f} MB/s of it would save {money(worth)} a month."
+    return words
 
 
 def _alerts(outcome: Outcome) -> Iterator[str]:
@@ -172,29 +188,28 @@ def _split(outcome: Outcome, saving: Saving) -> list[list[str]]:
 
     parts = [saving.routing, saving.placement, saving.extra_pods]
     total = Part(
-        dollars=saving.total,
+        dollars=saving.total or (None if saving.routing.dollars is None else 0),
         node_gain=round(sum(part.node_gain for part in parts), 3),
         zone_gain=round(sum(part.zone_gain for part in parts), 3),
     )
     # Within one zone, traffic is free whatever its bytes.
     unknown = "not priced" if outcome.zones > 1 else money(0)
     extra = sum(outcome.extra_pods.values())
-    fewer = 0 if nodes.guessed and not saving.nodes_removed else len(nodes.to_remove)
-    fewer -= len(nodes.to_add) * bool(saving.nodes_removed or fewer)
+    fewer = len(nodes.to_remove) - len(nodes.to_add) if saving.nodes_removed else 0
     removed = Part(dollars=saving.nodes_removed, node_gain=0, zone_gain=0)
     return [
-        ["", "Saved a month", *(f"Points {where}" for where in scopes)],
+        ["", "Saved a month", *(f"% of traffic {where}" for where in scopes)],
         row("Routing alone", saving.routing, unknown),
         row("Placement", saving.placement, unknown),
         row(f"Extra pods ({extra:,})", saving.extra_pods, unknown if extra else money(0)),
         row(f"Nodes {'added' if fewer < 0 else 'removed'} ({abs(fewer):,})", removed),
-        row("Total", total),
+        row("Total", total, unknown),
     ]
 
 
 def _free_alternative(outcome: Outcome) -> Fact | None:
     free, limit = outcome.summary.free_alternative, outcome.policy.max_endpoint_load
-    if not (free and outcome.summary.known.enough_traffic):
+    if not (free and outcome.summary.saving and any(_shares(outcome))):
         return None
     zones, figures = outcome.zones > 1, free.figures
     kept = percent(round(figures.delivered_zone if zones else figures.delivered_node, 3))
@@ -204,8 +219,8 @@ def _free_alternative(outcome: Outcome) -> Fact | None:
     harm = f"It overloads {count(free.overloaded, 'Service')}: an endpoint gets {worst} its share"
     if not free.overloaded:
         harm = f"Until pods change, no endpoint gets over {worst} its share"
-    text = f"{harm}. This plan's most is {times(ours)}, with a limit of {limit:g}."
-    title = f"Without Kindred: {free.traffic_distribution} on every Service"
+    text = f"{harm}. This plan's busiest gets {times(ours)} (limit {limit:g})."
+    title = f"The free alternative: {free.traffic_distribution} everywhere"
     return Fact(title, value, text, alarming=bool(free.overloaded))
 
 
@@ -219,27 +234,33 @@ def _exposure(outcome: Outcome) -> Fact | None:
         return (
             Fact("If a node fails", "No spare replicas", single) if after.single_replicas else None
         )
-    value = ", ".join(f"{new:.0%} with a {scope}" for scope, _, new in known)
-    earlier = " and ".join(f"{old:.0%}" for _, old, _ in known)
-    text = f"The most that a replicated workload loses. Before, it is {earlier}."
+    value = " or ".join(f"{new:.0%}" for *_, new in known) + " of the replicas"
+    earlier, later = (" or ".join(f"{one[side]:.0%}" for one in known) for side in (1, 2))
+    text = "That is the most that any replicated workload loses, "
+    text += "as before." if earlier == later else f"against {earlier} before."
     if singles := after.single_replicas:
         text += f" {count(singles, 'workload')} {'has' if singles == 1 else 'have'} one replica."
     worse = any(new > old + 1e-6 for _, old, new in known)
-    return Fact("Replicas lost in a failure", value, text, alarming=worse)
+    return Fact(
+        f"If {' or '.join(f'a {scope}' for scope, *_ in known)} fails", value, text, alarming=worse
+    )
 
 
-def _nodes(outcome: Outcome) -> Fact:
+def _nodes(outcome: Outcome) -> Fact | None:
+    if not outcome.summary.known.enough_requests:
+        return None
     nodes, needed = outcome.summary.nodes, outcome.summary.after.nodes
     least = "at least " * bool(nodes.left_out_at_peak)
     value = f"{needed:,} now, {least}{nodes.at_peak or needed:,} at the peak"
-    lines = [f"Before, {outcome.before.nodes:,} are in use."]
+    counted = bool(outcome.summary.saving)
+    lines = [f"Before, the pods are on {outcome.before.nodes:,}."] * counted
     if nodes.at_peak is None:
         lines.append("No autoscaler or CronJob adds pods.")
     else:
         lines.append("The peak has autoscalers at their maxima and CronJobs running.")
-    if nodes.guessed:
+    if counted and nodes.guessed:
         lines.append("The nodes are assumed, so none counts as saved.")
     for names, why in ((nodes.needed_at_peak, "the peak needs"), (nodes.protected, "must stay")):
-        if names and not nodes.guessed:
+        if names and counted and not nodes.guessed:
             lines.append(f"No saving is counted for {count(len(names), 'empty node')} that {why}.")
-    return Fact("Nodes needed", value, " ".join(lines))
+    return Fact("Nodes that this plan needs", value, " ".join(lines))

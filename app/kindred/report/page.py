@@ -51,8 +51,9 @@ def render_cluster_page() -> tuple[str, str]:
         "; connect-src 'self'; img-src data:; base-uri 'none'; "
         "form-action 'none'; frame-ancestors 'none'; require-trusted-types-for 'script'"
     )
-    scripts = [*_DRAWING_SCRIPTS, "cluster.js"]
-    return render("cluster.html", scripts, ["drawing.css", "cluster.css"], directives)
+    scripts = [*_DRAWING_SCRIPTS, "first-screen.js", "cluster.js"]
+    styles = ["drawing.css", "first-screen.css", "cluster.css"]
+    return render("cluster.html", scripts, styles, directives)
 
 
 def render(

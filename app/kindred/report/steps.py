@@ -10,11 +10,10 @@ from kindred.model.graph import ROUTING_KEY
 from kindred.report.summary import Outcome
 from kindred.report.wording import count, some
 
-_AGENTS = "Turn on Kindred's agents (agent.enabled=true in the chart)"
-
 
 class Step(Struct, frozen=True):
     title: str
+    # What is to be typed stands in backquotes.
     text: str
     command: str = ""
 
@@ -47,10 +46,10 @@ def steps(outcome: Outcome, context: Context) -> Iterator[Step]:
     if known.unpriced:
         yield Step(
             "Say where the outside partners are",
-            "Annotate their Services with kindred/zone, or give --subnets.",
+            "Annotate their Services with `kindred/zone`, or give `--subnets`.",
         )
     if not known.enough_traffic or (outcome.zones > 1 and not known.with_bytes):
-        yield Step("Measure the traffic, to price it", _measuring(context))
+        yield Step("Measure the traffic to price it", _measuring(context))
     elif not changes:
         yield Step("Change nothing", "The plan is no better than what there is.")
     if context.with_more_pods:
@@ -59,19 +58,22 @@ def steps(outcome: Outcome, context: Context) -> Iterator[Step]:
 
 def _measuring(context: Context) -> str:
     if context.installed:
-        return f"{_AGENTS}. They need no mesh, and change no workload."
-    return f"{_AGENTS} and add --kindred-url, or give --prometheus-url or --traffic."
+        return "Set `agent.enabled=true` in Kindred's chart. That changes no workload."
+    return (
+        "Install Kindred with `agent.enabled=true` and plan with `--kindred-url`, or give "
+        "`--prometheus-url` or `--traffic`."
+    )
 
 
 def _finding_out(outcome: Outcome, context: Context) -> Iterator[Step]:
     known = outcome.summary.known
     if not known.enough_traffic:
-        declaring = "Or declare the calls with kindred/depends-on."
+        declaring = "You can also declare calls with `kindred/depends-on`."
         yield Step("Measure the traffic", f"{_measuring(context)} {declaring}")
     if not known.enough_requests:
         yield Step(
             "Give the pods requests for CPU and memory",
-            "With --prometheus-url, kindred plan suggests them from what the pods use.",
+            "With `--prometheus-url`, `kindred plan` suggests them from what the pods use.",
         )
     yield Step("Look again", "Move no pod and remove no node for this plan until then.")
 
@@ -81,7 +83,9 @@ def _routing(outcome: Outcome, context: Context) -> Iterator[Step]:
     if not (summary.known.enough_traffic and (summary.needs_routing or context.with_label)):
         return
     spaces = summary.namespaces_to_route
-    lines = ["Set manageRouting=on (--manage-routing on)."] * (not context.managing_routing)
+    lines = ["Set `--manage-routing on` (`manageRouting` in the chart)."] * (
+        not context.managing_routing
+    )
     lines += ["No pod restarts.", *filter(None, [context.with_label])]
     command = _label(spaces, context, f"{ROUTING_KEY}=enabled") if spaces else ""
     yield Step("Let it route the Services", " ".join(lines), command)
@@ -91,14 +95,14 @@ def _placing(outcome: Outcome, context: Context) -> Iterator[Step]:
     spaces = [name for name in outcome.summary.namespaces_to_place if name != "kube-system"]
     if not spaces:
         return
-    opting = "Give the workloads schedulerName: kindred."
+    opting = "Give the workloads `schedulerName: kindred`."
     if not outcome.moves:
-        text = "They name it already, so deploy them once it runs." if context.opted_in else opting
+        text = "Deploy the workloads. They already name Kindred." if context.opted_in else opting
         yield Step("Let it place the pods", text)
         return
-    text = "Then kindred rebalance moves the rest, a few at a time and within disruption budgets."
+    text = "`kindred rebalance` moves the rest, within disruption budgets."
     if context.opted_in:
-        text = "kindred rebalance moves them a few at a time, within disruption budgets."
+        text = "`kindred rebalance` moves them a few at a time, within disruption budgets."
     yield Step(
         f"Let it move {count(outcome.moves, 'pod')}",
         text if context.opted_in else f"{opting} That rolls them. {text}",
@@ -112,9 +116,10 @@ def _resizing(outcome: Outcome) -> Iterator[Step]:
         named = some([f"{n:,} of {key}" for key, n in extra.items()])
         yield Step(f"Add {count(sum(extra.values()), 'pod')}", f"{named}. Kindred does not scale.")
     if nodes.to_remove:
+        instead = f" The plan fills {some(nodes.to_add)} instead." * bool(nodes.to_add)
         yield Step(
             f"Remove {count(len(nodes.to_remove), 'emptied node')}",
-            f"{some(nodes.to_remove)}. Kindred removes none: a node autoscaler does, or you.",
+            f"A node autoscaler would take {some(nodes.to_remove)}. Kindred does not.{instead}",
         )
 
 

@@ -168,7 +168,7 @@ def comparison(document: PlanDocument) -> list[Row]:
         add("Replicated, yet on one node", "workloads_on_one_node", "{:,}".format)
     if before.unplaced_pods or after.unplaced_pods:
         add("Pods with no place", "unplaced_pods", "{:,}".format)
-    if document.baseline != "modelled":
+    if saving and document.baseline != "modelled":
         rows.append(Row("Pods to move", "", f"{document.moves:,}", "", "same"))
     return rows
 
@@ -217,12 +217,14 @@ def spread_price(document: PlanDocument) -> str:
     after, loose = document.after, document.alternatives.no_spread_rule
     if not (loose and shows_gains(document)):
         return ""
+    node = max(round(loose.delivered_node, 3) - round(after.delivered_node, 3), 0)
+    zone = max(round(loose.delivered_zone, 3) - round(after.delivered_zone, 3), 0)
     price = (
         f"By a short search{proviso(document)}, the spread rule costs "
-        f"{points(max(loose.delivered_node - after.delivered_node, 0))} of traffic on its node"
+        f"{points(node)} of traffic on its node"
     )
     if document.cluster.zones > 1:
-        price += f" and {max(loose.delivered_zone - after.delivered_zone, 0) * 100:.1f} in its zone"
+        price += f" and {zone * 100:.1f} in its zone"
     if (more := loose.workloads_on_one_node - after.workloads_on_one_node) > 0:
         price += f". Without it, {count(more, 'more workload')} would run wholly on one node"
     return f"{price}."

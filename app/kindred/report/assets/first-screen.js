@@ -8,8 +8,9 @@ Kindred.firstScreen = (screen) => {
     return element("div", little ? "little" : "enough", plain("b")(label), plain("span")(text), bar);
   };
   const row = (cells, i) => element("tr", "", ...cells.map(plain(i ? "td" : "th")));
+  const typed = (text) => text.split("`").map((piece, i) => (i % 2 ? plain("kbd")(piece) : piece));
   const step = ({ title, text, command }) =>
-    element("li", "", plain("b")(`${title}. `), text, command && plain("code")(command));
+    element("li", "", plain("b")(`${title}. `), ...typed(text), command && plain("code")(command));
   const fact = ({ title, value, text, alarming }) =>
     part(alarming ? "alert" : "calm", title, plain("b")(value), plain("p")(text));
   const verdict = element(
