@@ -138,7 +138,8 @@ def test_the_headline_is_what_the_printed_steps_give_on_the_same_placement(plan,
 @pytest.mark.parametrize("form", ["table", "html"])
 def test_there_is_no_headline_where_few_calls_are_known(plan, printed, silent, form):
     items = [calling("web", "api"), calling("api"), *(calling(f"w{n}") for n in range(silent))]
-    assert plan(items, *ZONES)["summary"]["saving"] is None
+    document = plan(items, *ZONES)
+    assert (document["summary"]["saving"], document["assumptions"][-1]) == (None, f"{NO_HEADLINE}.")
     text = printed(items, *ZONES, "-o", form).partition("<script")[0].rpartition("</style>")[2]
     assert NO_HEADLINE in text
     assert f"Calls are known for only 2 of {silent + 2} workloads" in text
@@ -164,6 +165,20 @@ def test_least_cost_needs_no_traffic_for_its_headline(printed):
     assert text.startswith("Kindred would save $248 a month\n")
     assert "No calls between workloads are known." in text
     assert {"Let it move 2 pods", "Remove 2 emptied nodes"} <= set(steps(text))
+
+
+def test_a_plan_that_gains_nothing_asks_for_nothing(printed):
+    text = printed([calling("web", "api", cpu="3"), calling("api", cpu="3")], "--nodes", "4")
+    assert (text.splitlines()[0], steps(text)) == ("This plan saves nothing", ["Change nothing"])
+
+
+def test_a_plan_that_costs_more_says_so(printed):
+    items = [*(objects.node(f"n{n}") for n in range(3)), *pair(3, 3)]
+    items += [running(name, "n0", n) for name in ("web", "api") for n in range(3)]
+    text = printed(items)
+    assert text.startswith("This plan would cost $249 a month more\n")
+    assert cells(text, "Nodes added (2)")[0] == "-$249"
+    assert "If a node fails: 33% of the replicas." in text
 
 
 def test_assumed_nodes_are_not_counted_as_removed(plan):

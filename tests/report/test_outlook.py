@@ -39,7 +39,7 @@ def test_it_has_todays_bill_the_saving_and_the_steps():
     route, move, remove = screen.steps
     assert route.command == "kubectl label namespace shop kindred/routing=enabled"
     assert (move.title, remove.title) == ("Let it move 3 pods", "Remove 3 emptied nodes")
-    assert "schedulerName: kindred" in move.text
+    assert move.command.endswith("shop kindred/schedule=enabled kindred/rebalance=enabled")
     assert outlook(unadopted(), POLICY) == screen
 
 

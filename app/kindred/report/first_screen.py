@@ -84,7 +84,7 @@ def coverage(known: Known) -> Iterator[Coverage]:
 
 def bill_words(bill: Bill) -> str:
     if not bill.fees:
-        return f"{money(bill.nodes)} a month for nodes"
+        return f"{money(bill.nodes)} a month for the nodes in use"
     return (
         f"{money(bill.total)} a month: {money(bill.nodes)} for nodes and "
         f"{money(bill.fees)} for traffic"
@@ -146,7 +146,8 @@ def _details(outcome: Outcome) -> Iterator[str]:
         yield from [today] * (outcome.baseline != "modelled")
         return
     then = f"would be {money(saving.bill.total)}" if saving.total else "would not change"
-    yield f"{today} By Kindred's model, that {then}."
+    cheaper = " For the least bill, use --goal cost." * (outcome.policy.goal != "cost")
+    yield f"{today} By Kindred's model, that {then}.{cheaper * (saving.total < 0)}"
     shares = [
         f"{percent(new)}{' would stay' * (not n)} {where} (from {percent(old)})"
         for n, (where, old, new) in enumerate(_shares(outcome))

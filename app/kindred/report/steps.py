@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from msgspec import Struct
 
+from kindred.model.claiming import SCHEDULE_KEY
 from kindred.model.graph import ROUTING_KEY
 from kindred.report.summary import Outcome
 from kindred.report.wording import count, some
@@ -40,6 +41,8 @@ def steps(outcome: Outcome, context: Context) -> Iterator[Step]:
         yield from _finding_out(outcome, context)
         return
     changes = [*_routing(outcome, context), *_placing(outcome, context), *_resizing(outcome)]
+    if not (_gains(outcome) or context.with_label):
+        changes = []
     if changes and not context.installed:
         yield Step("Install Kindred", "That alone changes no workload.")
     yield from changes
@@ -51,9 +54,26 @@ def steps(outcome: Outcome, context: Context) -> Iterator[Step]:
     if not known.enough_traffic or (outcome.zones > 1 and not known.with_bytes):
         yield Step("Measure the traffic to price it", _measuring(context))
     elif not changes:
-        yield Step("Change nothing", "The plan is no better than what there is.")
+        yield Step("Change nothing", "The plan costs no less, and keeps no more calls local.")
     if context.with_more_pods:
         yield Step("Consider a few more replicas", context.with_more_pods)
+
+
+def _gains(outcome: Outcome) -> bool:
+    """Whether the plan is better in anything that the report shows."""
+    before, after, saving = outcome.before, outcome.summary.after, outcome.summary.saving
+    losses = [(before.exposure.node, after.exposure.node), (before.exposure.zone, after.exposure.zone)]
+    parts = (saving.routing, saving.placement, saving.extra_pods) if saving else ()
+    return (
+        bool(saving and saving.total > 0)
+        or sum(part.node_gain for part in parts) > 0
+        or sum(part.zone_gain for part in parts) > 0
+        or any(old and new and new.share < old.share for old, new in losses)
+        or after.unplaced_pods < before.unplaced_pods
+        or before.peak_endpoint_load > max(after.peak_endpoint_load, outcome.policy.max_endpoint_load)
+        # Even load is that goal's own reward.
+        or outcome.policy.goal == "balance"
+    )
 
 
 def _measuring(context: Context) -> str:
@@ -95,18 +115,17 @@ def _placing(outcome: Outcome, context: Context) -> Iterator[Step]:
     spaces = [name for name in outcome.summary.namespaces_to_place if name != "kube-system"]
     if not spaces:
         return
-    opting = "Give the workloads `schedulerName: kindred`."
-    if not outcome.moves:
-        text = "Deploy the workloads. They already name Kindred." if context.opted_in else opting
-        yield Step("Let it place the pods", text)
-        return
-    text = "`kindred rebalance` moves the rest, within disruption budgets."
-    if context.opted_in:
-        text = "`kindred rebalance` moves them a few at a time, within disruption budgets."
+    labels, lines = list[str](), list[str]()
+    if not context.opted_in:
+        labels.append(f"{SCHEDULE_KEY}=enabled")
+        lines.append("With `webhook.enabled=true`, the label gives it each new pod.")
+    if outcome.moves:
+        labels.append(f"{_REBALANCE_KEY}=enabled")
+        lines.append("`kindred rebalance` moves running pods, within disruption budgets.")
     yield Step(
-        f"Let it move {count(outcome.moves, 'pod')}",
-        text if context.opted_in else f"{opting} That rolls them. {text}",
-        _label(spaces, context, "kindred/rebalance=enabled"),
+        f"Let it move {count(outcome.moves, 'pod')}" if outcome.moves else "Let it place the pods",
+        " ".join(lines) or "Deploy the workloads. They already name Kindred.",
+        _label(spaces, context, *labels) if labels else "",
     )
 
 
@@ -123,5 +142,5 @@ def _resizing(outcome: Outcome) -> Iterator[Step]:
         )
 
 
-def _label(spaces: Sequence[str], context: Context, label: str) -> str:
-    return shlex.join(["kubectl", *context.flags, "label", "namespace", *spaces, label])
+def _label(spaces: Sequence[str], context: Context, *labels: str) -> str:
+    return shlex.join(["kubectl", *context.flags, "label", "namespace", *spaces, *labels])

@@ -234,16 +234,13 @@ def study(
         warnings=list(warnings),
     )
     limits = moving.notes(stay, kept, figures, alternatives, proviso=proviso(document))
-    document = replace(document, assumptions=[*document.assumptions, *limits])
+    screen = first_screen(outcome, _context(document, snapshot, kubectl_flags, reading))
+    # For a reader of the JSON, which has figures all the same.
+    doubts = [f"{screen.headline}."] * (outcome.summary.saving is None)
+    document = replace(document, assumptions=[*document.assumptions, *limits, *doubts])
     drawn = as_kept(with_routing_managed(planned), policy, plan.placement)
-    return Study(
-        document,
-        first_screen(outcome, _context(document, snapshot, kubectl_flags, reading)),
-        crossings(drawn, policy, plan.placement)[:CROSSINGS_LISTED],
-        drawn,
-        before.ledger,
-        after.ledger,
-    )
+    crossing = crossings(drawn, policy, plan.placement)[:CROSSINGS_LISTED]
+    return Study(document, screen, crossing, drawn, before.ledger, after.ledger)
 
 
 def _context(

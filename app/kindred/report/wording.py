@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from datetime import date
 from typing import Literal, NamedTuple
 
+from kindred.model.outside import is_outside
 from kindred.placement.exposure import Loss
 from kindred.placement.figures import Figures
 from kindred.report.document import PlanDocument
@@ -89,7 +90,7 @@ def count(number: int, noun: str) -> str:
 def shortener(keys: Iterable[str]) -> Callable[[str], str]:
     """Leaves the namespace out when there is only one."""
     several = len({key.partition("/")[0] for key in keys}) > 1
-    return lambda key: key if several else key.partition("/")[2]
+    return lambda key: key if several or is_outside(key) else key.partition("/")[2]
 
 
 def scope(document: PlanDocument) -> str:
