@@ -164,6 +164,7 @@ def test_least_cost_needs_no_traffic_for_its_headline(printed):
     text = printed(one_to_a_node(4), "--goal", "cost")
     assert text.startswith("Kindred would save $248 a month\n")
     assert "No calls between workloads are known." in text
+    assert "Run it with `--goal cost`." in text
     assert {"Let it move 2 pods", "Remove 2 emptied nodes"} <= set(steps(text))
 
 
@@ -178,7 +179,7 @@ def test_a_plan_that_costs_more_says_so(printed):
     text = printed(items)
     assert text.startswith("This plan would cost $249 a month more\n")
     assert cells(text, "Nodes added (2)")[0] == "-$249"
-    assert "If a node fails: 33% of the replicas." in text
+    assert "If a node fails: Up to 33% of replicas lost." in text
 
 
 def test_assumed_nodes_are_not_counted_as_removed(plan):

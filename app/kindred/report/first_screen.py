@@ -197,13 +197,16 @@ def _split(outcome: Outcome, saving: Saving) -> list[list[str]]:
     unknown = "not priced" if outcome.zones > 1 else money(0)
     extra = sum(outcome.extra_pods.values())
     fewer = len(nodes.to_remove) - len(nodes.to_add) if saving.nodes_removed else 0
+    label = f"Nodes {'added' if fewer < 0 else 'removed'} ({abs(fewer):,})"
+    if saving.nodes_removed and not fewer:
+        label = "Cheaper nodes" if saving.nodes_removed > 0 else "Dearer nodes"
     removed = Part(dollars=saving.nodes_removed, node_gain=0, zone_gain=0)
     return [
         ["", "Saved a month", *(f"% of traffic {where}" for where in scopes)],
         row("Routing alone", saving.routing, unknown),
         row("Placement", saving.placement, unknown),
         row(f"Extra pods ({extra:,})", saving.extra_pods, unknown if extra else money(0)),
-        row(f"Nodes {'added' if fewer < 0 else 'removed'} ({abs(fewer):,})", removed),
+        row(label, removed),
         row("Total", total, unknown),
     ]
 
@@ -235,12 +238,14 @@ def _exposure(outcome: Outcome) -> Fact | None:
         return (
             Fact("If a node fails", "No spare replicas", single) if after.single_replicas else None
         )
-    value = " or ".join(f"{new:.0%}" for *_, new in known) + " of the replicas"
-    earlier, later = (" or ".join(f"{one[side]:.0%}" for one in known) for side in (1, 2))
-    text = "That is the most that any replicated workload loses, "
+    earlier, later = (
+        " or ".join(dict.fromkeys(f"{one[side]:.0%}" for one in known)) for side in (1, 2)
+    )
+    value = f"Up to {later} of replicas lost"
+    text = "That is for the workload that is hit worst, "
     text += "as before." if earlier == later else f"against {earlier} before."
     if singles := after.single_replicas:
-        text += f" {count(singles, 'workload')} {'has' if singles == 1 else 'have'} one replica."
+        text += f" It leaves out {count(singles, 'workload')} with one replica."
     worse = any(new > old + 1e-6 for _, old, new in known)
     return Fact(
         f"If {' or '.join(f'a {scope}' for scope, *_ in known)} fails", value, text, alarming=worse

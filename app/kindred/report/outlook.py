@@ -37,7 +37,8 @@ def outlook(snapshot: Snapshot, policy: Policy) -> FirstScreen | None:
     # The steps must name the namespaces that lack the label.
     task = replace(task, snapshot=replace(task.snapshot, services=snapshot.services))
     outcome = summarise(baseline_of(snapshot, policy, 0), task, plan)
-    return first_screen(outcome, Context(installed=True, managing_routing=policy.manage_routing))
+    context = Context(on_page=True, installed=True, managing_routing=policy.manage_routing)
+    return first_screen(outcome, context)
 
 
 def _bill_alone(snapshot: Snapshot, policy: Policy) -> FirstScreen:

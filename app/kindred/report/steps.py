@@ -8,6 +8,7 @@ from msgspec import Struct
 
 from kindred.model.claiming import SCHEDULE_KEY
 from kindred.model.graph import ROUTING_KEY
+from kindred.rebalance.eviction_filter import OPT_IN
 from kindred.report.summary import Outcome
 from kindred.report.wording import count, some
 
@@ -22,6 +23,8 @@ class Step(Struct, frozen=True):
 class Context(NamedTuple):
     """What the plan itself does not tell."""
 
+    # Whether the running service shows this, with its own settings.
+    on_page: bool = False
     # Whether Kindred is known to run in the cluster, and to manage routing there.
     installed: bool = False
     managing_routing: bool = False
@@ -62,7 +65,10 @@ def steps(outcome: Outcome, context: Context) -> Iterator[Step]:
 def _gains(outcome: Outcome) -> bool:
     """Whether the plan is better in anything that the report shows."""
     before, after, saving = outcome.before, outcome.summary.after, outcome.summary.saving
-    losses = [(before.exposure.node, after.exposure.node), (before.exposure.zone, after.exposure.zone)]
+    losses = [
+        (before.exposure.node, after.exposure.node),
+        (before.exposure.zone, after.exposure.zone),
+    ]
     parts = (saving.routing, saving.placement, saving.extra_pods) if saving else ()
     return (
         bool(saving and saving.total > 0)
@@ -70,19 +76,17 @@ def _gains(outcome: Outcome) -> bool:
         or sum(part.zone_gain for part in parts) > 0
         or any(old and new and new.share < old.share for old, new in losses)
         or after.unplaced_pods < before.unplaced_pods
-        or before.peak_endpoint_load > max(after.peak_endpoint_load, outcome.policy.max_endpoint_load)
+        or before.peak_endpoint_load
+        > max(after.peak_endpoint_load, outcome.policy.max_endpoint_load)
         # Even load is that goal's own reward.
         or outcome.policy.goal == "balance"
     )
 
 
 def _measuring(context: Context) -> str:
-    if context.installed:
-        return "Set `agent.enabled=true` in Kindred's chart. That changes no workload."
-    return (
-        "Install Kindred with `agent.enabled=true` and plan with `--kindred-url`, or give "
-        "`--prometheus-url` or `--traffic`."
-    )
+    agents = "Run Kindred's agents (`agent.enabled=true`), which change no workload"
+    plan = ", and plan with `--kindred-url`. Or give `--prometheus-url` or `--traffic`"
+    return f"{agents}{plan * (not context.on_page)}."
 
 
 def _finding_out(outcome: Outcome, context: Context) -> Iterator[Step]:
@@ -115,12 +119,13 @@ def _placing(outcome: Outcome, context: Context) -> Iterator[Step]:
     spaces = [name for name in outcome.summary.namespaces_to_place if name != "kube-system"]
     if not spaces:
         return
-    labels, lines = list[str](), list[str]()
+    goal, labels = outcome.policy.goal, list[str]()
+    lines = [f"Run it with `--goal {goal}`."] * (goal != "traffic" and not context.on_page)
     if not context.opted_in:
         labels.append(f"{SCHEDULE_KEY}=enabled")
         lines.append("With `webhook.enabled=true`, the label gives it each new pod.")
     if outcome.moves:
-        labels.append(f"{_REBALANCE_KEY}=enabled")
+        labels.append(f"{OPT_IN}=enabled")
         lines.append("`kindred rebalance` moves running pods, within disruption budgets.")
     yield Step(
         f"Let it move {count(outcome.moves, 'pod')}" if outcome.moves else "Let it place the pods",
