@@ -16,6 +16,7 @@ from kindred.cli.plan import plan
 from kindred.cli.rebalance import rebalance
 from kindred.cli.release import release
 from kindred.cli.reset_routing import reset_routing
+from kindred.cli.sandbox import sandbox
 from kindred.cli.scheduler_config import scheduler_config
 from kindred.cli.serve import serve
 from kindred.model.errors import InputError, KindredError
@@ -28,6 +29,7 @@ app = typer.Typer(
 )
 for _function in (
     demo,
+    sandbox,
     graph,
     plan,
     serve,

@@ -189,10 +189,10 @@ class ControlPlane:
         ]
         return self._start_component("kube-controller-manager", flags, ready="/healthz")
 
-    def start_kubelet(self) -> Process:
+    def start_kubelet(self, *fields: str) -> Process:
         """The stand-in that gives bound pods an address, marks them Ready, and ends deletions."""
         command = [sys.executable, "-m", "kindred.sandbox.kubelet", str(self.kubeconfig)]
-        return self.start("kubelet", command)
+        return self.start("kubelet", [*command, *fields])
 
     def start_kindred(
         self,

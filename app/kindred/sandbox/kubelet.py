@@ -69,11 +69,11 @@ def _unless_outdated() -> Iterator[None]:
             raise
 
 
-def run(api: Client) -> None:
-    """A status that someone else sets later is kept."""
+def run(api: Client, *fields: str) -> None:
+    """A status that someone else sets later is kept. Field selectors narrow the pods."""
     while True:
         with suppress(httpx.TransportError, ApiError):
-            for change, pod in api.watch("Pod", fields="spec.nodeName!="):
+            for change, pod in api.watch("Pod", fields=",".join(["spec.nodeName!=", *fields])):
                 if change == "DELETED":
                     continue
                 if "deletionTimestamp" in pod["metadata"]:
@@ -91,4 +91,4 @@ def connect(kubeconfig: Path) -> Client:
 
 
 if __name__ == "__main__":
-    run(connect(Path(sys.argv[1])))
+    run(connect(Path(sys.argv[1])), *sys.argv[2:])
