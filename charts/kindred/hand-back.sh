@@ -1,6 +1,6 @@
 #!/bin/sh
 # Hands every workload that names Kindred back to the default scheduler, one at a time,
-# and takes back the routing that Kindred set.
+# takes the labels off the namespaces, and takes back the routing that Kindred set.
 # It needs only kubectl, works whether or not Kindred is running, and may be run again.
 set -eu
 
@@ -34,8 +34,18 @@ routed() {
     {{- end}}{{end}}{{end}}'
 }
 
+# Prints the same for each other Deployment whose template the rebalancer has annotated.
+moved() {
+  kubectl get deployments --all-namespaces -o go-template='{{range $it := .items}}
+    {{- $usual := eq .spec.template.spec.schedulerName "default-scheduler"}}
+    {{- with .spec.template.metadata.annotations}}{{if and $usual (index . "kindred/moved-at")}}
+    {{- $it.metadata.namespace}} Deployment/{{$it.metadata.name}}{{println}}
+    {{- end}}{{end}}{{end}}'
+}
+
 workloads=$(
-  naming deployments,statefulsets,daemonsets .spec.template.spec &&
+  moved &&
+    naming deployments,statefulsets,daemonsets .spec.template.spec &&
     naming replicasets,replicationcontrollers .spec.template.spec 'not $it.metadata.ownerReferences' &&
     naming cronjobs .spec.jobTemplate.spec.template.spec
 )
@@ -43,11 +53,13 @@ if ! $apply; then
   echo "In context $(kubectl config current-context), --yes would hand back:"
   services=$(routed)
   echo "${workloads:-no workload}"
+  kubectl get namespaces --selector kindred/schedule -o name
   echo "$services" | awk 'NF {print $1, "Service/" $2}'
   exit 0
 fi
 
 kubectl label namespaces --selector kindred/schedule kindred/schedule- >/dev/null
+kubectl label namespaces --selector kindred/rebalance kindred/rebalance- >/dev/null
 
 # First, since the routing suits Kindred's placement. Without the label, it sets none again.
 kubectl label namespaces --selector kindred/routing kindred/routing- >/dev/null
@@ -61,8 +73,9 @@ done <<END
 $services
 END
 
-back='{"spec": {"template": {"spec": {"schedulerName": "default-scheduler",
-  "schedulingGates": [{"name": "kindred/group", "$patch": "delete"}]}}}}'
+back='{"spec": {"template": {"metadata": {"annotations": {"kindred/moved-at": null}},
+  "spec": {"schedulerName": "default-scheduler",
+    "schedulingGates": [{"name": "kindred/group", "$patch": "delete"}]}}}}'
 while read -r namespace object; do
   case $object in
     "") continue ;;
@@ -84,6 +97,20 @@ while read -r namespace object; do
   esac
 done <<END
 $workloads
+END
+
+# A pod cannot change its scheduler. If it has no node, its owner makes another in its place.
+replaceable=$(kubectl get pods --all-namespaces \
+  --field-selector spec.schedulerName=kindred,spec.nodeName=,status.phase=Pending \
+  -o go-template='{{range $it := .items}}{{range .metadata.ownerReferences}}
+  {{- if and .controller (eq .kind "ReplicaSet" "ReplicationController" "StatefulSet")}}
+  {{- $it.metadata.namespace}} {{$it.metadata.name}}{{println}}{{end}}{{end}}{{end}}')
+while read -r namespace name; do
+  [ -n "$name" ] || continue
+  kubectl --namespace "$namespace" delete pod --wait=false \
+    --field-selector "metadata.name=$name,spec.nodeName="
+done <<END
+$replaceable
 END
 
 # Below its partition, a StatefulSet makes pods from its old revision.

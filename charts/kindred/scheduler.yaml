@@ -6,6 +6,10 @@ leaderElection:
   leaderElect: true
   resourceNamespace: kube-system
   resourceName: kindred-scheduler
+# At the usual 50 requests a second, a burst of 3,000 pods would wait a minute for its bindings.
+clientConnection:
+  qps: 1000
+  burst: 1000
 profiles:
   # Pods opt in with `schedulerName: kindred`.
   - schedulerName: "kindred"

@@ -17,6 +17,18 @@ envSecret: ""
 # A Secret of yours whose keys appear as files in /etc/kindred-secret.
 filesSecret: ""
 
+# Give Kindred every new pod of a namespace that is labelled kindred/schedule=enabled.
+webhook:
+  enabled: false
+  # The longest that a hung Kindred delays such a pod, which then goes to the default scheduler.
+  timeoutSeconds: 2
+  # Have cert-manager issue the certificate. Otherwise Kindred makes and renews its own.
+  certManager: false
+  # Its issuer, such as {kind: ClusterIssuer, name: ours}. Empty is a self-signed one.
+  issuerRef: {}
+  # The peers that may reach the webhook's port: your API servers. Empty is any.
+  from: []
+
 # off, dry-run or on. Only `on` grants the right to evict.
 rebalance: "off"
 # off, dry-run or on. Only `on` grants the right to set a Service's trafficDistribution.
@@ -58,6 +70,9 @@ scheduler:
     pullPolicy: IfNotPresent
   # Such as the --feature-gates of the cluster's own scheduler.
   extraArgs: []
+  # Its requests a second to the API server, and how many it may save up. Each pod takes one.
+  qps: 1000
+  burst: 1000
   resources:
     requests: {cpu: 100m, memory: 128Mi}
 
@@ -72,7 +87,7 @@ redis:
   bundled: false
   # ...or name yours, with no password in the URL.
   url: ""
-  # A Secret with the key `password`. Empty makes one for a bundled Redis.
+  # A Secret with the key `password`. If empty, Kindred makes one up for a bundled Redis.
   passwordSecret: ""
   image:
     repository: docker.io/library/redis
@@ -92,5 +107,5 @@ monitoring:
 
 # Three classes for your workloads: kindred-critical, kindred-high and kindred-batch.
 priorityClasses: false
-# Give Kindred every new pod of a namespace that is labelled kindred/schedule=enabled.
+# What the webhook does, by a MutatingAdmissionPolicy. It does so even while Kindred is down.
 admissionPolicy: false

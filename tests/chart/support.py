@@ -1,27 +1,25 @@
-"""Helm, and the kubelet's part in running the chart's pods: as local processes on loopback."""
+"""Helm, and a cluster on which the chart's pods really run."""
 
-import base64
 import json
 import os
-import re
-import ssl
 import subprocess
 import sys
-from collections import namedtuple
+from contextlib import contextmanager
+from pathlib import Path
 
-import httpx
 import yaml
 
-from kindred.sandbox.client import key_of
-from kindred.sandbox.processes import free_port
+from kindred.sandbox import objects
+from kindred.sandbox.practice import practice_cluster
+from kindred.sandbox.processes import wait_for
 from kindred.sandbox.programs import program
 from tests.manual import ROOT
 
 CHART = ROOT / "charts" / "kindred"
-KINDRED = [sys.executable, "-c", "from kindred.cli.main import main; main()"]
-_INSIDE = re.compile(r"\b(?:8888|8889|10259|6379)\b|/etc/kindred\b|(?<=//)kindred-redis")
-
-Container = namedtuple("Container", "spec process ports env")
+# The chart of 0.1.0, as `helm package` made it. Never change it.
+RELEASED = Path(__file__).parent / "data" / "kindred-0.1.0.tgz"
+ACCOUNT = "system:serviceaccount:kindred:kindred"
+LINUX = {"kubernetes.io/os": "linux"}
 
 
 def template(values=None, *flags):
@@ -40,9 +38,10 @@ def render(values=None, *flags):
     return {f"{item['kind']}/{item['metadata']['name']}": item for item in found}
 
 
-def shell(cluster, script, **variables):
-    """Runs commands from the repository's root, with helm and kubectl on the sandbox."""
+def shell(cluster, script, *, cwd=ROOT, **variables):
+    """Runs commands with helm, kubectl and kindred on the sandbox."""
     tools = [str(cluster.program(name).parent) for name in ("helm", "kubectl")]
+    tools.append(str(Path(sys.executable).parent))
     environment = {
         "PATH": os.pathsep.join([*tools, os.environ["PATH"]]),
         "HOME": str(cluster.directory),
@@ -50,7 +49,7 @@ def shell(cluster, script, **variables):
         **variables,
     }
     return subprocess.run(
-        ["sh", "-ec", script], cwd=ROOT, env=environment, capture_output=True, text=True
+        ["sh", "-ec", script], cwd=cwd, env=environment, capture_output=True, text=True
     )
 
 
@@ -59,97 +58,76 @@ def token_of(api, account, *audiences):
     return api.request("POST", path, {"spec": {"audiences": audiences}})["status"]["token"]
 
 
-class LocalPods:
-    """Runs the namespace's pods from their specs in the API server.
+class Site:
+    def __init__(self, cluster, local, folder):
+        self.cluster, self.api, self.local, self.folder = cluster, cluster.api, local, folder
 
-    Only these differ: ports are free ones on loopback, mounts are folders, and the
-    ServiceAccount's token comes in a kubeconfig.
-    """
+    def run(self, script, *, status=0):
+        """In a folder that stands for the repository's root."""
+        done = shell(self.cluster, script, cwd=self.folder, IMAGE="kindred")
+        assert done.returncode == status, done.stdout + done.stderr
+        assert "would violate PodSecurity" not in done.stderr
+        return done.stdout + done.stderr
 
-    def __init__(self, cluster, namespace):
-        self._cluster, self._api, self._namespace = cluster, cluster.api, namespace
-        self._redis = str(free_port())
-        self.pods = {}
+    def requests(self):
+        """Those made with the chart's ServiceAccounts."""
+        lines = (self.folder / "audit.log").read_text().split("\n")[:-1]
+        return [each for each in map(json.loads, lines) if "responseStatus" in each]
 
-    def sync(self):
-        """Starts the new pods, and stops the deleted ones once those are ready."""
-        listed = self._api.list("Pod", self._namespace)
-        live = {key_of(pod): pod for pod in listed if "deletionTimestamp" not in pod["metadata"]}
-        for key in live.keys() - self.pods.keys():
-            self.pods[key] = self._start(live[key])
-        for key in live:
-            for container in self.pods[key].values():
-                container.process.wait_until(lambda c=container: self._healthy(c), timeout=280)
-        for key in self.pods.keys() - live.keys():
-            for container in self.pods.pop(key).values():
-                assert container.process.terminate() == 0, container.process.log()
+    def denied(self, since=0):
+        found = self.requests()[since:]
+        return [each["requestURI"] for each in found if each["responseStatus"]["code"] == 403]
 
-    def containers(self, name):
-        return [pod[name] for pod in self.pods.values() if name in pod]
+    def pods(self, app=""):
+        found = self.api.list("Pod", "shop", labels=app and f"app={app}")
+        return [pod for pod in found if "deletionTimestamp" not in pod["metadata"]]
 
-    def _start(self, pod):
-        folder = self._cluster.directory / pod["metadata"]["name"]
-        folder.mkdir()
-        local = {port: str(free_port()) for port in ("8888", "8889", "10259")}
-        local |= {"6379": self._redis, "kindred-redis": "127.0.0.1", "/etc/kindred": str(folder)}
+    def running(self, app, count):
+        def all_of_them():
+            pods = self.pods(app)
+            return [pod["status"]["phase"] for pod in pods] == ["Running"] * count and pods
 
-        def moved(text):
-            return _INSIDE.sub(lambda match: local[match[0]], text)
+        return wait_for(all_of_them, f"{count} pods of {app or 'the shop'}", interval=0.2)
 
-        kubeconfig = os.devnull
-        if account := pod["spec"].get("serviceAccountName"):
-            token = token_of(self._api, f"{self._namespace}/{account}")
-            kubeconfig = self._cluster.write_kubeconfig(f"{folder.name}.conf", token=token)
-        for volume in pod["spec"].get("volumes", ()):
-            if "configMap" in volume:
-                found = self._read("ConfigMap", volume["configMap"]["name"])
-                for name, text in found["data"].items():
-                    (folder / name).write_text(moved(text))
-                for name, data in found.get("binaryData", {}).items():
-                    (folder / name).write_bytes(base64.b64decode(data))
+    def placed_by_kindred(self, pod):
+        fields = f"reason=Placed,involvedObject.uid={pod['metadata']['uid']}"
+        return self.api.list("Event", fields=fields)
 
-        started = {}
-        for spec in pod["spec"]["containers"]:
-            env = {"KUBECONFIG": str(kubeconfig)}
+    def scheduler_of(self, key, *, scheduler="default-scheduler", owners=(), **fields):
+        """The one that admission would give such a pod."""
+        pod = objects.pod(key, scheduler=scheduler, **fields)
+        pod["metadata"]["ownerReferences"] = owners
+        path = self.api.collection("Pod", pod["metadata"]["namespace"])
+        return self.api.request("POST", path, pod, dryRun="All")["spec"]["schedulerName"]
 
-            def expanded(text, env=env):
-                return re.sub(r"\$\((\w+)\)", lambda match: env[match[1]], moved(text))
 
-            for each in spec["env"]:
-                env[each["name"]] = self._referred(each) or expanded(each["value"])
-            arguments = [expanded(each) for each in spec["args"]]
-            if spec["name"] == "kube-scheduler":
-                with (folder / "scheduler.yaml").open("a") as file:
-                    file.write(f"clientConnection: {{kubeconfig: {kubeconfig}}}\n")
-                for job in ("authentication", "authorization"):
-                    arguments.append(f"--{job}-kubeconfig={kubeconfig}")
-            command = [self._cluster.program(*spec["command"])] if "command" in spec else KINDRED
-            process = self._cluster.start(spec["name"], [*command, *arguments], env=env)
-            started[spec["name"]] = Container(spec, process, local, env)
-        return started
+@contextmanager
+def open_site(folder, *, api_flags=(), **options):
+    rule = {"level": "Metadata", "userGroups": ["system:serviceaccounts:kindred"]}
+    audit = {"apiVersion": "audit.k8s.io/v1", "kind": "Policy", "rules": [rule]}
+    (folder / "audit.json").write_text(json.dumps(audit))
+    (folder / "charts").symlink_to(ROOT / "charts")
+    flags = [f"--audit-policy-file={folder}/audit.json", f"--audit-log-path={folder}/audit.log"]
+    with practice_cluster(api_flags=[*flags, *api_flags], **options) as (cluster, local):
+        yield Site(cluster, local, folder)
+        # Pytest shows this only for a test that failed.
+        for process in cluster.processes[5:]:
+            print(f"--- {process.name}", *process.log().splitlines()[-12:], sep="\n")
 
-    def _read(self, kind, name):
-        return self._api.get(kind, f"{self._namespace}/{name}")
 
-    def _referred(self, variable):
-        match variable.get("valueFrom"):
-            case {"fieldRef": {"fieldPath": "status.podIP"}}:
-                return "127.0.0.1"
-            case {"secretKeyRef": {"name": name, "key": key}}:
-                return base64.b64decode(self._read("Secret", name)["data"][key]).decode()
-        return None
-
-    def _healthy(self, container):
-        numbers = {port["name"]: str(port["containerPort"]) for port in container.spec["ports"]}
-        # As the kubelet does, take the scheduler's self-signed certificate on trust.
-        trust = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
-        trust.check_hostname, trust.verify_mode = False, ssl.CERT_NONE
-        for name in ("startupProbe", "livenessProbe", "readinessProbe"):
-            if probe := container.spec.get(name, {}).get("httpGet"):
-                port = container.ports[numbers[probe["port"]]]
-                url = f"{probe['scheme'].lower()}://127.0.0.1:{port}{probe['path']}"
-                try:
-                    httpx.get(url, verify=trust, trust_env=False).raise_for_status()
-                except httpx.HTTPError:
-                    return False
-        return True
+def check_exceptions(site):
+    """The pods that neither the webhook nor the admission policy takes."""
+    wait_for(lambda: site.scheduler_of("shop/a") == "kindred", "the label to take effect")
+    assert site.scheduler_of("shop/a", scheduler="another") == "another"
+    site.run("kubectl label namespace kube-system kindred kindred/schedule=enabled")
+    site.run("kubectl label namespace kindred pod-security.kubernetes.io/enforce-")
+    daemon = {"apiVersion": "apps/v1", "kind": "DaemonSet", "name": "agent", "uid": "1"}
+    untouched = [
+        site.scheduler_of("default/a"),
+        site.scheduler_of("kindred/a"),
+        site.scheduler_of("kube-system/a"),
+        site.scheduler_of("shop/a", owners=[daemon]),
+        site.scheduler_of("shop/a", spec={"nodeName": "n1"}),
+        site.scheduler_of("shop/a", labels={"kindred/schedule": "disabled"}),
+    ]
+    assert set(untouched) == {"default-scheduler"}

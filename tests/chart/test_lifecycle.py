@@ -1,6 +1,5 @@
 """The manual's way in and out, with real Helm, on each supported Kubernetes."""
 
-import json
 import subprocess
 
 import httpx
@@ -9,80 +8,35 @@ import redis
 
 from kindred.sandbox import objects
 from kindred.sandbox.client import ApiError, key_of
-from kindred.sandbox.control_plane import ControlPlane
+from kindred.sandbox.local_pods import KINDRED
 from kindred.sandbox.observe import placement_of
 from kindred.sandbox.processes import wait_for
-from tests.chart.support import KINDRED, LocalPods, shell, token_of
+from tests.chart.support import ACCOUNT, LINUX, RELEASED, check_exceptions, open_site, token_of
 from tests.manual import example
 
-ACCOUNT = "system:serviceaccount:kindred:kindred"
 POLICY_API = {"1.33": "v1alpha1", "1.34": "v1beta1"}
+# On this one the first chart is the released one. Its pods run today's code.
+FROM_THE_RELEASE = "1.33"
 NODES = ["n1", "n2", "n3", "n4"]
-AUDIT = {
-    "apiVersion": "audit.k8s.io/v1",
-    "kind": "Policy",
-    "rules": [{"level": "Metadata", "users": [ACCOUNT]}],
-}
-
-
-class Site:
-    def __init__(self, cluster, audit_log):
-        self.cluster, self.api, self._audit_log = cluster, cluster.api, audit_log
-        self.local = LocalPods(cluster, "kindred")
-
-    def run(self, script, *, status=0):
-        done = shell(self.cluster, script, IMAGE="kindred")
-        assert done.returncode == status, done.stdout + done.stderr
-        assert "would violate PodSecurity" not in done.stderr
-        return done.stdout + done.stderr
-
-    def requests(self):
-        """Those made with the chart's ServiceAccount."""
-        lines = self._audit_log.read_text().split("\n")[:-1]
-        return [each for each in map(json.loads, lines) if "responseStatus" in each]
-
-    def pods(self, app):
-        found = self.api.list("Pod", "shop", labels=f"app={app}")
-        return [pod for pod in found if "deletionTimestamp" not in pod["metadata"]]
-
-    def running(self, app, count):
-        def all_of_them():
-            pods = self.pods(app)
-            return [pod["status"]["phase"] for pod in pods] == ["Running"] * count and pods
-
-        return wait_for(all_of_them, f"{count} pods of {app}")
-
-    def placed_by_kindred(self, pod):
-        fields = f"reason=Placed,involvedObject.uid={pod['metadata']['uid']}"
-        return self.api.list("Event", fields=fields)
 
 
 @pytest.fixture(params=POLICY_API)
 def site(request, tmp_path):
-    (tmp_path / "audit.json").write_text(json.dumps(AUDIT))
     flags = [
-        f"--audit-policy-file={tmp_path / 'audit.json'}",
-        f"--audit-log-path={tmp_path / 'audit.log'}",
         "--feature-gates=MutatingAdmissionPolicy=true",
         f"--runtime-config=admissionregistration.k8s.io/{POLICY_API[request.param]}=true",
     ]
-    with ControlPlane(kubernetes_version=request.param, api_flags=flags) as cluster:
-        cluster.start_kubelet()
-        cluster.start_controller_manager()
-        cluster.start_scheduler()
+    with open_site(tmp_path, kubernetes_version=request.param, api_flags=flags) as found:
         restricted = {f"pod-security.kubernetes.io/{m}": "restricted" for m in ("enforce", "warn")}
         opted = {"kindred/schedule": "enabled", "kindred/rebalance": "enabled"}
-        cluster.api.create_all(
+        found.api.create_all(
             [
                 objects.namespace("kindred", labels=restricted | opted),
                 objects.namespace("shop", labels=opted),
-                *(objects.node(name, labels={"kubernetes.io/os": "linux"}) for name in NODES),
+                *(objects.node(name, labels=LINUX) for name in NODES),
             ]
         )
-        yield Site(cluster, tmp_path / "audit.log")
-        # Pytest shows this only for a test that failed.
-        for process in cluster.processes[5:]:
-            print(f"--- {process.name}", *process.log().splitlines()[-12:], sep="\n")
+        yield found
 
 
 @pytest.mark.timeout(600)
@@ -101,8 +55,12 @@ def test_install_upgrade_and_leave(site):
 
 
 def install(site):
-    site.run(example("install", "helm install"))
-    site.local.sync()
+    command = example("install", "helm install")
+    if site.cluster.kubernetes_version == FROM_THE_RELEASE:
+        command = (
+            f"{command.replace('charts/kindred', str(RELEASED)).strip()} --set redis.bundled=true"
+        )
+    site.run(command)
     assert len(site.local.containers("kindred")) == 2
     scheduler = site.api.get("Deployment", "kindred/kindred")["spec"]["template"]["spec"]
     assert f":v{site.cluster.kubernetes_version}." in scheduler["containers"][0]["image"]
@@ -113,7 +71,7 @@ def install(site):
     site.api.create(objects.deployment("shop/web", replicas=2, scheduler="default-scheduler"))
     site.running("cart", 2)
     site.running("web", 2)
-    site.run(example("install", "kubectl -n shop patch"))
+    site.run(example("adoption", "kubectl -n shop patch"))
     for pod in site.running("web", 2):
         assert len(wait_for(lambda pod=pod: site.placed_by_kindred(pod), "an Event")) == 1
     web, cart = (placement_of(site.running(app, 2))[f"shop/{app}"] for app in ("web", "cart"))
@@ -122,7 +80,9 @@ def install(site):
 
 
 def read_the_status_port(site):
-    url = "http://127.0.0.1:{}/debug/plan".format(site.local.containers("kindred")[0].ports["8889"])
+    url = "http://127.0.0.1:{}/debug/plan".format(
+        site.local.containers("kindred")[0].port("status")
+    )
 
     def status(token):
         headers = {"Authorization": f"Bearer {token}"}
@@ -131,24 +91,29 @@ def read_the_status_port(site):
     script = example("access", "kindred-viewer").rpartition("curl")[0]
     token = site.run(script + 'echo "$token"').split()[-1]
     assert status(token) == 200
-    assert status(token_of(site.api, "shop/reader")) == 200
+    # The API server would accept these two, so they have no business on a plain port.
+    assert status(token_of(site.api, "shop/reader")) == 401
+    assert status(token_of(site.api, "shop/reader", "kindred", "https://sandbox.invalid")) == 401
     assert status(token_of(site.api, "shop/reader", "elsewhere")) == 401
-    assert status(token_of(site.api, "kindred/kindred")) == 403
+    assert status(token_of(site.api, "kindred/kindred", "kindred")) == 403
 
 
 def upgrade(site):
     command = example("install", "helm upgrade kindred").strip()
-    before = set(site.local.pods)
+    before = site.local.containers("kindred")
     site.run(
         f"{command} --set rebalance=on,settings.rebalance-interval=1,redis.bundled=true"
         " --set admissionPolicy=true,priorityClasses=true,allow.groups=true,allow.surge=true"
     )
     site.run("kubectl -n kindred rollout status deployment/kindred")
-    site.local.sync()
-    assert len(site.local.pods) == 3
-    assert not before & set(site.local.pods)
+    wait_for(lambda: not any(old.process.running for old in before), "the old pods to end")
+    assert [old.process.terminate() for old in before] == [0, 0]
+    assert [len(site.local.containers(name)) for name in ("kindred", "redis")] == [2, 1]
+    # The released chart lacks the rights that today's code asks for.
+    from_release = site.cluster.kubernetes_version == FROM_THE_RELEASE
+    site.audited_from = len(site.requests()) if from_release else 0
 
-    # The same values again change nothing, not even the password that the chart made up.
+    # The same values again change nothing, not even the password that Kindred made up.
     def state():
         kept = [
             *site.api.list("Deployment", "kindred"),
@@ -162,27 +127,7 @@ def upgrade(site):
 
 
 def opt_a_namespace_in(site):
-    def scheduler_of(key, *, scheduler="default-scheduler", owners=(), **fields):
-        pod = objects.pod(key, scheduler=scheduler, **fields)
-        pod["metadata"]["ownerReferences"] = owners
-        path = site.api.collection("Pod", pod["metadata"]["namespace"])
-        return site.api.request("POST", path, pod, dryRun="All")["spec"]["schedulerName"]
-
-    wait_for(lambda: scheduler_of("shop/a") == "kindred", "the policy to take effect")
-    assert scheduler_of("shop/a", scheduler="another") == "another"
-    site.run("kubectl label namespace kube-system kindred/schedule=enabled")
-    site.run("kubectl label namespace kindred pod-security.kubernetes.io/enforce-")
-    daemon = {"apiVersion": "apps/v1", "kind": "DaemonSet", "name": "agent", "uid": "1"}
-    untouched = [
-        scheduler_of("default/a"),
-        scheduler_of("kindred/a"),
-        scheduler_of("kube-system/a"),
-        scheduler_of("shop/a", owners=[daemon]),
-        scheduler_of("shop/a", spec={"nodeName": "n1"}),
-        scheduler_of("shop/a", labels={"kindred/schedule": "disabled"}),
-    ]
-    assert set(untouched) == {"default-scheduler"}
-
+    check_exceptions(site)
     site.api.create(objects.deployment("shop/admitted", scheduler="default-scheduler"))
     (pod,) = site.running("admitted", 1)
     wait_for(lambda: site.placed_by_kindred(pod), "the upgraded Kindred to place a pod")
@@ -215,7 +160,7 @@ def rebalance(site):
 
 def check_from_inside(site):
     (store,), (kindred, _) = map(site.local.containers, ("redis", "kindred"))
-    port, password = int(store.ports["6379"]), store.env["PASSWORD"]
+    port, password = store.port("redis"), store.env["PASSWORD"]
     with redis.Redis("127.0.0.1", port, password=password) as client:
         wait_for(lambda: client.keys("kindred:*:plan"), "the plan to be shared")
     assert password not in kindred.process.log() + store.process.log()
@@ -225,7 +170,7 @@ def check_from_inside(site):
 
 def audit(site):
     def denied():
-        return [r["requestURI"] for r in site.requests() if r["responseStatus"]["code"] == 403]
+        return site.denied(site.audited_from)
 
     assert any(r["requestURI"].endswith("/eviction") for r in site.requests())
     # The one request that must be denied, which also shows that a denial would be seen.
@@ -266,7 +211,7 @@ def leave(site):
     assert (
         api.get("Deployment", "shop/web")["spec"]["template"]["spec"]["schedulerName"] == "kindred"
     )
-    way_out = example("install", "helm uninstall")
+    way_out = example("guide", "helm uninstall")
     left = site.run(way_out, status=1).partition("what to do:\n")[2].splitlines()
     assert [line.partition("-")[0] for line in left] == [
         "shop Job/once",
@@ -283,9 +228,8 @@ def leave(site):
         {"spec": {"updateStrategy": {"rollingUpdate": {"partition": 0}}}},
     )
     site.run(way_out)
-    for pod in site.local.pods.values():
-        for container in pod.values():
-            container.process.kill()
+    assert "kindred/" not in str([pod["metadata"].get("annotations") for pod in site.pods()])
+    assert not api.list("Lease", "kindred")
     for kind in ("ClusterRole", "ClusterRoleBinding", "PriorityClass", "MutatingAdmissionPolicy"):
         kept = {key_of(item) for item in api.list(kind, labels="app.kubernetes.io/part-of=kindred")}
         assert kept <= {"kindred-critical", "kindred-high", "kindred-batch"}

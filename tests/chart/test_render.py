@@ -20,6 +20,8 @@ from tests.chart.support import CHART, render, template
 from tests.manual import ROOT
 
 VALUES = yaml.safe_load((CHART / "values.yaml").read_text())
+OWN_TOKEN = "/var/run/secrets/kubernetes.io/serviceaccount/token"
+EVERYTHING = {"redis": {"bundled": True}, "webhook": {"enabled": True, "certManager": True}}
 
 
 @pytest.fixture(scope="module")
@@ -64,17 +66,26 @@ def test_the_scheduler_runs_what_scheduler_config_prints(default):
     assert variables(default)["KINDRED_LEASE"] == lease
 
 
-@pytest.mark.parametrize("version", ["v1.33.4-eks-e386d34", "v1.33.4-gke.1245000", "v1.33.4+k3s1"])
-def test_images_follow_the_cluster_and_the_package(version):
+@pytest.mark.parametrize(
+    ("version", "tag"),
+    [
+        *(
+            (one, "v1.33.4")
+            for one in ("v1.33.4-eks-e386d34", "1.33.4-gke.1245000", "v1.33.4+k3s1")
+        ),
+        *((one, "v1.33.0") for one in ("1.33", "v1.33", "1.33+", "v1.33-gke.1.2.3")),
+    ],
+)
+def test_images_follow_the_cluster_and_the_package(version, tag):
     containers = pod_of(render(None, "--kube-version", version))["spec"]["containers"]
     assert [each["image"] for each in containers] == [
-        "registry.k8s.io/kube-scheduler:v1.33.4",
+        f"registry.k8s.io/kube-scheduler:{tag}",
         f"kindred:{__version__}",
     ]
 
 
 def test_every_variable_is_a_setting():
-    names = variables(render({"redis": {"bundled": True}})).keys() - {"POD_IP", "KINDRED_CONFIG"}
+    names = variables(render(EVERYTHING)).keys() - {"POD_IP", "KINDRED_CONFIG"}
     assert names <= {f"KINDRED_{name.upper()}" for name in flags_of(Settings)}
 
 
@@ -98,7 +109,14 @@ def test_only_rebalancing_may_evict(given, mode):
 
 def test_its_own_role_is_enough_without_the_schedulers():
     granted = rights(
-        render({"rebalance": "on", "manageRouting": "on", "allow": {"groups": True, "surge": True}})
+        render(
+            {
+                "rebalance": "on",
+                "manageRouting": "on",
+                "allow": {"groups": True, "surge": True},
+                "webhook": {"enabled": True},
+            }
+        )
     )
     setup = SimpleNamespace(
         deletion_order=True,
@@ -108,6 +126,7 @@ def test_its_own_role_is_enough_without_the_schedulers():
         reviews_tokens=True,
         rebalance="on",
         manage_routing="on",
+        own_certificate=True,
     )
     setup.scheduler = "kindred"
     assert {
@@ -124,7 +143,7 @@ def test_the_rights_to_patch_follow_the_features():
     assert patchable(manageRouting="dry-run", deletionOrder=False) == set()
     assert patchable(manageRouting=True) == {"pods", "services"}
     assert patchable(rebalance="on") == {"pods"}
-    assert patchable(rebalance="on", deletionOrder=False) == set()
+    assert patchable(rebalance="on", deletionOrder=False) == {"pods"}
     assert patchable(allow=both, deletionOrder="off") == {"pods"}
     assert patchable(allow=both, rebalance="on") == {"pods", "deployments"}
 
@@ -165,6 +184,24 @@ def test_settings_and_files_arrive_as_given(default, tmp_path):
     assert pod_of(objects)["metadata"] != pod_of(default)["metadata"], "a change rolls the pods"
 
 
+def test_the_schedulers_rate_is_a_value():
+    objects = render({"scheduler": {"qps": 7, "burst": 100000}})
+    config = objects["ConfigMap/kindred"]["data"]["scheduler.yaml"]
+    assert yaml.safe_load(config)["clientConnection"] == {"qps": 7, "burst": 100000}
+
+
+@pytest.mark.parametrize("issued", [False, True])
+def test_every_rendering_is_the_same_and_holds_no_secret(issued):
+    values = EVERYTHING | {"webhook": {"enabled": True, "certManager": issued}}
+    objects = render(values, "-f", CHART / "values-recommended.yaml")
+    assert objects == render(values, "-f", CHART / "values-recommended.yaml")
+    assert not {"data", "stringData"} & objects["Secret/kindred-redis"].keys()
+    assert "caBundle" not in str(objects["MutatingWebhookConfiguration/kindred"])
+    granted = rights(objects)
+    assert ("create", "", "pods/eviction") not in granted
+    assert any("mutatingwebhookconfigurations" in right for right in granted) != issued
+
+
 def test_the_platform_may_choose_the_user():
     context = pod_of(render({"podSecurityContext": None}))["spec"]["securityContext"]
     assert context == {"runAsNonRoot": True, "seccompProfile": {"type": "RuntimeDefault"}}
@@ -201,6 +238,13 @@ def test_kube_prometheus_stack():
         ({"settings": {"prometheus-url": "https://me:s3cret@p.test"}}, "holds a password"),
         ({"redis": {"url": "redis://:s3cret@redis.test"}}, "holds a password"),
         ({"redis": {"url": "redis://redis.test", "bundled": True}}, "not both"),
+        ({"webhook": {"enabled": True}, "admissionPolicy": True}, "not both"),
+        ({"webhook": {"issuerRef": {"name": "ours"}}}, "needs webhook.certManager"),
+        ({"settings": {"webhook-listen": ":443"}}, "use the value webhook.enabled"),
+        (
+            {"settings": {"prometheus-url": "http://p.test", "prometheus-token-file": OWN_TOKEN}},
+            "in the clear",
+        ),
         ({"files": {"scheduler.yaml": ""}}, "choose another name"),
         ({"admissionPolicy": True}, "needs MutatingAdmissionPolicy"),
     ],

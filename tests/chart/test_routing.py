@@ -8,8 +8,9 @@ from kindred.kube.client import Client
 from kindred.model.graph import Service
 from kindred.routing.live.client import apply
 from kindred.sandbox import objects
+from kindred.sandbox.local_pods import KINDRED
 from kindred.sandbox.processes import wait_for
-from tests.chart.support import KINDRED, shell, token_of
+from tests.chart.support import shell, token_of
 
 HOOK = "kindred/kindred-reset-routing"
 

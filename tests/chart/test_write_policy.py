@@ -1,10 +1,14 @@
 """What a real API server lets the chart's account write, on the oldest and newest Kubernetes."""
 
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing
 
 import pytest
 
+from kindred.kube import webhooks
 from kindred.kube.client import ApiError, Client
+from kindred.kube.secrets import shared_password
+from kindred.model.errors import KindredError
 from kindred.model.graph import Service
 from kindred.model.pod import Pod, PodSpec
 from kindred.rebalance.live.surge import Surges
@@ -63,13 +67,17 @@ class Account:
     def patch(self, kind, key, change):
         self.client.request("PATCH", self.api.path(kind, key), change, content_type=STRATEGIC)
 
-    def refusal(self, kind, change, subresource=""):
-        path = f"{self.api.path(kind, 'web')}{subresource}?dryRun=All"
+    def refusal(self, kind, change, subresource="", name="web"):
+        path = f"{self.api.path(kind, name)}{subresource}?dryRun=All"
         try:
             self.client.request("PATCH", path, change, content_type=STRATEGIC)
         except ApiError as error:
             return str(error)
         return ""
+
+    def webhook_refusal(self, change):
+        change = {"webhooks": [{"name": webhooks.read(self.client).name, **change}]}
+        return self.refusal("MutatingWebhookConfiguration", change, name="kindred")
 
     def cost(self, name):
         metadata = self.api.get("Pod", name)["metadata"]
@@ -88,7 +96,8 @@ def account(request):
             stack.callback(cluster.reset)
         else:
             cluster = stack.enter_context(ControlPlane(kubernetes_version=request.param))
-        chart = render({"rebalance": "on", "manageRouting": "on", "allow": {"surge": True}})
+        values = {"rebalance": "on", "manageRouting": "on", "allow": {"surge": True}}
+        chart = render(values | {"webhook": {"enabled": True}, "redis": {"bundled": True}})
         gates = {"schedulingGates": [{"name": "kindred/group"}, {"name": "example.com/other"}]}
         service = objects.service("web")
         service["metadata"]["annotations"] = {"kindred/routing": "off"}
@@ -98,7 +107,7 @@ def account(request):
                 *(
                     item
                     for key, item in chart.items()
-                    if key.startswith(("Valid", "Cl", "ServiceA"))
+                    if key.startswith(("Valid", "Mutating", "Cl", "Role", "ServiceA", "Secret"))
                 ),
                 objects.pod("web", annotations={"note": "kept"}, spec=gates),
                 objects.deployment("web", annotations={"kindred/surge": "true"}),
@@ -109,6 +118,7 @@ def account(request):
         found = Account(cluster, stack.enter_context(closing(Client.connect(kubeconfig))))
         for kind in REFUSED:
             wait_for(lambda kind=kind: "Kindred may" in found.refusal(kind, LABEL), "the policy")
+        wait_for(lambda: found.webhook_refusal({"timeoutSeconds": 9}), "the webhook's policy")
         yield found
 
 
@@ -121,6 +131,35 @@ def test_other_changes_are_refused(account):
             )
     for change in (LABEL, ANNOTATION):
         assert "Kindred may change only" in account.refusal("Pod", change, "/status")
+
+
+def test_of_its_webhook_only_the_bundle_can_change(account):
+    rule = {"apiGroups": [""], "apiVersions": ["v1"], "operations": ["CREATE"]}
+    for change in (
+        {"rules": [rule | {"resources": ["configmaps"]}]},
+        {"namespaceSelector": None},
+        {"matchConditions": None},
+        {"failurePolicy": "Fail"},
+        {"clientConfig": {"service": {"name": "another"}}},
+        {"clientConfig": {"service": None, "url": "https://another.test"}},
+    ):
+        assert "only its webhook's caBundle" in account.webhook_refusal(change), change
+    assert "caBundle" in account.refusal("MutatingWebhookConfiguration", LABEL, name="kindred")
+    for bundle in (b"first", b"second"):
+        webhooks.set_ca_bundle(account.client, webhooks.read(account.client), bundle)
+        assert webhooks.read(account.client).ca_bundle == bundle
+
+
+def test_replicas_that_start_together_make_one_redis_password(account):
+    def password(create):
+        return shared_password(account.client, "kindred/kindred-redis", create=create)
+
+    assert password(False) is None
+    with ThreadPoolExecutor(8) as pool:
+        (made,) = set(pool.map(password, [True] * 8))
+    assert (len(made), password(False)) == (48, made)
+    with pytest.raises(KindredError, match=r"kindred/another.*403"):
+        shared_password(account.client, "kindred/another", create=True)
 
 
 def test_pods_are_created_only_as_a_dry_run(account):
@@ -168,6 +207,7 @@ def test_kindreds_other_writes_are_accepted(account):
         assert not open_gates(client, [PodRef("default", name, uid)])
         assert api.get("Pod", name)["spec"].get("schedulingGates", []) == some[1:]
     account.patch("Pod", "member", {"metadata": {"annotations": {"kindred/move": "v1 n1 1"}}})
+    account.patch("Pod", "member", {"metadata": {"annotations": {"kindred/retry": "1"}}})
 
     counts = dict.fromkeys(("replicas", "updatedReplicas", "readyReplicas", "availableReplicas"), 1)
     settled = {"status": {"observedGeneration": 1, **counts}}

@@ -1,12 +1,14 @@
 """The ports to open and the rule of each, worked out from the settings before any is opened."""
 
 import ssl
+from functools import partial
 from ipaddress import ip_address
 from pathlib import Path
 from typing import Literal, NamedTuple
 
 from kindred.api import tls
-from kindred.api.auth import Review, Rule, is_token
+from kindred.api.auth import Rule, is_token
+from kindred.api.review import Reviewer
 from kindred.model.errors import InputError
 
 Address = tuple[str, int]
@@ -45,7 +47,7 @@ def ports(
     insecure_verbs: bool,
     debug_access: DebugAccess,
     debug_token: str,
-    review: Review | None,
+    review: Reviewer | None,
 ) -> list[Port]:
     """The extender's port, then the status port if there is one. Raises InputError."""
     if debug_token and (len(debug_token) < MIN_TOKEN_LENGTH or not is_token(debug_token)):
@@ -70,14 +72,15 @@ def ports(
             "For probes and metrics, use --status-listen"
         )
 
-    def rule(address: Address) -> Rule:
+    def rule(address: Address, *, in_the_clear: bool) -> Rule:
         if debug_access == "anyone":
             return Rule("anyone")
         if debug_token or review:
-            return Rule("token holders", debug_token, review)
+            reviewed = partial(review, in_the_clear=in_the_clear) if review else None
+            return Rule("token holders", debug_token, reviewed)
         return Rule("this machine" if _is_loopback(address) else "nobody")
 
-    own = rule(listen)
+    own = rule(listen, in_the_clear=not _is_loopback(listen))
     if context:
         # Whoever has a client certificate can bind pods already.
         own = Rule("anyone")
@@ -85,7 +88,10 @@ def ports(
         # The credentials are for the status port, and this one is for `kubectl port-forward`.
         own = Rule("this machine")
     found = [Port(listen, own._replace(public=own.public | _VERBS), verbs=True, tls=context)]
-    return [*found, Port(status_listen, rule(status_listen))] if status_listen else found
+    if status_listen:
+        # Even on loopback, where a proxy would bring the network's callers.
+        found.append(Port(status_listen, rule(status_listen, in_the_clear=True)))
+    return found
 
 
 def experiment_port(listen: Address, token: str | None) -> Port:

@@ -24,6 +24,10 @@ RIGHT = {"verb": "get", "group": "kindred", "resource": "debug"}
 REMEMBER_SECONDS = 30.0
 REVIEWS_PER_SECOND = 10
 _TIMEOUT_SECONDS = 3.0
+_TOO_STRONG = (
+    "the API server accepts this token too, and this port is not encrypted; "
+    f"make one with `kubectl create token ACCOUNT --audience {AUDIENCE}`"
+)
 
 
 class Reviewer:
@@ -31,20 +35,20 @@ class Reviewer:
 
     def __init__(self, client: Client, *, clock: Callable[[], float] = time.monotonic) -> None:
         self._client, self._clock = client, clock
-        self._verdicts: TTLCache[bytes, asyncio.Future[Refusal | None]] = TTLCache(
+        self._verdicts: TTLCache[tuple[bytes, bool], asyncio.Future[Refusal | None]] = TTLCache(
             REVIEWS_PER_SECOND * (REMEMBER_SECONDS + 1), REMEMBER_SECONDS, clock
         )
         # Strangers must not use up the API server's patience, which binds depend on.
         self._rate = TokenBucket(REVIEWS_PER_SECOND, refill=REVIEWS_PER_SECOND, clock=clock)
         self._pool = ThreadPoolExecutor(2, thread_name_prefix="review")
 
-    async def __call__(self, token: str) -> Refusal | None:
-        key, now = hashlib.sha256(token.encode()).digest(), self._clock()
+    async def __call__(self, token: str, *, in_the_clear: bool = False) -> Refusal | None:
+        key, now = (hashlib.sha256(token.encode()).digest(), in_the_clear), self._clock()
         if (verdict := self._verdicts.get(key)) is None:
             if self._rate.left < 1:
                 return Refusal(429, "too many new tokens; try again in a second")
             self._rate.spend(1)
-            verdict = asyncio.wrap_future(self._pool.submit(self._ask, token, now))
+            verdict = asyncio.wrap_future(self._pool.submit(self._ask, token, now, in_the_clear))
             self._verdicts[key] = verdict
         refusal = await asyncio.shield(verdict)
         if refusal and refusal.status == 503:
@@ -55,13 +59,15 @@ class Reviewer:
         self._pool.shutdown(wait=False, cancel_futures=True)
         self._client.close()
 
-    def _ask(self, token: str, asked_at: float) -> Refusal | None:
+    def _ask(self, token: str, asked_at: float, in_the_clear: bool) -> Refusal | None:
         unavailable = Refusal(503, "the API server could not review the token")
         if self._clock() - asked_at > _TIMEOUT_SECONDS:
             return unavailable
         try:
-            user = self._user(token, [AUDIENCE]) or self._user(token, [])
-            if user is None:
+            # A token may have both audiences. Refusing it gives nobody a reason to send one.
+            if (user := self._user(token, [])) and in_the_clear:
+                return Refusal(401, _TOO_STRONG)
+            if (user := user or self._user(token, [AUDIENCE])) is None:
                 return Refusal(401, "the token is not valid")
             who = {field: user.get(field) for field in ("uid", "groups", "extra")}
             spec = {"user": user.get("username"), **who, "resourceAttributes": RIGHT}

@@ -13,12 +13,13 @@ from kindred.api.launcher import Launcher, listen
 from kindred.api.ports import Port
 from kindred.api.status import status_app
 from kindred.api.verbs import Verbs
+from kindred.api.webhook.server import Webhook
 from kindred.service import Service
 
 _log = logging.getLogger(__name__)
 
 
-def serve(service: Service, ports: Sequence[Port]) -> None:
+def serve(service: Service, ports: Sequence[Port], webhook: Webhook | None = None) -> None:
     """Returns after SIGTERM or SIGINT, once the requests under way are answered."""
     with ExitStack() as stack:
         listeners = [stack.enter_context(listen(port)) for port in ports]
@@ -27,6 +28,9 @@ def serve(service: Service, ports: Sequence[Port]) -> None:
         status, launcher = status_app(service), Launcher()
         for port, listener in zip(ports, listeners, strict=True):
             launcher.add(_verbs(service, status) if port.verbs else status, port, listener)
+        if webhook:
+            launcher.add(webhook.app, webhook.port, stack.enter_context(listen(webhook.port)))
+            stack.enter_context(webhook)
         launcher.stop_on_signals()
         for port in ports:
             where = {"host": port.address[0], "port": port.address[1]}

@@ -42,7 +42,6 @@ def _set_up(settings: Settings) -> Iterator["Setup"]:
     """Raises InputError."""
     from kindred.doctor.setup import Setup
     from kindred.kube.client import Client
-    from kindred.scheduler.replication.status import open_store
     from kindred.sources.files.traffic import read_traffic
 
     access = settings.access
@@ -50,7 +49,7 @@ def _set_up(settings: Settings) -> Iterator["Setup"]:
         policy = settings.policy()
         # Only so that what `serve` would refuse is refused here too.
         stack.enter_context(access.ports(settings.kubeconfig))
-        if store := open_store(settings.redis_url, password=settings.redis_password):
+        if store := settings.store(create_password=False):
             stack.callback(store.close)
         yield Setup(
             traffic=read_traffic(settings.traffic) if settings.traffic else None,
@@ -67,6 +66,7 @@ def _set_up(settings: Settings) -> Iterator["Setup"]:
             store=store,
             policy=policy,
             manage_routing=settings.manage_routing,
+            own_certificate=settings.webhook.makes_certificate,
         )
 
 

@@ -17,6 +17,10 @@ leaderElection:
   leaderElect: true
   resourceNamespace: kube-system
   resourceName: {name}-scheduler
+# At the usual 50 requests a second, a burst of 3,000 pods would wait a minute for its bindings.
+clientConnection:
+  qps: 1000
+  burst: 1000
 profiles:
   # Pods opt in with `schedulerName: {name}`.
   - schedulerName: "{name}"

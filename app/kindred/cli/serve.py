@@ -9,11 +9,11 @@ def serve(settings: Settings) -> None:
     Each flag is also a variable, such as KINDRED_MAX_SHARE, and a key of the --config file.
     """
     from kindred.api import server
+    from kindred.api.webhook.server import Webhook
     from kindred.kube.client import Client
     from kindred.planner.strategies import STRATEGIES
     from kindred.routing.live.controller import Management
     from kindred.scheduler import logs
-    from kindred.scheduler.replication.status import open_store
     from kindred.service import Service
     from kindred.sources.files.traffic import read_traffic
 
@@ -22,9 +22,9 @@ def serve(settings: Settings) -> None:
         policy = settings.policy()
         traffic = read_traffic(settings.traffic) if settings.traffic else None
         collector = settings.sources.collector(interval=settings.poll_interval)
-        store = open_store(settings.redis_url, password=settings.redis_password)
+        store = settings.store(create_password=True)
         service = Service(
-            Client.connect(settings.kubeconfig),
+            client := Client.connect(settings.kubeconfig),
             policy,
             scheduler=settings.scheduler_name,
             strategy=STRATEGIES[settings.strategy],
@@ -40,4 +40,9 @@ def serve(settings: Settings) -> None:
             lease=settings.lease,
             store=store,
         )
-        server.serve(service, ports)
+        webhook, (address, cert_dir, probe) = None, settings.webhook
+        if address and probe and (claiming := settings.claiming()):
+            webhook = Webhook(
+                service, client, claiming, listen=address, cert_dir=cert_dir, scheduler_probe=probe
+            )
+        server.serve(service, ports, webhook)

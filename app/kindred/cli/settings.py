@@ -1,5 +1,6 @@
 """The settings of `kindred serve` and `kindred doctor`. Each is a flag, a variable and a key."""
 
+import re
 from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager
 from functools import partial
@@ -9,6 +10,7 @@ from typing import TYPE_CHECKING, Annotated, Literal, NamedTuple
 from kindred.cli import options
 from kindred.cli.flags import Flag, address, integer, seconds
 from kindred.cli.measuring import Sources, measuring_flag
+from kindred.cli.webhook import WebhookSettings
 
 if TYPE_CHECKING:
     from kindred.api.ports import Port
@@ -16,6 +18,7 @@ if TYPE_CHECKING:
     from kindred.placement.policy import Policy
     from kindred.rebalance.limits import Window
     from kindred.rebalance.live.controller import Schedule
+    from kindred.store.interface import Store
 
 _COOLDOWN_INTERVALS = 10
 _WEEK = 604_800
@@ -28,6 +31,12 @@ def _lease(text: str) -> str:
 
     if text:
         lease_path(text)
+    return text
+
+
+def _secret(text: str) -> str:
+    if not re.fullmatch(r"[a-z0-9][-a-z0-9]*/[a-z0-9][-.a-z0-9]*", text):
+        raise ValueError("expected NAMESPACE/NAME")
     return text
 
 
@@ -142,6 +151,7 @@ class Settings(NamedTuple):
     claim_namespaces: Annotated[
         bool, Flag("Admission gives the pods of labelled namespaces to Kindred.", default="off")
     ]
+    webhook: WebhookSettings
     traffic: options.Traffic
     config_maps: Annotated[bool, Flag("Read ConfigMaps to infer dependencies.", default="off")]
     budget: Annotated[
@@ -163,6 +173,10 @@ class Settings(NamedTuple):
     ]
     redis_url: Annotated[str | None, Flag("Share state through this Redis.", "URL")]
     redis_password: Annotated[str | None, Flag("Better set as KINDRED_REDIS_PASSWORD.", "PASSWORD")]
+    redis_password_secret: Annotated[
+        str | None,
+        Flag("A Secret in which to make that password up.", "NAMESPACE/NAME", parse=_secret),
+    ]
     log_level: Annotated[
         Literal["debug", "info", "warning", "error"],
         Flag("The least that is logged.", default="info"),
@@ -192,10 +206,25 @@ class Settings(NamedTuple):
     ]
 
     def claiming(self) -> "Claiming | None":
+        """Raises InputError."""
         from kindred.model.claiming import Claiming
 
         own_namespace = self.lease.partition("/")[0]
-        return Claiming(self.scheduler_name, own_namespace) if self.claim_namespaces else None
+        self.webhook.check(lease=self.lease)
+        claims = self.claim_namespaces or self.webhook.webhook_listen
+        return Claiming(self.scheduler_name, own_namespace) if claims else None
+
+    def store(self, *, create_password: bool) -> "Store | None":
+        """Raises KindredError."""
+        from kindred.kube.client import Client
+        from kindred.kube.secrets import shared_password
+        from kindred.scheduler.replication.status import open_store
+
+        password = self.redis_password
+        if (secret := self.redis_password_secret) and not password:
+            with closing(Client.connect(self.kubeconfig)) as client:
+                password = shared_password(client, secret, create=create_password)
+        return open_store(self.redis_url, password=password)
 
     def policy(self) -> "Policy":
         """Reads the files. Raises InputError."""

@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 from msgspec.structs import replace
 
-from kindred.doctor import locality, routing, scheduling, sources, workloads
+from kindred.doctor import adoption, locality, routing, scheduling, sources, workloads
 from kindred.doctor.findings import Finding, Outcome
 from kindred.doctor.rights import check_rights
 from kindred.doctor.setup import Setup
@@ -63,6 +63,7 @@ def run_checks(setup: Setup, *, clock: Callable[[], float] = time.time) -> dict[
         "redis": sources.check_redis(setup),
         "labels": run(lambda: workloads.check_labels(snapshot, declared), possible=whole),
         "opt-in": run(lambda: workloads.check_opt_in(setup, snapshot, declared), possible=seen),
+        "namespaces": run(lambda: adoption.check_namespaces(setup, snapshot), possible=whole),
         "routing": run(lambda: locality.check_routing(setup, snapshot), possible=whole),
         "replicas": run(lambda: locality.check_replicas(setup, snapshot), possible=whole),
         "endpoints": run(

@@ -9,6 +9,7 @@ from msgspec import MsgspecError, json
 
 from kindred.doctor.findings import Finding, Outcome
 from kindred.doctor.setup import Setup
+from kindred.kube import webhooks
 from kindred.kube.client import ApiError, Client
 from kindred.model.group import GROUP
 from kindred.model.snapshot import Snapshot
@@ -51,6 +52,10 @@ def needed(setup: Setup, *, groups: bool) -> Iterator[Right]:
         purpose = "check who asks for the page"
         yield Right(purpose, "create", "authentication.k8s.io", "tokenreviews")
         yield Right(purpose, "create", "authorization.k8s.io", "subjectaccessreviews")
+    if setup.own_certificate:
+        purpose = "have its webhook trusted"
+        for verb in ("get", "patch"):
+            yield Right(purpose, verb, webhooks.GROUP, webhooks.RESOURCE, name=webhooks.NAME)
     if setup.manage_routing == "on":
         yield Right("manage routing", "patch", "", "services")
     if setup.rebalance == "on":

@@ -28,3 +28,5 @@ class Setup(NamedTuple):
     store: Store | None = None
     policy: Policy = Policy()
     manage_routing: str = "off"
+    # Whether the webhook makes its certificate, and lists it in its configuration.
+    own_certificate: bool = False

@@ -91,6 +91,7 @@ class Leadership:
         self._ours = ""
         # A term and its end, in one attribute so that any thread may read it.
         self._held = (Term(), 0.0 if lease else float("inf"))
+        self._anyones_until = 0.0
         self._pause = _POLL_SECONDS
         self._lock = threading.Lock()
         self._led: bool | None = None
@@ -105,6 +106,11 @@ class Leadership:
     def leading(self) -> bool:
         """From memory."""
         return self.term is not None
+
+    @property
+    def held(self) -> bool:
+        """Whether any scheduler is known to be renewing the Lease. From memory."""
+        return not self.problem and self._clock() < self._anyones_until
 
     def confirm(self) -> Term | None:
         """Asks the API server now, as before an eviction. None unless it says that we lead."""
@@ -142,7 +148,8 @@ class Leadership:
         elif holder and spec.acquire_time and bound_at > spec.acquire_time.timestamp():
             self._ours = holder
         until = 0.0
-        if holder and holder == self._ours and spec.renew_time:
+        if holder and spec.renew_time:
             until = spec.renew_time.timestamp() + _TRUSTED * spec.lease_duration_seconds
+        self._anyones_until, until = until, until if holder == self._ours else 0.0
         self._held = (Term(lease.metadata.uid, spec.lease_transitions, holder), until)
         self._pause = min(_POLL_SECONDS, max(spec.lease_duration_seconds, 1) / _POLLS_PER_LEASE)

@@ -10,7 +10,7 @@ SCHEDULE_KEY = "kindred/schedule"
 
 
 class Claiming(Struct, frozen=True):
-    """The same rule as the chart's templates/admission.yaml."""
+    """The same rule as `kindred.claimed` in the chart's templates/_helpers.tpl."""
 
     scheduler: str = "kindred"
     # The pods that bring Kindred back must never wait for it.

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable
 
-from prometheus_client import CollectorRegistry, Counter, Histogram, ProcessCollector
+from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector
 from prometheus_client.metrics_core import Metric
 from prometheus_client.registry import Collector
 
@@ -51,6 +51,17 @@ class Metrics:
         )
         self.waited = counter("plan_wait_seconds", "Time that requests spent waiting for a plan.")
         self.expired = counter("places_expired", "Assumed pods that no bind confirmed.")
+        self.webhook_requests = counter(
+            "webhook_requests",
+            "New pods that the webhook was asked about.",
+            outcome=("claimed", "exempt", "no_scheduler", "bad_request"),
+        )
+        self.webhook_expiry = Gauge(
+            "kindred_webhook_certificate_expiry_timestamp_seconds",
+            "When the webhook's certificate expires: 0 while it has none, +Inf with no webhook.",
+            registry=registry,
+        )
+        self.webhook_expiry.set(float("inf"))
 
     def on_scrape(self, read: Callable[[], Iterable[Metric]]) -> None:
         """Adds figures that are worked out only when asked for."""

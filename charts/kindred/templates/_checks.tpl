@@ -12,7 +12,25 @@
 {{- if regexMatch "://[^/]*:[^/]*@|password=" (print .Values.redis.url " " (get .Values.settings "prometheus-url")) }}
 {{- fail "a URL holds a password, which would be stored in the open. Use redis.passwordSecret, or put KINDRED_REDIS_URL or KINDRED_PROMETHEUS_URL in an envSecret" }}
 {{- end }}
+{{- $webhook := .Values.webhook | default dict }}
+{{- if and $webhook.issuerRef (not $webhook.certManager) }}
+{{- fail "webhook.issuerRef needs webhook.certManager" }}
+{{- end }}
+{{- if and $webhook.enabled .Values.admissionPolicy }}
+{{- fail "set webhook.enabled or admissionPolicy, not both: the policy would give pods to Kindred even while it is down" }}
+{{- end }}
+{{- $plain := dict }}
+{{- range $key, $value := .Values.settings }}
+{{- $_ := set $plain (replace "-" "" $key) (toString $value) }}
+{{- end }}
+{{- if and (hasPrefix "http:" (get $plain "prometheusurl" | lower)) (contains "/secrets/kubernetes.io/" (get $plain "prometheustokenfile")) }}
+{{- fail "settings.prometheus-token-file is Kindred's own token for the API server, which must not be sent in the clear. Use an https settings.prometheus-url" }}
+{{- end }}
 {{- $instead := dict
+  "claimnamespaces" "use the value webhook.enabled"
+  "webhooklisten" "use the value webhook.enabled"
+  "webhookcertdir" "use the value webhook.certManager"
+  "redispasswordsecret" "use the value redis.passwordSecret"
   "debugaccess" "use the value debugAccess"
   "debugtoken" "put KINDRED_DEBUG_TOKEN in an envSecret"
   "managerouting" "use the value manageRouting"
@@ -22,7 +40,7 @@
   "redispassword" "use the value redis.passwordSecret"
   "redisurl" "use the value redis.url"
 }}
-{{- range list "clientcafile" "insecureverbs" "kubeconfig" "lease" "listen" "schedulername" "statuslisten" "tlscertfile" "tlskeyfile" }}
+{{- range list "clientcafile" "insecureverbs" "kubeconfig" "lease" "listen" "schedulername" "schedulerprobe" "statuslisten" "tlscertfile" "tlskeyfile" }}
 {{- $_ := set $instead . "the chart decides this" }}
 {{- end }}
 {{- range $key, $_ := .Values.settings }}

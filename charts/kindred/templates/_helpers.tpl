@@ -16,9 +16,9 @@ labels:
   {{- include "kindred.labels" $root | nindent 2 }}
 {{- end }}
 
-{{/* YAML reads a bare on or off as a boolean. */}}
+{{/* YAML reads a bare on or off as a boolean. `--reuse-values` leaves a newer value unset. */}}
 {{- define "kindred.mode" -}}
-{{- get (dict "true" "on" "false" "off") (toString .) | default (toString .) -}}
+{{- get (dict "true" "on" "false" "off" "<nil>" "off") (toString .) | default (toString .) -}}
 {{- end }}
 
 {{- define "kindred.rebalance" -}}
@@ -29,8 +29,40 @@ labels:
 {{- ternary "off" "on" (has (toString .Values.deletionOrder) (list "off" "false")) -}}
 {{- end }}
 
-{{- define "kindred.redisSecret" -}}
-{{- .Values.redis.passwordSecret | default (ternary "kindred-redis" "" .Values.redis.bundled) -}}
+{{/* Not empty if Kindred makes up the bundled Redis's password. */}}
+{{- define "kindred.makesPassword" -}}
+{{- if and .Values.redis.bundled (not .Values.redis.passwordSecret) }}true{{ end -}}
+{{- end }}
+
+{{/* The cluster's version as an image's tag. Argo CD passes it as 1.33, and vendors add a suffix. */}}
+{{- define "kindred.schedulerTag" -}}
+{{- $numbers := regexFind "[0-9]+(\\.[0-9]+){0,2}" .Capabilities.KubeVersion.Version | splitList "." -}}
+v{{ slice (concat $numbers (list "0" "0")) 0 3 | join "." -}}
+{{- end }}
+
+{{/* The new pods that the webhook and the admission policy give to Kindred. */}}
+{{- define "kindred.claimed" -}}
+rules:
+  - {apiGroups: [""], apiVersions: [v1], resources: [pods], operations: [CREATE]}
+namespaceSelector:
+  matchLabels:
+    kindred/schedule: enabled
+  # The pods that bring Kindred back must never wait for it.
+  matchExpressions:
+    - key: kubernetes.io/metadata.name
+      operator: NotIn
+      values: {{ list "kube-system" .Release.Namespace | uniq | toJson }}
+objectSelector:
+  matchExpressions:
+    - {key: kindred/schedule, operator: NotIn, values: [disabled]}
+matchConditions:
+  - name: names-no-other-scheduler
+    expression: object.spec.?schedulerName.orValue("default-scheduler") == "default-scheduler"
+  - name: has-no-node
+    expression: object.spec.?nodeName.orValue("") == ""
+  - name: is-no-daemon
+    expression: >-
+      !object.metadata.?ownerReferences.orValue([]).exists(owner, owner.kind == "DaemonSet")
 {{- end }}
 
 {{/* What both Deployments' pods have in common. */}}

@@ -15,28 +15,11 @@ metadata:
 spec:
   failurePolicy: Ignore
   reinvocationPolicy: Never
+  {{- $claimed := include "kindred.claimed" . | fromYaml }}
   matchConstraints:
-    resourceRules:
-      - {apiGroups: [""], apiVersions: [v1], resources: [pods], operations: [CREATE]}
-    namespaceSelector:
-      matchLabels:
-        kindred/schedule: enabled
-      # The pods that bring Kindred back must never wait for it.
-      matchExpressions:
-        - key: kubernetes.io/metadata.name
-          operator: NotIn
-          values: {{ list "kube-system" .Release.Namespace | uniq | toJson }}
-    objectSelector:
-      matchExpressions:
-        - {key: kindred/schedule, operator: NotIn, values: [disabled]}
-  matchConditions:
-    - name: names-no-other-scheduler
-      expression: object.spec.?schedulerName.orValue("default-scheduler") == "default-scheduler"
-    - name: has-no-node
-      expression: object.spec.?nodeName.orValue("") == ""
-    - name: is-no-daemon
-      expression: >-
-        !object.metadata.?ownerReferences.orValue([]).exists(owner, owner.kind == "DaemonSet")
+    resourceRules: {{ toJson $claimed.rules }}
+    {{- pick $claimed "namespaceSelector" "objectSelector" | toYaml | nindent 4 }}
+  {{- pick $claimed "matchConditions" | toYaml | nindent 2 }}
   mutations:
     - patchType: JSONPatch
       jsonPatch:

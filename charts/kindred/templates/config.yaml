@@ -2,6 +2,7 @@
 {{- /* What `kindred scheduler-config` prints, with the Lease in this namespace. */}}
 {{- $scheduler := .Files.Get "scheduler.yaml" | fromYaml }}
 {{- $_ := set $scheduler.leaderElection "resourceNamespace" .Release.Namespace }}
+{{- $_ := mergeOverwrite $scheduler.clientConnection (pick .Values.scheduler "qps" "burst") }}
 apiVersion: v1
 kind: ConfigMap
 metadata:

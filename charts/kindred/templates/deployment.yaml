@@ -1,4 +1,6 @@
 {{- $redisUrl := ternary "redis://kindred-redis:6379" .Values.redis.url .Values.redis.bundled }}
+{{- $webhook := .Values.webhook | default dict }}
+{{- $issued := and $webhook.enabled $webhook.certManager }}
 apiVersion: apps/v1
 kind: Deployment
 metadata:
@@ -43,8 +45,7 @@ spec:
       # Two plain containers, so that each starts, fails and restarts without the other.
       containers:
         - name: kube-scheduler
-          {{- $version := regexFind "v[0-9]+\\.[0-9]+\\.[0-9]+" .Capabilities.KubeVersion.Version }}
-          {{- include "kindred.container" (list .Values.scheduler $version) | nindent 10 }}
+          {{- include "kindred.container" (list .Values.scheduler (include "kindred.schedulerTag" .)) | nindent 10 }}
           command: [kube-scheduler]
           args:
             - --config=/etc/kindred/scheduler.yaml
@@ -87,10 +88,23 @@ spec:
             - {name: KINDRED_LEASE, value: {{ .Release.Namespace }}/kindred-scheduler}
             - {name: KINDRED_REBALANCE, value: {{ include "kindred.rebalance" . | quote }}}
             - {name: KINDRED_MANAGE_ROUTING, value: {{ include "kindred.mode" .Values.manageRouting | quote }}}
+            {{- if or $webhook.enabled .Values.admissionPolicy }}
+            - {name: KINDRED_CLAIM_NAMESPACES, value: "on"}
+            {{- end }}
+            {{- if $webhook.enabled }}
+            - {name: KINDRED_WEBHOOK_LISTEN, value: "[$(POD_IP)]:10250"}
+            - {name: KINDRED_SCHEDULER_PROBE, value: "https://[$(POD_IP)]:10259/readyz"}
+            {{- end }}
+            {{- if $issued }}
+            - {name: KINDRED_WEBHOOK_CERT_DIR, value: /etc/kindred-webhook}
+            {{- end }}
+            {{- if include "kindred.makesPassword" . }}
+            - {name: KINDRED_REDIS_PASSWORD_SECRET, value: {{ .Release.Namespace }}/kindred-redis}
+            {{- end }}
             {{- with $redisUrl }}
             - {name: KINDRED_REDIS_URL, value: {{ replace "$" "$$" . | quote }}}
             {{- end }}
-            {{- with include "kindred.redisSecret" . }}
+            {{- with .Values.redis.passwordSecret }}
             - name: KINDRED_REDIS_PASSWORD
               valueFrom:
                 secretKeyRef: {name: {{ quote . }}, key: password}
@@ -101,6 +115,10 @@ spec:
           {{- end }}
           ports:
             - {name: status, containerPort: 8889}
+            {{- if $webhook.enabled }}
+            # The kubelet's number, which the firewalls of private clusters open to the API server.
+            - {name: webhook, containerPort: 10250}
+            {{- end }}
           startupProbe:
             httpGet: {port: status, path: /healthz}
             periodSeconds: 2
@@ -118,6 +136,9 @@ spec:
           volumeMounts:
             - {name: config, mountPath: /etc/kindred, readOnly: true}
             - {name: tmp, mountPath: /tmp}
+            {{- if $issued }}
+            - {name: webhook, mountPath: /etc/kindred-webhook, readOnly: true}
+            {{- end }}
             {{- if .Values.filesSecret }}
             - {name: secret, mountPath: /etc/kindred-secret, readOnly: true}
             {{- end }}
@@ -131,6 +152,10 @@ spec:
         # Optional, since a missing volume would keep the scheduler from starting too.
         - name: secret
           secret: {secretName: {{ quote . }}, optional: true}
+        {{- end }}
+        {{- if $issued }}
+        - name: webhook
+          secret: {secretName: kindred-webhook, optional: true}
         {{- end }}
 ---
 apiVersion: policy/v1

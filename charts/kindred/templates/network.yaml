@@ -8,6 +8,9 @@ spec:
     app.kubernetes.io/name: kindred
   ports:
     - {name: status, port: 8889, targetPort: status, appProtocol: http}
+    {{- if (.Values.webhook).enabled }}
+    - {name: webhook, port: 443, targetPort: webhook, appProtocol: https}
+    {{- end }}
 {{- if .Values.networkPolicy.enabled }}
 ---
 # Egress stays open: the API server's address differs by cluster, and losing it stops scheduling.
@@ -27,4 +30,12 @@ spec:
       from:
         {{- toYaml . | nindent 8 }}
       {{- end }}
+    {{- if (.Values.webhook).enabled }}
+    - ports:
+        - port: 10250
+      {{- with .Values.webhook.from }}
+      from:
+        {{- toYaml . | nindent 8 }}
+      {{- end }}
+    {{- end }}
 {{- end }}

@@ -76,11 +76,18 @@ rules:
     resources: [services]
     verbs: [patch]
   {{- end }}
-  {{- if or .Values.allow.groups (eq (include "kindred.deletionOrder" .) "on") }}
+  {{- if or .Values.allow.groups (eq (include "kindred.deletionOrder" .) "on") (eq (include "kindred.rebalance" .) "on") }}
   # Only the fields that write-policy.yaml allows.
   - apiGroups: [""]
     resources: [pods]
     verbs: [patch]
+  {{- end }}
+  {{- if and (.Values.webhook).enabled (not (.Values.webhook).certManager) }}
+  # Only its caBundle, which webhook.yaml enforces.
+  - apiGroups: [admissionregistration.k8s.io]
+    resources: [mutatingwebhookconfigurations]
+    resourceNames: [kindred]
+    verbs: [get, patch]
   {{- end }}
   {{- if eq .Values.debugAccess "kubernetes" }}
   - apiGroups: [authentication.k8s.io]
@@ -132,6 +139,12 @@ rules:
   - apiGroups: [coordination.k8s.io]
     resources: [leases]
     verbs: [create]
+  {{- if include "kindred.makesPassword" . }}
+  - apiGroups: [""]
+    resources: [secrets]
+    resourceNames: [kindred-redis]
+    verbs: [get, patch]
+  {{- end }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding

@@ -1,12 +1,13 @@
 {{- if .Values.redis.bundled }}
-{{- if not .Values.redis.passwordSecret }}
-{{- $existing := lookup "v1" "Secret" .Release.Namespace "kindred-redis" }}
+{{- $password := dict "name" .Values.redis.passwordSecret "key" "password" }}
+{{- if include "kindred.makesPassword" . }}
+{{- $password = dict "name" "kindred-redis" "key" "generated-password" }}
+# The first Kindred to start fills it in, and Redis waits for that. So every rendering is the same.
 apiVersion: v1
 kind: Secret
 metadata:
   {{- include "kindred.metadata" (list . "kindred-redis") | nindent 2 }}
-data:
-  password: {{ dig "data" "password" (randAlphaNum 32 | b64enc) $existing | quote }}
+type: Opaque
 {{- end }}
 ---
 apiVersion: apps/v1
@@ -51,7 +52,7 @@ spec:
             {{- include "kindred.podIP" . | nindent 12 }}
             - name: PASSWORD
               valueFrom:
-                secretKeyRef: {name: {{ include "kindred.redisSecret" . | quote }}, key: password}
+                secretKeyRef: {{ toJson $password }}
           ports:
             - {name: redis, containerPort: 6379}
           readinessProbe:

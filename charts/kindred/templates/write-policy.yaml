@@ -9,9 +9,9 @@
 {{- $metadata := list "metadata" "key in ['annotations', 'generation', 'managedFields']" }}
 {{- /* For each resource: the paths that an update must leave alone, and what is free there. */}}
 {{- $policies := dict
-  "pods" (dict "group" "" "may" "a pod's deletion cost, its kindred/move and its gate kindred/group" "fixed" (list
+  "pods" (dict "group" "" "may" "a pod's deletion cost, its kindred/move and kindred/retry, and its gate kindred/group" "fixed" (list
     $metadata
-    (list "metadata.?annotations" "key in ['controller.kubernetes.io/pod-deletion-cost', 'kindred/deletion-cost', 'kindred/move']")
+    (list "metadata.?annotations" "key in ['controller.kubernetes.io/pod-deletion-cost', 'kindred/deletion-cost', 'kindred/move', 'kindred/retry']")
     (list "spec" "key == 'schedulingGates'")))
   "deployments" (dict "group" "apps" "may" "the annotation kindred/moved-at of a Deployment's template" "fixed" (list
     (list "metadata" "key in ['generation', 'managedFields']")
