@@ -1,0 +1,138 @@
+"""docs/guide.md, command by command, on an application that never mentions Kindred."""
+
+import json
+import re
+from contextlib import closing
+
+import pytest
+
+from kindred.kube.client import Client
+from kindred.placement.ledger import Ledger
+from kindred.placement.policy import Policy
+from kindred.report.kept_routing import as_kept
+from kindred.sandbox import objects
+from kindred.sandbox.demo import Stage
+from kindred.sandbox.practice import plain_shop
+from kindred.sandbox.processes import wait_for
+from kindred.sources.kubernetes.cluster import Cluster
+from kindred.sources.kubernetes.watch import read_cluster
+from tests.chart.support import open_site
+from tests.manual import example
+
+PODS = 36
+FIVE_POINTS = 0.05
+
+
+@pytest.fixture
+def site(tmp_path):
+    # In place of the guide's two minutes of waiting.
+    with open_site(tmp_path, env={"KINDRED_ROUTING_QUIET_TIME": "1"}) as found:
+        yield found
+
+
+def follow(site, holding):
+    return site.run(example("guide", holding))
+
+
+@pytest.mark.timeout(600)
+def test_from_the_first_look_to_a_proved_saving_and_out_again(site):
+    shop = plain_shop()
+    assert "kindred" not in json.dumps(shop).lower()
+    for item in shop:
+        site.api.create(item)
+    originals = site.running("", PODS)
+
+    follow(site, "helm install")
+    assert "storefront" in follow(site, "kindred graph")
+    follow(site, "> before.json")
+    follow(site, "kubectl label")
+    assert uids(site.pods()) == uids(originals)
+    follow(site, "rollout restart")
+    site.running("", PODS)
+    wait_for(lambda: len(site.api.list("Pod", "shop")) == PODS, "the old pods to go")
+    assert follow(site, "SCHEDULER:").split()[4::3] == ["kindred"] * PODS
+    adopted = delivered(site)
+    assert "PreferSameNode" in follow(site, "ROUTING:")
+    before, after = map(float, re.findall(r": ([\d.]+),", follow(site, "> after.json")))
+    assert before == pytest.approx(0.33, abs=0.04)
+    assert after == pytest.approx(0.9, abs=0.05)
+    assert after == pytest.approx(adopted.zone, abs=0.01)
+    assert "kindred" not in str([one["spec"] for one in site.api.list("Deployment", "shop")])
+
+    named, labelled = deploy_afresh(site, "kindred"), deploy_afresh(site, "default-scheduler")
+    print(f"{before=} {adopted[:2]=} {named[:2]=} {labelled[:2]=}")
+    for ours in (adopted, labelled):
+        assert ours.zone >= named.zone - FIVE_POINTS
+        # Two runs with the name differ by several points on the node alone.
+        assert (ours.node + ours.zone) / 2 >= (named.node + named.zone) / 2 - FIVE_POINTS
+
+    verbs = {(one["verb"], one.get("objectRef", {}).get("resource")) for one in site.requests()}
+    assert verbs >= {
+        ("patch", kind) for kind in ("pods", "services", "mutatingwebhookconfigurations")
+    }
+    assert site.denied() == []
+    leave(site)
+
+
+def uids(pods):
+    return {pod["metadata"]["uid"] for pod in pods}
+
+
+def delivered(site):
+    """Once the EndpointSlices' hints give all that the placement allows."""
+
+    def settled():
+        index = Cluster()
+        with closing(Client.connect(site.cluster.kubeconfig)) as client:
+            read_cluster(client, index)
+        snapshot = index.snapshot()
+        stage = Stage(snapshot, Ledger(snapshot, Policy()).placement())
+        kept = as_kept(snapshot, Policy(manage_routing=True), stage.placement)
+        now, best = stage.delivered(), stage._replace(snapshot=kept).delivered(at_best=True)
+        return now.node + now.zone >= best.node + best.zone - 1e-9 and now
+
+    return wait_for(settled, "the routing", interval=1)
+
+
+def deploy_afresh(site, scheduler):
+    site.run("kubectl -n shop delete deployments,services --all")
+    wait_for(lambda: not site.api.list("Pod", "shop"), "an empty namespace", interval=0.2)
+    items = [item for item in plain_shop() if item["kind"] in ("Deployment", "Service")]
+    for item in items:
+        if item["kind"] == "Deployment":
+            item["spec"]["template"]["spec"]["schedulerName"] = scheduler
+    site.api.create_all(items)
+    assert {pod["spec"]["schedulerName"] for pod in site.running("", PODS)} == {"kindred"}
+    return delivered(site)
+
+
+def leave(site):
+    api = site.api
+
+    def traces():
+        found = [item for kind in ("Pod", "Service") for item in api.list(kind, "shop")]
+        text = json.dumps([item["metadata"] for item in [*found, api.get("Namespace", "shop")]])
+        return set(re.findall(r"kindred[-/a-z]*|pod-deletion-cost|trafficDistribution", text))
+
+    expected = {"kindred/deletion-cost", "kindred-routing", "kindred/schedule"}
+    wait_for(lambda: traces() >= expected, "something to leave behind", interval=0.5)
+    running = uids(site.pods())
+    # It waits for a node that comes only when Kindred has gone.
+    late = {"scheduler": "default-scheduler", "spec": {"nodeSelector": {"pool": "late"}}}
+    api.create(objects.deployment("shop/late", **late))
+    assert wait_for(lambda: site.pods("late"), "a pod")[0]["spec"]["schedulerName"] == "kindred"
+
+    assert "still installed" in site.run("charts/kindred/clean-up.sh", status=1)
+    follow(site, "helm uninstall")
+    assert not any(one.running for one in site.cluster.processes if one.name == "kindred")
+    api.create(objects.node("late", labels={"pool": "late"}))
+    assert uids(site.running("", PODS + 1)) > running
+    assert traces() == set()
+    assert not any("trafficDistribution" in one["spec"] for one in api.list("Service"))
+    kinds = "MutatingWebhookConfiguration ValidatingAdmissionPolicy ClusterRole ClusterRoleBinding"
+    kinds += " ValidatingAdmissionPolicyBinding PriorityClass Lease Secret ServiceAccount DaemonSet"
+    left = [item["metadata"]["name"] for kind in kinds.split() for item in api.list(kind)]
+    assert [name for name in left if "kindred" in name] == []
+
+    site.run("kubectl -n shop scale deployment storefront --replicas 7")
+    site.running("storefront", 7)
