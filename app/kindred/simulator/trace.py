@@ -27,16 +27,22 @@ _COLUMNS = {
     "lifetime": ("duration",),
     "calls": ("depends-on",),
 }
+# By column: the units that its title may name, and how a cell would write each.
+_TIMES = {"s": "s", "min": "m", "minutes": "m", "h": "h", "hours": "h", "days": "d"}
+_SIZES = {"Mi": "Mi", "MiB": "Mi", "Gi": "Gi", "GiB": "Gi", "MB": "M", "GB": "G", "bytes": ""}
+_CORES = {"cores": "", "m": "m", "millicores": "m"}
+_UNITS = {"time": _TIMES, "lifetime": _TIMES, "memory": _SIZES, "cpu": _CORES}
 _WITH_UNIT = re.compile(r"(.*[0-9])\s*([A-Za-z]{1,2})")
 _CALL = re.compile(r"([^=]+)(?:=([0-9]{1,12}(?:\.[0-9]{1,9})?))?")
 
 
 def read_trace(text: str, *, name: str) -> list[Arrival]:
     """Rows with the same time and family arrive together. Raises InputError, naming the line."""
-    table = Table(text, name=name, columns=_COLUMNS, required=("time", "service", "cpu", "memory"))
+    required = ("time", "service", "cpu", "memory")
+    table = Table(text, name=name, columns=_COLUMNS, required=required, units=_UNITS)
     if not table.rows:
         raise InputError(f"{name}: no rows under the header")
-    for column in ("time", "service", "cpu", "memory"):
+    for column in required:
         table.texts(column)
     times, lifetimes = (_amounts(table, column, fields.seconds) for column in ("time", "lifetime"))
     cpus = _amounts(table, "cpu", fields.millicores)
@@ -80,7 +86,7 @@ def _amounts(table: Table, column: str, read: Callable[[str], float]) -> list[fl
     units = []
     for _, cells in table.rows:
         match = _WITH_UNIT.fullmatch(cells.get(column, ""))
-        units.append(match[2] if match else "")
+        units.append(match[2] if match else table.units.get(column, ""))
         if match:
             cells[column] = match[1]
     amounts: list[float | None] = []

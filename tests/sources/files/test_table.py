@@ -5,6 +5,7 @@ import tracemalloc
 import pytest
 
 from kindred.model.errors import InputError
+from kindred.simulator.trace import read_trace
 from kindred.sources.files.prices import read_node_prices
 from kindred.sources.files.table import Table
 from kindred.sources.files.traffic import read_traffic
@@ -42,6 +43,13 @@ def test_a_title_may_count_or_name_a_unit(title, column, unit):
     units = {"lifetime": {"s": "s", "minutes": "m"}}
     table = Table(f"name,{title}\na,3\n", name="", columns=columns, required=["name"], units=units)
     assert (table.numbers(column), table.units[column]) == ([3], unit)
+
+
+def test_a_trace_with_units_in_its_titles():
+    clean = "time,service,replicas,cpu,memory,lifetime\n2m,a,3,500m,2Gi,90\n1h,b,1,1m,1Mi,5m\n"
+    titles = "Time (min),Service,Replica count,CPU (m),Memory [MiB],Lifetime (s)"
+    saved = f"{titles}\n2,a,3,500,2048,90\n1h,b,1,1,1,5m\n"
+    assert read_trace(saved, name="") == read_trace(clean, name="")
 
 
 @pytest.mark.parametrize(
