@@ -1,5 +1,9 @@
 import json
+import ssl
+import subprocess
 import sys
+import time
+from base64 import urlsafe_b64encode
 from contextlib import contextmanager
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from threading import Thread
@@ -21,7 +25,29 @@ def kubeconfig(directory, *, user, **cluster):
 
 def plugin(code):
     version = "client.authentication.k8s.io/v1"
-    return {"exec": {"apiVersion": version, "command": sys.executable, "args": ["-c", code]}}
+    command = {"command": sys.executable, "args": ["-c", code], "interactiveMode": "Never"}
+    return {"exec": {"apiVersion": version, **command}}
+
+
+def credential(**status):
+    version = "client.authentication.k8s.io/v1"
+    return {"apiVersion": version, "kind": "ExecCredential", "status": status}
+
+
+def id_token(lifetime):
+    claims = json.dumps({"exp": int(time.time() + lifetime)}).encode()
+    return f"e30.{urlsafe_b64encode(claims).decode().rstrip('=')}.c2ln"
+
+
+def certify(directory, name, *, address="127.0.0.1"):
+    """Writes NAME.crt and NAME.key, fit for a server or a client, and gives a server's context."""
+    command = f"openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -subj /CN={name}"
+    command += f" -nodes -keyout {name}.key -out {name}.crt"
+    command += f" -addext subjectAltName=IP:{address},DNS:{name}.test"
+    subprocess.run(command.split(), cwd=directory, check=True, capture_output=True)
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    context.load_cert_chain(directory / f"{name}.crt", directory / f"{name}.key")
+    return context
 
 
 @contextmanager

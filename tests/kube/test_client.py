@@ -45,8 +45,9 @@ def test_bind_is_idempotent_and_for_that_very_pod(cluster, client):
 def test_a_replaced_token_is_picked_up(cluster, tmp_path, source):
     token = tmp_path / "token"
     token.write_text("expired\n")
+    read = f"open({str(token)!r}).read().strip()"
     reply = "{'apiVersion': 'client.authentication.k8s.io/v1', 'kind': 'ExecCredential', 'status': "
-    code = f"import json; print(json.dumps({reply}{{'token': open({str(token)!r}).read()}}}}))"
+    code = f"import json; print(json.dumps({reply}{{'token': {read}}}}}))"
     user = {"tokenFile": "token"} if source == "file" else plugin(code)
     trust = {"certificate-authority": str(cluster.ca_file)}
     path = kubeconfig(tmp_path, user=user, server=cluster.url, **trust)
@@ -58,9 +59,11 @@ def test_a_replaced_token_is_picked_up(cluster, tmp_path, source):
 def test_in_a_pod(cluster, tmp_path, monkeypatch):
     token = tmp_path / "token"
     token.write_text("expired")
-    module = "kubernetes.config.incluster_config"
-    monkeypatch.setattr(f"{module}.SERVICE_TOKEN_FILENAME", str(token))
-    monkeypatch.setattr(f"{module}.SERVICE_CERT_FILENAME", str(cluster.ca_file))
+    (tmp_path / "ca.crt").symlink_to(cluster.ca_file)
+    (tmp_path / "namespace").write_text("kindred")
+    monkeypatch.setattr(credentials, "SERVICE_ACCOUNT", tmp_path)
+    monkeypatch.setenv("HOME", str(tmp_path))
+    monkeypatch.delenv("POD_NAMESPACE", raising=False)
     monkeypatch.delenv("KUBECONFIG", raising=False)
     monkeypatch.setenv("KUBERNETES_SERVICE_HOST", "127.0.0.1")
     monkeypatch.setenv("KUBERNETES_SERVICE_PORT", cluster.url.rpartition(":")[2])
@@ -70,6 +73,13 @@ def test_in_a_pod(cluster, tmp_path, monkeypatch):
             client.request("GET", "/api/v1/nodes")
         token.write_text(cluster.token)
         assert b"NodeList" in client.request("GET", "/api/v1/nodes")
+    (tmp_path / ".kube").mkdir()
+    (tmp_path / ".kube/config").symlink_to(cluster.kubeconfig)
+    with pytest.raises(InputError, match="both a service account and"):
+        Client.connect()
+    for variable, namespace in {"/dev/null": "kindred", str(cluster.kubeconfig): "default"}.items():
+        monkeypatch.setenv("KUBECONFIG", variable)
+        assert Client.connect().namespace == namespace
 
 
 def test_an_unknown_certificate_is_refused(cluster, tmp_path):
@@ -112,7 +122,7 @@ def test_a_badly_indented_user_is_not_quoted(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     with pytest.raises(InputError) as failure:
         Client.connect(Path("config"))
-    assert str(failure.value) == "kubeconfig config: Expected key user"
+    assert str(failure.value) == "kubeconfig config: the user of context c has no credentials"
 
 
 def test_through_a_proxy(cluster, tmp_path):
@@ -222,11 +232,16 @@ def test_what_is_not_sent_again(tmp_path, path, status, seconds):
 
 @pytest.mark.parametrize(
     ("host", "proxied"),
-    [("10.1.2.3", False), ("11.1.2.3", True), ("api.corp.test", False), ("notcorp.test", True)],
+    [
+        *(("10.1.2.3", False), ("11.1.2.3", True), ("api.corp.test", False)),
+        *(("notcorp.test", True), ("corp.test", True), ("lab.test", False), ("a.lab.test", False)),
+        *(("port.test:6443", False), ("port.test", True), ("[fd00::1]", False)),
+    ],
 )
 def test_no_proxy_takes_ranges_and_domains(tmp_path, monkeypatch, host, proxied):
-    monkeypatch.setenv("https_proxy", "127.0.0.1:3128")
-    monkeypatch.setenv("no_proxy", "10.0.0.0/8, .corp.test")
+    monkeypatch.setenv("HTTPS_PROXY", "127.0.0.1:3128")
+    monkeypatch.setenv("NO_PROXY", "10.0.0.0/8, .corp.test,LAB.test,port.test:6443,fd00::/8,")
+    monkeypatch.setenv("no_proxy", "*")
     # Nothing is sent.
-    path = kubeconfig(tmp_path, user={}, server=f"https://{host}")
+    path = kubeconfig(tmp_path, user={"token": "t"}, server=f"https://{host}")
     assert bool(credentials.Credentials(path, None).endpoint.proxy) == proxied

@@ -1,4 +1,4 @@
-"""Calls to the API server. The `kubernetes` package supplies credentials, never models."""
+"""Calls to the API server."""
 
 import re
 import ssl
@@ -54,6 +54,11 @@ class Client:
         Sends nothing. Raises InputError for a kubeconfig that cannot be used.
         """
         return cls(Credentials(kubeconfig, context))
+
+    @property
+    def namespace(self) -> str:
+        """The context's, or the pod's own: where kubectl would put an object that names none."""
+        return self._credentials.namespace
 
     def request(
         self,

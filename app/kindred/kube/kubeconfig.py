@@ -1,156 +1,204 @@
-"""Kubeconfig files, used as kubectl uses them.
+"""Kubeconfig files: merged and checked by the rules of kubectl (client-go's `clientcmd`)."""
 
-The `kubernetes` package reads the entries. What it does otherwise than kubectl is done here:
-merging, impersonating, running a credential plugin, and saving a refreshed token.
-"""
-
-import json
-import logging
-import math
 import os
-import re
-import ssl
-import subprocess
-from base64 import b64encode
-from datetime import datetime
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
-from urllib.parse import quote
+from typing import Any, NamedTuple
 
-import certifi
-import yaml
+import msgspec
+from msgspec import Struct
 
 from kindred.formats import yaml_stream
-from kindred.formats.text_file import name_of, read_text
+from kindred.formats.text_file import name_of, quoted, read_text
 from kindred.model.errors import InputError
 
-log = logging.getLogger(__name__)
-
 MAX_MIB = 64
-# The library puts a node's name in its errors, and by default names it by its secret content.
-_NODE = "the kubeconfig"
-_REFRESHED = ("id-token", "refresh-token", "access-token", "expiry")
+_SECTIONS = {"clusters": "cluster", "contexts": "context", "users": "user"}
 
 
-class _Dumper(yaml.SafeDumper):
-    """Also quotes the words that only Go would read as booleans or numbers."""
+class Extension(Struct):
+    name: str = ""
+    extension: Any = None
 
 
-_Dumper.add_implicit_resolver("tag:yaml.org,2002:int", re.compile(r"[yYnN]$|[-+.0-9]"), None)
+class Cluster(Struct, rename="kebab", omit_defaults=True):
+    server: str = ""
+    tls_server_name: str = ""
+    insecure_skip_tls_verify: bool = False
+    certificate_authority: str = ""
+    certificate_authority_data: bytes = b""
+    proxy_url: str = ""
+    disable_compression: bool = False
+    extensions: list[Extension] = []
 
 
-def load(paths: str, context: str | None, configuration: Any) -> tuple[list[str], float]:
-    """Fills in the library's `configuration`. Raises InputError, among others.
+class Variable(Struct):
+    name: str = ""
+    value: str = ""
 
-    Returns the headers that impersonate, and the Unix time at which to load again.
+
+class Exec(Struct, rename="camel"):
+    api_version: str = ""
+    command: str = ""
+    args: list[str] = []
+    env: list[Variable] = []
+    install_hint: str = ""
+    provide_cluster_info: bool = False
+    interactive_mode: str = ""
+
+
+class AuthProvider(Struct):
+    name: str = ""
+    config: dict[str, str] = {}
+
+
+class User(Struct, rename="kebab"):
+    client_certificate: str = ""
+    client_certificate_data: bytes = b""
+    client_key: str = ""
+    client_key_data: bytes = b""
+    token: str = ""
+    token_file: str = msgspec.field(default="", name="tokenFile")
+    username: str = ""
+    password: str = ""
+    as_user: str = msgspec.field(default="", name="as")
+    as_uid: str = ""
+    as_groups: list[str] = []
+    as_user_extra: dict[str, list[str]] = {}
+    auth_provider: AuthProvider | None = None
+    exec: Exec | None = None
+
+
+class _Context(Struct):
+    cluster: str = ""
+    user: str = ""
+    namespace: str = ""
+
+
+class _Entry(Struct):
+    name: str = ""
+    cluster: Cluster = msgspec.field(default_factory=Cluster)
+    context: _Context = msgspec.field(default_factory=_Context)
+    user: User = msgspec.field(default_factory=User)
+
+
+class _File(Struct):
+    api_version: str = msgspec.field(default="", name="apiVersion")
+    kind: str = ""
+    current_context: str = msgspec.field(default="", name="current-context")
+    clusters: list[_Entry] = []
+    contexts: list[_Entry] = []
+    users: list[_Entry] = []
+
+
+class Config(NamedTuple):
+    """One context, with every path in it absolute."""
+
+    cluster: Cluster
+    user: User
+    namespace: str
+    context: str = ""
+    user_name: str = ""
+    # The file that defines the user.
+    user_file: Path = Path()
+
+
+def load(paths: Sequence[Path], context: str | None) -> Config | None:
+    """None if the files say nothing. Raises InputError, which never quotes a secret.
+
+    The first file to set `current-context`, or to name an entry, wins.
     """
-    from kubernetes.config import ConfigException
-    from kubernetes.config.kube_config import KubeConfigLoader
+    files = {path.absolute(): _decode(path) for path in paths if path.exists()}
+    if not files:
+        raise InputError("no such file")
+    if all(file == _File() for file in files.values()):
+        return None
 
-    merged, user, expiry = _merge(paths), {}, math.inf
-    entry: Any
+    def find(section: str, name: str) -> tuple[_Entry, Path]:
+        for path, file in files.items():
+            for entry in getattr(file, section):
+                if entry.name == name:
+                    return entry, path
+        raise InputError(f"no {_SECTIONS[section]} is named {quoted(name)}")
+
+    context = context or next(filter(None, (file.current_context for file in files.values())), "")
+    if not context:
+        raise InputError("current-context is not set")
+    names = find("contexts", context)[0].context
+    entry, path = find("clusters", names.cluster)
+    cluster = entry.cluster
+    cluster.certificate_authority = _beside(path, cluster.certificate_authority)
+    entry, path = find("users", names.user) if names.user else (_Entry(), path)
+    user = entry.user
+    user.client_certificate = _beside(path, user.client_certificate)
+    user.client_key = _beside(path, user.client_key)
+    user.token_file = _beside(path, user.token_file)
+    if user.exec and os.sep in user.exec.command:
+        user.exec.command = _beside(path, user.exec.command)
+    _check(cluster, user)
+    return Config(cluster, user, names.namespace or "default", context, names.user, path)
+
+
+def read(path: Path) -> Any:
+    return yaml_stream.single(read_text(path, max_mib=MAX_MIB), name=name_of(path)).value
+
+
+def _decode(path: Path) -> _File:
     try:
-        loader = KubeConfigLoader(
-            merged, context, config_base_path=None, config_persister=lambda: _save(entry)
-        )
-        names = loader.current_context["context"]
-        if entry := merged["users"].get_with_name(names.get("user"), safe=True):
-            cluster = merged["clusters"].get_with_name(names["cluster"])["cluster"].value
-            user, expiry = entry["user"].value, _prepare(entry, cluster)
-        loader.load_and_set(configuration)
-    except ConfigException as error:
-        cause = str(error).removeprefix("Invalid kube-config file. ")
-        raise InputError(cause.partition(f" in {_NODE}")[0]) from None
-    pairs = [("User", user.get("as")), ("Uid", user.get("as-uid"))]
-    pairs += [("Group", group) for group in user.get("as-groups") or ()]
-    for key, values in (user.get("as-user-extra") or {}).items():
-        pairs += [(f"Extra-{quote(key, safe='')}", value) for value in values]
-    headers = [f"Impersonate-{key}: {value}" for key, value in pairs if value not in (None, "")]
-    return headers, expiry
+        file = msgspec.convert(_without_nulls(read(path) or {}), _File)
+    except msgspec.ValidationError as error:
+        cause = str(error).replace("`$.", "`")
+        raise InputError(f"{name_of(path)}: not a valid kubeconfig: {cause}") from None
+    if file.api_version not in ("", "v1") or file.kind not in ("", "Config"):
+        raise InputError(f"{name_of(path)}: not a valid kubeconfig: expected a Config of v1")
+    for section in _SECTIONS:
+        names = [entry.name for entry in getattr(file, section)]
+        if len(set(names)) < len(names):
+            raise InputError(f"{name_of(path)}: two {section} have the same name")
+    return file
 
 
-def _merge(paths: str) -> Any:
-    """The first file to set a key, or to name an entry, wins. Missing and empty ones set none."""
-    from kubernetes.config.kube_config import ConfigNode
-
-    files = [Path(path).expanduser().absolute() for path in paths.split(os.pathsep) if path]
-    configs = {path: _read(path) for path in files if path.exists()}
-    if not any(configs.values()):
-        raise InputError("the file is empty" if configs else "no such file")
-    merged: dict[str, Any] = {}
-    for section in ("clusters", "contexts", "users"):
-        entries: dict[str, Any] = {}
-        for path, config in configs.items():
-            for entry in config.get(section) or ():
-                entries.setdefault(entry["name"], ConfigNode(_NODE, entry, path))
-        merged[section] = list(entries.values())
-    contexts = (config.get("current-context") for config in configs.values())
-    merged["current-context"] = next(filter(None, contexts), None)
-    return ConfigNode(_NODE, merged)
+def _without_nulls(value: Any) -> Any:
+    """Go reads null as unset, and base64 with line breaks in it."""
+    if isinstance(value, list):
+        return list(map(_without_nulls, value))
+    if not isinstance(value, dict):
+        return value
+    return {
+        key: one.replace("\n", "")
+        if key.endswith("-data") and isinstance(one, str)
+        else _without_nulls(one)
+        for key, one in value.items()
+        if one is not None
+    }
 
 
-def _read(path: Path) -> Any:
-    return yaml_stream.single(read_text(path, max_mib=MAX_MIB), name=name_of(path)).value or {}
+def _beside(config: Path, path: str) -> str:
+    return path and os.path.normpath(config.parent / path)
 
 
-def _prepare(entry: Any, cluster: dict[str, Any]) -> float:
-    """Puts what a file or a plugin gives into the user's entry. Returns when that expires."""
-    user, folder = entry.value["user"], entry.path.parent
-    if (file := user.pop("tokenFile", None)) and not user.get("token"):
-        user["token"] = read_text(folder / file, max_mib=1)
-    if config := (user.get("auth-provider") or {}).get("config"):
-        config.setdefault("client-secret", "")
-        # With no authority named, the library would send the refresh token wherever anyone says.
-        trusted = ssl.get_default_verify_paths().cafile or certifi.where()
-        authority = folder / (config.get("idp-certificate-authority") or trusted)
-        config["idp-certificate-authority"] = str(authority)
-    if not (plugin := user.pop("exec", None)) or user.get("token"):
-        return math.inf
-    try:
-        status = _run_plugin(plugin, cluster, folder)
-        if status.get("clientCertificateData"):
-            user["client-certificate-data"] = b64encode(status["clientCertificateData"].encode())
-            user["client-key-data"] = b64encode(status["clientKeyData"].encode())
-        if status.get("token") or not status.get("clientCertificateData"):
-            user["token"] = status["token"]
-        expiry = status.get("expirationTimestamp")
-        return datetime.fromisoformat(expiry).timestamp() if expiry else math.inf
-    except OSError as error:
-        cause = f"cannot be run: {plugin['command']}: {error.strerror}"
-    except subprocess.CalledProcessError as error:
-        cause = f"failed with status {error.returncode}"
-    except (AttributeError, LookupError, TypeError, ValueError):
-        cause = "gave no credentials"
-    raise InputError(f"the credential plugin of user {entry['name']} {cause}")
-
-
-def _run_plugin(plugin: dict[str, Any], cluster: dict[str, Any], folder: Path) -> Any:
-    """It shares our standard error, on which it may ask the user to sign in."""
-    interactive = plugin.get("interactiveMode") != "Never" and os.isatty(0)
-    spec: dict[str, Any] = {"interactive": interactive}
-    if plugin.get("provideClusterInfo"):
-        extensions = {one["name"]: one["extension"] for one in cluster.get("extensions") or ()}
-        spec["cluster"] = cluster | {"config": extensions.get("client.authentication.k8s.io/exec")}
-    request = {"apiVersion": plugin["apiVersion"], "kind": "ExecCredential", "spec": spec}
-    variables = {one["name"]: str(one["value"]) for one in plugin.get("env") or ()}
-    output = subprocess.check_output(
-        [plugin["command"], *map(str, plugin.get("args") or ())],
-        stdin=None if interactive else subprocess.DEVNULL,
-        env={**os.environ, **variables, "KUBERNETES_EXEC_INFO": json.dumps(request)},
-        cwd=folder,
-    )
-    return json.loads(output)["status"]
-
-
-def _save(entry: Any) -> None:
-    """A refresh token may work only once, so kubectl needs the one that replaced it."""
-    fresh, config = entry.value["user"]["auth-provider"]["config"], _read(entry.path)
-    saved = next(one for one in config["users"] if one["name"] == entry["name"])
-    tokens = saved["user"]["auth-provider"].setdefault("config", {})
-    tokens.update({key: fresh[key] for key in _REFRESHED if key in fresh})
-    try:
-        # In place, as by kubectl, so that links, mounts, the owner and the mode stay.
-        with entry.path.open("r+b") as file:
-            file.truncate(file.write(yaml.dump(config, None, _Dumper, sort_keys=False).encode()))
-    except OSError as error:
-        log.warning("Cannot save the new token in %s: %s", name_of(entry.path), error.strerror)
+def _check(cluster: Cluster, user: User) -> None:
+    authority = cluster.certificate_authority, cluster.certificate_authority_data
+    certificate = user.client_certificate, user.client_certificate_data
+    key = user.client_key, user.client_key_data
+    clashes = {
+        "certificate-authority and certificate-authority-data": all(authority),
+        "a certificate authority and insecure-skip-tls-verify": (
+            any(authority) and cluster.insecure_skip_tls_verify
+        ),
+        "client-certificate and client-certificate-data": all(certificate),
+        "client-key and client-key-data": any(certificate) and all(key),
+        "a token and a username or password": (
+            (user.token or user.token_file) and (user.username or user.password)
+        ),
+        "exec and auth-provider": user.exec and user.auth_provider,
+    }
+    for fields, clash in clashes.items():
+        if clash:
+            raise InputError(f"{fields} are both set; keep one")
+    if any(certificate) and not any(key):
+        raise InputError("a client certificate needs client-key or client-key-data")
+    if (user.as_uid or user.as_groups or user.as_user_extra) and not user.as_user:
+        raise InputError("as-uid, as-groups and as-user-extra need `as`")
+    if cluster.proxy_url and "://" not in cluster.proxy_url:
+        raise InputError("proxy-url must be a URL such as http://host:3128")

@@ -6,6 +6,7 @@ small request, and three times for a list of pods.
 """
 
 import http.client
+import os
 import socket
 import ssl
 import time
@@ -15,7 +16,6 @@ from contextlib import suppress
 from ipaddress import ip_address, ip_network
 from typing import Self
 from urllib.parse import SplitResult, unquote, urlsplit
-from urllib.request import getproxies_environment
 
 from httptools import HttpParserError, HttpResponseParser
 from msgspec import Struct
@@ -42,13 +42,12 @@ class Endpoint(Struct, frozen=True):
         server_name: str | None,
         proxy: str | None,
     ) -> Self:
-        host = url.hostname or ""
+        host, port = url.hostname or "", url.port or (443 if tls else 80)
         via = None
-        if proxy := proxy or _proxy_for(url.scheme, host):
+        if proxy := proxy or _proxy_for(url.scheme, host, port):
             via = urlsplit(proxy if "://" in proxy else f"http://{proxy}")
             if via.scheme != "http":
                 raise InputError(f"only http:// proxies are supported, not {via.scheme}://")
-        port = url.port or (443 if tls else 80)
         authority = url.netloc.rpartition("@")[2]
         return cls(host, port, authority, url.path.rstrip("/"), tls, server_name or host, via)
 
@@ -138,14 +137,21 @@ def _dial(endpoint: Endpoint, timeout: float) -> socket.socket:
         return endpoint.tls.wrap_socket(connected, server_hostname=endpoint.server_name)
 
 
-def _proxy_for(scheme: str, host: str) -> str | None:
+def _proxy_for(scheme: str, host: str, port: int) -> str | None:
     """As kubectl reads HTTPS_PROXY and NO_PROXY: never for loopback, and with CIDR ranges."""
-    proxies = getproxies_environment()
-    for entry in ["localhost", "127.0.0.0/8", "::1", *proxies.get("no", "").split(",")]:
+
+    def variable(name: str) -> str:
+        return os.environ.get(name.upper()) or os.environ.get(name, "")
+
+    for entry in ["localhost", "127.0.0.0/8", "::1", *variable("no_proxy").lower().split(",")]:
         entry = entry.strip()
-        if entry == "*" or f".{host}".endswith("." + entry.lstrip("*.").partition(":")[0]):
+        if "]" in entry or entry.count(":") == 1:
+            entry = entry.removesuffix(f":{port}").strip("[]")
+        # With a dot in front, a domain stands only for the names under it.
+        domain = entry.removeprefix("*")
+        if entry in ("*", host) or (domain and host.endswith("." + domain.removeprefix("."))):
             return None
         with suppress(ValueError):
             if ip_address(host) in ip_network(entry, strict=False):
                 return None
-    return proxies.get(scheme)
+    return variable(f"{scheme}_proxy")
