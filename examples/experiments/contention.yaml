@@ -19,4 +19,5 @@ workload:
   modifiers:
     - jitter: 0.2
 strategies: [default, contention, greedy]
+decide_by: [contention]
 iterations: 30

@@ -15,4 +15,5 @@ workload:
       generate: {cpu: [4, 8], memory: [16Gi, 24Gi]}
 strategies: [spread, binpack, default]
 stop: first-refusal
+decide_by: [pods_placed, fragmentation]
 iterations: 30

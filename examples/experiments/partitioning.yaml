@@ -26,4 +26,5 @@ strategies:
   - kmeans
   - first-fit
   - default
+decide_by: [monthly_cost]
 iterations: 12

@@ -21,4 +21,5 @@ strategies: [spread, binpack, default]
 failures:
   - {lose: rack, pick: worst}
   - {partition: rack, recover: false}
+decide_by: [rack-lost.paths_up, rack-cut-off.paths_up]
 iterations: 20

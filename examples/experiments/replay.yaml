@@ -11,4 +11,5 @@ workload:
 strategies: [default, dependency, greedy]
 failures:
   - lose: node
+decide_by: [local_node, node-lost.paths_up]
 iterations: 20

@@ -12,10 +12,10 @@ TOKEN = "a-token-for-the-tests"
 
 
 @contextmanager
-def serving(database, environment, *, token=None, workers=1):
+def serving(database, environment, *, token=None, pool="--workers=1", inside=()):
     """A client of a new server, whose process is `client.process`."""
     port = free_port()
-    flags = [f"--listen=127.0.0.1:{port}", f"--database={database}", f"--workers={workers}"]
+    flags = [f"--listen=127.0.0.1:{port}", f"--database={database}", pool]
     variables = environment | ({"KINDRED_EXPERIMENT_TOKEN": token} if token else {})
     headers = {"Authorization": f"Bearer {token}"} if token else {}
     url = f"http://127.0.0.1:{port}"
@@ -25,7 +25,7 @@ def serving(database, environment, *, token=None, workers=1):
     ):
         client.url = url
         client.process = group.start(
-            "server", [KINDRED, "experiment", "serve", *flags], env=variables
+            "server", [*inside, KINDRED, "experiment", "serve", *flags], env=variables
         )
 
         def answers():

@@ -7,9 +7,9 @@ from pathlib import Path
 import yaml
 
 from kindred.simulator import runner
+from kindred.simulator.collector import Collector
 from kindred.simulator.lab import prepare
 from kindred.simulator.schema import Experiment
-from kindred.simulator.tally import Tally
 
 KINDRED = str(Path(sys.executable).with_name("kindred"))
 EXAMPLES = Path(__file__).parents[2] / "examples"
@@ -73,15 +73,15 @@ def lab_of(changes=""):
     return prepare(Experiment.model_validate(document(changes)))
 
 
-def tally_of(lab, pool=None):
-    tally = Tally(lab)
-    runner.run(tally, pool or runner.InProcess())
-    return tally
+def collected(lab, pool=None):
+    collector = Collector(lab.outline)
+    runner.run(lab, collector, pool or runner.InProcess())
+    return collector
 
 
 def means(changes):
     """By strategy, then measure, on the first topology."""
-    outcomes = tally_of(lab_of(changes)).results().topologies[0].strategies
+    outcomes = collected(lab_of(changes)).results().topologies[0].strategies
     return {one.name: {key: s.mean for key, s in one.measures.items()} for one in outcomes}
 
 

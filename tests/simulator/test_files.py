@@ -12,7 +12,7 @@ from kindred.simulator.lab import prepare
 from kindred.simulator.schema import Experiment
 from kindred.simulator.trace import read_trace
 from tests.manual import example
-from tests.simulator.support import SMALL, tally_of, write
+from tests.simulator.support import SMALL, collected, write
 
 NODE = "cpu: 4, memory: 16Gi"
 FAMILY = "families: [{name: a, generate: {}}]"
@@ -28,6 +28,12 @@ def read(path):
         ("version: 2", "version: expected 1"),
         ("iteratons: 3", "iteratons: not a known field"),
         ("iterations: yes", "iterations: expected a valid integer"),
+        ("iterations: '2.5'", "iterations: expected a whole number"),
+        ("iterations: '1,000'", "iterations: expected a whole number"),
+        ("iterations: '0'", "iterations: expected greater than or equal to 1"),
+        ("iterations: '3'\nseed: on", "seed: expected a valid integer"),
+        ("name: 2024", "name: expected text; put it in quotes"),
+        ("decide_by: [cpu_utilisation]", "decide_by[0]: expected one of pods_placed, "),
         ("stop: never", "stop: expected 'end', 'first-refusal' or 'full'"),
         ("strategies: [binpak]", "strategies[0]: expected one of default, kindred,"),
         ("strategies: ['os:system']", "strategies[0]: expected letters, digits"),
@@ -90,6 +96,25 @@ def test_a_file_saved_on_windows_reads_the_same(tmp_path):
     assert read(tmp_path / "x.yaml") == read(write(tmp_path))
 
 
+def test_numbers_may_be_quoted(tmp_path):
+    text = example("experiments", "name: Shops and jobs") + "\nversion: 1\ntimed: true\n"
+    in_quotes, changed = re.subn(r"(?<=: )([0-9.]+|true)(?=[,}\n])", r'"\1"', text)
+    assert changed > 12
+    found = []
+    for content in (text, in_quotes):
+        (tmp_path / "x.yaml").write_text(content)
+        lab = prepare(read(tmp_path / "x.yaml"))
+        found.append((lab.outline, list(lab.source.arrivals("0")), lab.layouts[0].build()))
+    assert found[0] == found[1]
+
+
+def test_instance_types_are_names_and_a_bare_search_searches(tmp_path):
+    nodes = f"[{{name: m5.large, count: [1, 2, 9], {NODE}}}]"
+    file = write(tmp_path, f"topologies: [{{zones: 2, nodes: {nodes}}}]\nfailures: []")
+    file.write_text(file.read_text() + "search:\n")
+    assert collected(prepare(read(file))).results().cheapest["binpack"] == "cluster (m5.large=2)"
+
+
 def test_manifests_are_inlined_without_their_secrets(tmp_path):
     web = objects.deployment("web", replicas=2, labels={"env": "prod"})
     url = {"name": "DB_URL", "value": "postgres://me:hunter2@db:80/shop"}
@@ -108,7 +133,7 @@ def test_manifests_are_inlined_without_their_secrets(tmp_path):
     lab = prepare(Experiment.model_validate_json(sent))
     edges = [(e.source, e.target) for one in lab.source.arrivals("0") for e in one.edges]
     assert edges == [("default.0/web", "default.0/db"), ("default.1/web", "default.1/db")]
-    found = tally_of(lab).results().topologies[0].strategies[0].measures
+    found = collected(lab).results().topologies[0].strategies[0].measures
     # The agent runs once on each of four nodes.
     assert (found["pods_placed"].mean, found["cpu_utilisation"].mean) == (6, 4.6 / 16)
 
@@ -124,12 +149,12 @@ workload: {{count: 4, {FAMILY}}}
 strategies: [hungarian]
 failures: [lose: rack]
 """
-    results = tally_of(prepare(read(write(tmp_path, changes)))).results()
+    results = collected(prepare(read(write(tmp_path, changes)))).results()
     assert results.topologies[0].strategies[0].measures["cpu_utilisation"].mean == used
 
 
 def test_the_manuals_examples_run(tmp_path):
     (tmp_path / "x.yaml").write_text(example("experiments", "name: Shops and jobs"))
     experiment = read(tmp_path / "x.yaml").model_copy(update={"iterations": 1})
-    assert tally_of(prepare(experiment)).results().complete
+    assert collected(prepare(experiment)).results().complete
     assert len(read_trace(example("experiments", "time,family"), name="")) == 2

@@ -15,7 +15,8 @@ from kindred.sandbox.processes import ProcessGroup, free_port, wait_for
 from kindred.simulator import runner
 from kindred.simulator.files import read_experiment
 from kindred.simulator.lab import prepare
-from tests.simulator.support import EXAMPLES, KINDRED, kindred, tally_of, write
+from tests.simulator.servers import create, ended, serving
+from tests.simulator.support import EXAMPLES, KINDRED, collected, kindred, write
 
 GATED = "strategies: [default, gated]\niterations: 12"
 
@@ -29,13 +30,14 @@ def test_the_json_and_csv_keep_their_format(command, tmp_path):
     parts += outcome["measures"]["pods_placed"], topology["comparisons"][0]
     assert results["version"] == 1
     assert [" ".join(part) for part in parts] == [
-        "version name description seed iterations complete measures topologies cheapest",
+        "version name description seed iterations complete measures decide_by topologies search "
+        "cheapest",
         "label unit better",
-        "name nodes zones monthly_price iterations bins strategies comparisons",
-        "name endings measures curves held",
+        "name nodes zones cores gib monthly_price iterations bins strategies comparisons verdicts",
+        "name endings measures curves curve_iterations refusals held",
         "arrivals pods_refused cpu_utilisation memory_utilisation fragmentation nodes_used",
         "mean stdev ci_low ci_high min p5 p50 p95 max histogram",
-        "measure a b u a_above_b p p_adjusted",
+        "measure a b u a_above_b p p_adjusted difference difference_margin p_paired differs",
     ]
     text = (tmp_path / "out/results.csv").read_text()
     assert text.partition("\n")[0] == (
@@ -69,7 +71,7 @@ def test_a_name_stays_text_in_the_terminal(command, tmp_path):
 )
 def test_the_examples_answer_their_questions(name, measure, higher, lower):
     experiment = read_experiment(EXAMPLES / f"experiments/{name}.yaml", warn=lambda _: None)
-    results = tally_of(prepare(experiment.model_copy(update={"iterations": 1}))).results()
+    results = collected(prepare(experiment.model_copy(update={"iterations": 1}))).results()
     found = {one.name: one.measures[measure].mean for one in results.topologies[-1].strategies}
     assert found[higher] > found[lower]
     assert all((results.cheapest or {}).values())
@@ -122,3 +124,14 @@ def test_a_separate_cluster_runs_a_killed_workers_iterations_again(
         doomed.kill()
         gate.open()
         assert running.result().stdout == expected
+
+        with serving(tmp_path / "db", environment, pool=f"--dask={address}") as server:
+            gate.close()
+            server.post(f"{(path := create(server, GATED))}/run")
+            assert server.process.pid not in wait_for(gate.waiting, "the worker", timeout=120)
+            server.post(f"{path}/interrupt")
+            assert ended(server, path)["state"] == "interrupted"
+            gate.open()
+            server.post(f"{path}/run")
+            assert ended(server, path)["state"] == "completed"
+            assert server.get(f"{path}/results").json() == json.loads(expected)

@@ -19,9 +19,11 @@ from kindred.model.errors import InputError
 from kindred.sandbox import objects
 from kindred.simulator.files import read_experiment
 from kindred.simulator.objects import snapshot_of
+from kindred.simulator.results import as_json
 from kindred.simulator.schema import Experiment, Objects
+from kindred.simulator.trace import read_trace
 from tests.simulator.servers import TOKEN, create, ended, serving
-from tests.simulator.support import EXAMPLES, document, write
+from tests.simulator.support import EXAMPLES, collected, document, lab_of, write
 
 PASSWORD = "hunter2"
 
@@ -59,8 +61,11 @@ def dump():
         {"apiVersion": "v1", "kind": "ConfigMap", "data": {"key": PASSWORD}},
         {"apiVersion": "example.test/v1", "kind": "Login", "spec": {"value": PASSWORD}},
     ]
+    nodes = [objects.node(name) for name in "ab"]
+    kept = {"cluster-autoscaler.kubernetes.io/scale-down-disabled": "true"}
+    nodes[0]["metadata"]["annotations"] = kept | {"bmc.test/login": PASSWORD}
     return [
-        *(objects.node(name) for name in "ab"),
+        *nodes,
         *(web, replica_set(1, {}), replica_set(2, {"image": "broken"}), pod),
         *(objects.deployment("db"), objects.service("db")),
         *(one | {"metadata": {"name": "other"}} for one in others),
@@ -92,6 +97,15 @@ def test_what_is_sent_has_no_password_and_simulates_the_same(tmp_path, source):
     (tmp_path / "dump.yaml").write_text(yaml.safe_dump_all(dump()))
     file = write(tmp_path, f"topologies: [dump: {json.dumps(source)}]")
     check(read_experiment(file, warn=lambda _: None).as_json())
+
+
+def test_a_trace_is_sent_without_the_columns_that_nothing_reads(tmp_path):
+    rows = (EXAMPLES / "experiments/morning.csv").read_text().splitlines()
+    text = "\n".join([f"{rows[0]},command", *(f"{row},-p {PASSWORD}" for row in rows[1:])])
+    (tmp_path / "trace.csv").write_text(text)
+    sent = read_experiment(write(tmp_path, "workload: {trace: trace.csv}"), warn=lambda _: None)
+    assert PASSWORD not in sent.as_json()
+    assert read_trace(sent.workload.trace.text, name="") == read_trace(text, name="")
 
 
 def test_an_inline_secret_is_refused_before_it_is_sent(tmp_path):
@@ -159,7 +173,7 @@ def first_words(port, *, tls):
 
 
 def test_no_port_of_a_server_or_its_workers_answers_without_credentials(environment, tmp_path):
-    with serving(tmp_path / "db", environment, token=TOKEN, workers=2) as server:
+    with serving(tmp_path / "db", environment, token=TOKEN, pool="--workers=2") as server:
         parent = psutil.Process(server.process.pid)
         addresses = {
             connection.laddr
@@ -173,5 +187,10 @@ def test_no_port_of_a_server_or_its_workers_answers_without_credentials(environm
         for port in ports:
             reply = first_words(port, tls=False) or first_words(port, tls=True)
             assert reply in (b"", b"HTTP/1.1 404")
-        server.post(f"{(path := create(server))}/run")
-        assert ended(server, path)["state"] == "completed"
+        seeds = {create(server, f"seed: {seed}"): seed for seed in range(3)}
+        for path in seeds:
+            server.post(f"{path}/run")
+        for path, seed in seeds.items():
+            assert ended(server, path)["state"] == "completed"
+            here = collected(lab_of(f"seed: {seed}")).results()
+            assert server.get(f"{path}/results").json() == json.loads(as_json(here))

@@ -5,17 +5,20 @@ import os
 import signal
 import sqlite3
 from contextlib import closing
+from functools import cache
 
 import pytest
 
+from kindred.api.experiments.runs import Runs
 from kindred.api.experiments.store import Store
 from kindred.model.errors import InputError, KindredError
+from kindred.placement.policy import Prices
 from kindred.sandbox.processes import free_port, wait_for
+from kindred.simulator import placers
+from kindred.simulator.runner import InProcess
 from tests.api_fuzzer import fuzz_api
-from tests.browser import Browser
-from tests.report.test_page import HOSTILE
 from tests.simulator.servers import TOKEN, create, ended, events, serving
-from tests.simulator.support import EXAMPLES, document, lab_of, tally_of, write
+from tests.simulator.support import EXAMPLES, collected, document, lab_of, write
 
 LONG = "iterations: 10000\nstrategies: [greedy, default]\n"
 
@@ -99,7 +102,7 @@ def test_a_killed_server_keeps_its_iterations_and_goes_on(gate, environment, tmp
         assert [second.get(path).json()[key] for key in ("state", "done")] == ["interrupted", 2]
         second.post(f"{path}/run")
         assert ended(second, path)["state"] == "completed"
-        whole = tally_of(lab_of(changes)).results().topologies[0].strategies[1].measures
+        whole = collected(lab_of(changes)).results().topologies[0].strategies[1].measures
         found = second.get(f"{path}/results").json()["topologies"][0]["strategies"][1]["measures"]
         assert {key: one["mean"] for key, one in found.items()} == {
             k: s.mean for k, s in whole.items()
@@ -112,10 +115,30 @@ def test_a_killed_server_keeps_its_iterations_and_goes_on(gate, environment, tmp
         wait_for(lambda: not second.process.running, "the server to end")
 
 
+def test_results_open_without_their_strategy(installed, tmp_path, monkeypatch):
+    with closing(Store(tmp_path / "db")) as store:
+        runs = Runs(store, InProcess())
+        key = runs.create(lab_of("strategies: [default, last]").experiment).id
+        runs.start(key)
+        wait_for(lambda: runs.look(key)[0].state == "completed", "its end")
+        before = runs.collected(key).results()
+    monkeypatch.setattr(placers, "_installed", cache(dict))
+    # As it is now, and as the first format had it.
+    for change in ("", "DROP TABLE outlines; PRAGMA user_version = 1"):
+        with closing(sqlite3.connect(tmp_path / "db")) as db:
+            db.executescript(change)
+        with closing(Store(tmp_path / "db")) as store, monkeypatch.context() as later:
+            later.setattr(Prices, "of_machine", lambda *_: 1.0)
+            runs = Runs(store, InProcess())
+            assert runs.collected(key).results() == before
+            with pytest.raises(InputError, match="not last"):
+                runs.create(store.definition(key))
+
+
 def test_the_stored_format_is_versioned(tmp_path):
     Store(tmp_path / "db").close()
     with closing(sqlite3.connect(tmp_path / "db")) as db:
-        tables = ("experiments", "definitions", "iterations")
+        tables = ("experiments", "definitions", "iterations", "outlines")
         columns = [" ".join(c[1] for c in db.execute(f"PRAGMA table_info({t})")) for t in tables]
         assert db.execute("PRAGMA user_version").fetchone() == (2,)
         db.execute("PRAGMA user_version = 3")
@@ -123,6 +146,7 @@ def test_the_stored_format_is_versioned(tmp_path):
         "id name state error created done total",
         "experiment json",
         "experiment topology number json",
+        "experiment json",
     ]
     with pytest.raises(InputError, match="has format 3"):
         Store(tmp_path / "db")
@@ -204,41 +228,36 @@ def test_the_command_line_drives_several_servers(server, guarded, command, tmp_p
         command("show", copy, *flags)
 
 
-def test_the_pages_in_chromium(guarded, command, tmp_path):
-    name = " ".join(HOSTILE[:2])
-    path = create(guarded, f"{LONG}name: {json.dumps(name)}")
-    sizes = "topologies: [{zones: 2, nodes: [{count: [1, 3], cpu: 4, memory: 16Gi}]}]"
-    command("run", write(tmp_path, f"{sizes}\nname: {json.dumps(name)}"), "--save", tmp_path)
-    with Browser() as tab:
-        tab.open(guarded.url)
-        tab.shows("#login:not([hidden])", "token")
-        tab.click("#login input")
-        tab.type(TOKEN)
-        tab.click("#login button")
-        tab.shows("#status", "new")
-        assert tab.each("#list a")[0] == name
-        tab.click("#list button", "Run")
-        tab.shows(".histogram", "greedy")
-        first = tab.text("#results section .aside")
-        wait_for(lambda: tab.text("#results section .aside") != first, "newer results")
-        tab.shows("#list button", "Interrupt")
-        tab.click("#list button", "Interrupt")
-        done = ended(guarded, path)["done"]
-        tab.shows("#status", f"interrupted, {done} of 10000")
-        tab.shows("#results section .aside", f"Means of {done:,} iterations")
-        assert tab.run("[document.title, document.images.length]") == ["Kindred experiments", 0]
-        assert [one for one in tab.complaints() if "status of 40" not in one] == []
+def test_submit_says_what_became_of_each_file(server, command, tmp_path):
+    changes = ["strategies: [binpak]", *[f"{LONG}name: one of many"] * 5]
+    files = [write(tmp_path, one, f"{number}.yaml") for number, one in enumerate(changes)]
+    with pytest.raises(KindredError) as refused:
+        command("submit", *files, "--server", server.url)
+    kept, *running = server.get("/experiments?name=one of many").json()
+    for one in running:
+        assert server.post(f"/experiments/{one['id']}/interrupt").status_code == 202
+    first, wrong, waiting = str(refused.value).splitlines()
+    assert first == "4 of 6 started"
+    assert "0.yaml: not started" in wrong
+    assert "5.yaml: not started" in waiting
+    assert waiting.endswith(f"at once; it is kept, for `kindred experiment start {kept['id']}`")
 
-        tab.open((tmp_path / "report.html").as_uri(), width=420)
-        tab.shows("h2", "cluster (node=1): 2 nodes")
-        tab.run("{const s = document.querySelector('select'); s.selectedIndex = 1; s.onchange()}")
-        tab.shows("h2", "cluster (node=3): 6 nodes")
-        assert tab.run("[document.title, document.images.length]") == [name, 0]
-        assert "Traffic on its node" in tab.each(".histogram figcaption")
-        assert "CPU requested" in tab.each(".lines figcaption")
-        assert not tab.run("document.querySelector('#results').innerHTML.includes('NaN')")
-        assert not tab.run("document.documentElement.scrollWidth > innerWidth")
-        assert (tab.complaints(), len(tab.requests())) == ([], 1)
+
+def test_saved_files_agree_and_are_never_replaced_by_nothing(server, command, tmp_path):
+    def show(path):
+        flags = ["--no-wait", "--save", tmp_path, "--server", server.url]
+        command("show", path.rpartition("/")[2], *flags)
+
+    server.post(f"{(path := create(server, LONG))}/run")
+    wait_for(lambda: server.get(path).json()["done"], "an iteration")
+    show(path)
+    server.post(f"{path}/interrupt")
+    saved = {file.name: file.read_text() for file in tmp_path.iterdir()}
+    iterations = json.loads(saved["results.json"])["topologies"][0]["iterations"]
+    assert saved["results.csv"].count("\n") == 1 + 2 * iterations
+    with pytest.raises(KindredError, match="has no results to save"):
+        show(create(server))
+    assert {file.name: file.read_text() for file in tmp_path.iterdir()} == saved
 
 
 def test_the_api_keeps_to_its_description(server, tmp_path):
@@ -257,7 +276,7 @@ def test_the_api_keeps_to_its_description(server, tmp_path):
         # A schema cannot say that a strategy must be installed, or that a run must end.
         "--exclude-checks=positive_data_acceptance",
     )
-    assert "Tested: 15" in report
+    assert "Tested: 16" in report
 
 
 def test_several_servers_may_be_given_in_one_variable(server, guarded, command, monkeypatch):

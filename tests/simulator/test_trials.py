@@ -10,12 +10,12 @@ from kindred.model.graph import Edge
 from kindred.placement.ledger import Ledger
 from kindred.planner.strategies import STRATEGIES
 from kindred.simulator import statistics
+from kindred.simulator.collector import Collector
 from kindred.simulator.failures import CallPaths
 from kindred.simulator.placers import placer_for
-from kindred.simulator.tally import Tally
 from kindred.simulator.trial import run_iteration
 from kindred.simulator.world import World
-from tests.simulator.support import lab_of, means, tally_of
+from tests.simulator.support import collected, lab_of, means
 
 # Four nodes of four cores, in two zones.
 THREES = "iterations: 1\nworkload: {families: [{name: a, generate: {cpu: 3, class: cpu}}], %s}\n"
@@ -83,6 +83,30 @@ def test_a_lost_zone_and_a_partition():
     assert [found[f"zone-lost.{key}"] for key in keys] == [2, 0.5, 0, 1, 1]
     # One web is on the database's side of the cut.
     assert [found[f"zone-cut-off.{key}"] for key in keys] == [2, 1, 1, 1, 1]
+
+
+@pytest.mark.parametrize(
+    ("sizes", "calls", "services", "paths"),
+    [
+        ((9, 9), "{db: 1}", 0, 0),
+        ((9, 9), "{}", 0, 0),
+        ((1, 9), "{db: 1}", 1, 0),
+        ((1, 1), "{}", 1, 1),
+    ],
+)
+def test_what_never_ran_is_not_up(sizes, calls, services, paths):
+    found = means(f"""
+workload:
+  count: 1
+  families:
+    - name: shop
+      services:
+        - {{name: web, replicas: 2, cpu: {sizes[0]}, calls: {calls}}}
+        - {{name: db, replicas: 2, cpu: {sizes[1]}}}
+strategies: [greedy]
+""")["greedy"]
+    keys = "services_up", "paths_up", "paths_recovered", "pods_replaced"
+    assert [found[f"zone-lost.{key}"] for key in keys] == [services, paths, paths, services]
 
 
 def test_recovery_needs_room():
@@ -175,7 +199,7 @@ strategies: [spread]
 failures: {failures}
 search: {{}}
 """)
-    results = tally_of(lab).results()
+    results = collected(lab).results()
     assert results.complete
     assert results.cheapest == {"spread": f"c (node={nodes // 3})"}
     assert [one.nodes for one in results.topologies] == list(range(3, nodes + 1, 3))
@@ -183,16 +207,17 @@ search: {{}}
 
 def test_results_do_not_depend_on_the_order_of_finishing():
     lab = lab_of()
-    backwards = Tally(lab)
+    backwards = Collector(lab.outline)
     for number in reversed(range(6)):
         backwards.add(run_iteration(lab, 0, number, lambda: False))
-    assert backwards.results() == tally_of(lab).results()
+    assert backwards.results() == collected(lab).results()
 
 
 def test_a_long_run_is_followed_with_few_points():
     lab = lab_of(THREES % "count: 1000" + "strategies: [binpack]")
-    curves = tally_of(lab).results().topologies[0].strategies[0].curves
+    curves = collected(lab).results().topologies[0].strategies[0].curves
     assert 32 <= len(curves["arrivals"]) <= 64
+    assert curves["arrivals"][-1] == 1000
     assert curves["pods_refused"] == [x - 4 for x in curves["arrivals"]]
 
 

@@ -7,51 +7,48 @@ from collections.abc import Iterable, Sequence
 import msgspec
 from rich.text import Text
 
+from kindred.formats.text_file import printable
+from kindred.report.experiment_view import Answer, Table, view_of
 from kindred.report.page import render
 from kindred.report.terminal import print_line, print_table
-from kindred.report.wording import count, dollars, percent
-from kindred.simulator.measures import Measure
-from kindred.simulator.results import OnTopology, Results, Summary
+from kindred.simulator.results import Results
 
-_SIGNIFICANT = 0.05
+_STYLES = {"better": "green", "worse": "dark_orange"}
 
 
 def print_results(results: Results) -> None:
+    view = view_of(results)
     print_line(results.name, "bold")
-    print_line(f"Simulated; {count(results.iterations, 'iteration')}, seed {results.seed}", "dim")
-    shown = results.topologies
-    if results.cheapest is not None:
-        header = ["Topology", "Nodes", "A month", *results.cheapest]
-        rows = [
-            [
-                one.name,
-                f"{one.nodes:,}",
-                dollars(one.monthly_price),
-                *(f"{outcome.held or 0:.0%}" for outcome in one.strategies),
-            ]
-            for one in shown
-        ]
-        print_table("Iterations that held", header, rows, numeric=range(1, len(header)))
-        none = "none of these" if results.complete else "none so far"
-        rows = [[name, found or none] for name, found in results.cheapest.items()]
-        print_table("Cheapest cluster", ["Strategy", "Topology"], rows)
-        shown = [one for one in shown if one.name in results.cheapest.values()]
+    print_line(view.facts, "dim")
+    shown = view.topologies
+    if results.cheapest:
+        # If none holds, the dearest shows why.
+        shown = [one for one in shown if one.name in results.cheapest.values()] or shown[-1:]
     for one in shown:
-        title = (
-            f"{one.name}: {count(one.nodes, 'node')} in {count(one.zones, 'zone')}, "
-            f"{count(one.iterations, 'iteration')}"
-        )
-        header = ["", *(outcome.name for outcome in one.strategies)]
-        cells = [_row(one, key, measure) for key, measure in results.measures.items()]
-        print_table(title, header, cells, numeric=range(1, len(header)))
-    if any(one.comparisons for one in shown):
-        note = (
-            "Means, ± their 95% confidence interval. * differs from "
-            f"{shown[0].strategies[0].name} (Mann-Whitney, Holm-adjusted p < {_SIGNIFICANT})."
-        )
-        print_line(note, "dim", gap=True)
-    if not results.complete:
-        print_line("Not complete: these are the iterations that have finished.", gap=True)
+        for table in reversed(one.tables):
+            _print(table)
+        if not view.answer:
+            _say(one.answer)
+    if view.overview:
+        _print(view.overview)
+    if view.answer:
+        _say(view.answer)
+
+
+def _print(table: Table) -> None:
+    rows = [
+        [Text(printable(cell.text + cell.margin), _STYLES.get(cell.tone, "")) for cell in row]
+        for row in table.rows
+    ]
+    print_table(table.title, table.header, rows, numeric=range(1, len(table.header)))
+    if table.note:
+        print_line(table.note, "dim")
+
+
+def _say(answer: Answer) -> None:
+    print_line(answer.headline, "bold", gap=True)
+    for line in answer.details:
+        print_line(line)
 
 
 def print_listing(header: Sequence[str], rows: Sequence[Sequence[str]]) -> None:
@@ -67,9 +64,14 @@ def as_csv(rows: Iterable[Sequence[str | float]]) -> str:
     return text.getvalue()
 
 
+def page_data(results: Results) -> object:
+    """What a page draws: the view's words, and the results for its charts."""
+    return msgspec.to_builtins({"results": results, "view": view_of(results)})
+
+
 def render_report(results: Results) -> str:
     """One file that loads nothing."""
-    return _render(results.name, "experiment-report.js", msgspec.to_builtins(results))
+    return _render(results.name, "experiment-report.js", page_data(results))
 
 
 def render_server_page() -> str:
@@ -77,33 +79,7 @@ def render_server_page() -> str:
 
 
 def _render(title: str, start: str, results: object) -> str:
-    scripts, styles = ["experiment-charts.js", "experiment.js", start], ["experiment.css"]
+    scripts = ["live.js", "experiment-charts.js", "experiment.js", start]
+    styles = ["experiment.css"]
     directives = "" if results else "; connect-src 'self'; form-action 'none'"
     return render("experiment.html", scripts, styles, directives, title=title, results=results)[0]
-
-
-def _row(topology: OnTopology, key: str, measure: Measure) -> list[str | Text]:
-    first = topology.strategies[0].name
-    tests = {one.b: one for one in topology.comparisons if one.measure == key and one.a == first}
-    cells: list[str | Text] = [measure.label]
-    for outcome in topology.strategies:
-        text, test = _cell(outcome.measures[key], measure), tests.get(outcome.name)
-        if not test or test.p_adjusted >= _SIGNIFICANT:
-            cells.append(text)
-            continue
-        better = (test.a_above_b < 0.5) == (measure.better == "higher")
-        cells.append(Text(f"* {text}", ("green" if better else "red") if measure.better else ""))
-    return cells
-
-
-def _cell(summary: Summary, measure: Measure) -> str:
-    def shown(value: float) -> str:
-        if measure.unit == "share":
-            return percent(value)
-        if measure.unit == "dollars":
-            return dollars(value)
-        return f"{value:,.2f}" if measure.unit == "ratio" else f"{value:,.1f}".removesuffix(".0")
-
-    if summary.ci_high is None or not summary.stdev:
-        return shown(summary.mean)
-    return f"{shown(summary.mean)} ± {shown(summary.ci_high - summary.mean)}"

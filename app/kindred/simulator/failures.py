@@ -50,7 +50,7 @@ class CallPaths:
     def share_up(self, one_side: set[str], other_side: set[str]) -> float:
         """The share of paths whose services all have a replica on one of the sides."""
         up = self._within(one_side) + self._within(other_side) - self._within(one_side & other_side)
-        return up / self.total if self.total else 1.0
+        return up / self.total
 
     def _within(self, running: Collection[str]) -> int:
         paths: dict[str, int] = {}
@@ -92,7 +92,10 @@ class _Outage:
             for edge in self._before.graph.edges
             if edge.source in self._placement and edge.target in self._placement
         ]
-        self._paths = CallPaths(self._edges)
+        # A path through a service that was refused is down, failure or not.
+        tenant = world.ledger.is_tenant
+        edges = self._before.graph.edges
+        self._paths = CallPaths(e for e in edges if tenant(e.source) and tenant(e.target))
 
     def run(self, gone: set[str]) -> Mapping[str, float]:
         left = {
@@ -123,7 +126,7 @@ class _Outage:
         refused = after.schedule(lost, self._placer_for(after)) if lost and nodes else len(lost)
         services, paths, local = self._judge(after.ledger.placement(), beyond)
         return found | {
-            "pods_replaced": 1 - refused / max(len(lost), 1),
+            "pods_replaced": 1 - refused / len(lost) if lost else float(bool(self._placement)),
             "services_recovered": services,
             "paths_recovered": paths,
             "local_node_recovered": local,
@@ -131,7 +134,9 @@ class _Outage:
 
     def _judge(self, placement: Placement, beyond: set[str]) -> tuple[float, float, float]:
         running = {key for key in self._placement if placement.get(key)}
-        services = len(running | beyond) / len(self._placement) if self._placement else 1.0
+        services = len(running | beyond) / max(len(self._placement), 1)
+        # Without any calls, each service is a path of its own.
+        paths = self._paths.share_up(running, beyond) if self._paths.total else services
         routing = self._ledger.policy.routing
         local = local_share(self._edges, placement, self._before.nodes, routing=routing)
-        return services, self._paths.share_up(running, beyond), local.node
+        return services, paths, local.node

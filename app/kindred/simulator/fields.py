@@ -28,9 +28,12 @@ _PROBLEMS_SHOWN = 10
 _CAUSES = {
     "extra_forbidden": "not a known field",
     "missing": "required",
+    "int_parsing": "expected a whole number",
+    "float_parsing": "expected a number, such as 0.5",
     "model_type": "expected a mapping of fields",
     "model_attributes_type": "expected a mapping of fields",
-    "string_pattern_mismatch": "expected letters, digits, - and _ only",
+    "string_type": "expected text; put it in quotes",
+    "string_pattern_mismatch": "expected letters, digits, and after the first also . - _",
 }
 
 
@@ -82,7 +85,7 @@ Cpu = Annotated[Written, _read_by(millicores), _WRITTEN]
 Memory = Annotated[Written, _read_by(memory), _WRITTEN]
 Amount = Annotated[Written, _read_by(size), _WRITTEN]
 Duration = Annotated[Written, _read_by(seconds), _WRITTEN]
-Name = Annotated[str, Field(pattern=r"^[A-Za-z0-9][A-Za-z0-9_-]*$", max_length=63)]
+Name = Annotated[str, Field(pattern=r"^[A-Za-z0-9][A-Za-z0-9._-]*$", max_length=63)]
 Word = Annotated[str, Field(min_length=1, max_length=320)]
 Share = Annotated[float, Field(gt=0, le=1)]
 Weight = Annotated[float, Field(ge=1e-9, le=1e12)]

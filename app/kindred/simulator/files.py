@@ -23,6 +23,8 @@ from kindred.sources.kubernetes.cluster import Cluster
 
 MAX_MIB = 32
 
+_SCALAR_ERRORS = ("int_type", "float_type", "bool_type")
+
 
 def read_experiment(path: Path, *, warn: Callable[[list[str]], None]) -> Experiment:
     """Paths are relative to the file. Raises InputError."""
@@ -31,12 +33,37 @@ def read_experiment(path: Path, *, warn: Callable[[list[str]], None]) -> Experim
     if (value := yaml_stream.single(text, name=name, unique_keys=True).value) is None:
         raise InputError(f"{name}: expected one experiment, but the file is empty")
     try:
-        Experiment.model_validate(value)
-        return redacted(Experiment.model_validate(_inlined(value, path.parent, warn)))
-    except ValidationError as error:
-        raise InputError(f"{name}: {describe(error.errors())}") from None
+        _validated(value := _as_meant(value))
+        return redacted(_validated(_inlined(value, path.parent, warn)))
     except InputError as error:
         raise InputError(f"{name}: {error}") from None
+
+
+def _as_meant(value: Any) -> Any:
+    if isinstance(value, dict):
+        if value.get("search", {}) is None:
+            value["search"] = {}
+        if value.get("version") == "1":
+            value["version"] = 1
+    return value
+
+
+def _validated(value: Any) -> Experiment:
+    """A number may be in quotes. Lax validation alone would also take `yes` for 1."""
+    try:
+        return Experiment.model_validate(value)
+    except ValidationError as error:
+        problems = [
+            one
+            for one in error.errors()
+            if one["type"] not in _SCALAR_ERRORS or type(one["input"]) not in (str, float)
+        ]
+    try:
+        if not problems:
+            return Experiment.model_validate(value, strict=False)
+    except ValidationError as error:
+        problems = error.errors()
+    raise InputError(describe(problems))
 
 
 def _inlined(value: Any, folder: Path, warn: Callable[[list[str]], None]) -> Any:

@@ -1,12 +1,11 @@
 """An experiment that has been checked, and is ready to run."""
 
-from collections.abc import Mapping
 from typing import NamedTuple
 
 from kindred.model.errors import InputError
 from kindred.placement.policy import Policy, Prices
 from kindred.simulator import limits, placers
-from kindred.simulator.measures import Measure, catalogue
+from kindred.simulator.outline import Outline, outline_of
 from kindred.simulator.schema import Contender, Experiment
 from kindred.simulator.streams import Source
 from kindred.simulator.topologies import Layout, layouts
@@ -18,7 +17,7 @@ class Lab(NamedTuple):
     # For a search, the cheapest first.
     layouts: list[Layout]
     source: Source
-    measures: Mapping[str, Measure]
+    outline: Outline
     # The estimate of `limits.work`.
     work: float
 
@@ -39,15 +38,13 @@ def prepare(experiment: Experiment) -> Lab:
             cause = f"expected one of {', '.join(known)}, not {contender.use}"
             raise InputError(f"strategies[{index}]: {cause}")
     source = Source(experiment.workload)
-    clusters = layouts(experiment.topologies, Prices(**experiment.prices.model_dump()))
-    if experiment.search:
-        if source.length is None:
-            raise InputError("search: no cluster holds an endless stream; give workload.count")
-        clusters.sort(key=lambda layout: layout.monthly_price)
+    clusters = layouts(experiment)
+    if experiment.search and source.length is None:
+        raise InputError("search: no cluster holds an endless stream; give workload.count")
     for index, failure in enumerate(experiment.failures):
         for layout in clusters:
             if failure.count > (has := layout.domains[failure.domain]):
                 cause = f"{layout.name} has {has} {failure.domain}s, and {failure.count} must fail"
                 raise InputError(f"failures[{index}]: {cause}")
     work = limits.work(experiment, source, clusters)
-    return Lab(experiment, contenders, clusters, source, catalogue(experiment), work)
+    return Lab(experiment, contenders, clusters, source, outline_of(experiment, clusters), work)

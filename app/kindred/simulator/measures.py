@@ -35,7 +35,7 @@ _OF_A_RUN = {
     "local_zone": Measure("Traffic in its zone", "share", "higher"),
     "workloads_on_one_node": Measure("Replicated, yet on one node", "count", "lower"),
     "nodes_used": Measure("Nodes in use", "count", "lower"),
-    "monthly_cost": Measure("Monthly cost", "dollars", "lower"),
+    "monthly_cost": Measure("Nodes in use and traffic, a month", "dollars", "lower"),
 }
 _AFTER_A_FAILURE = {
     "pods_lost": Measure("pods lost", "count", "lower"),

@@ -13,7 +13,8 @@ from msgspec.structs import FieldInfo, fields
 from kindred.model.errors import InputError
 from kindred.model.graph import Graph
 from kindred.simulator.objects import snapshot_of
-from kindred.simulator.schema import Call, Experiment, Family, Objects, Topology
+from kindred.simulator.schema import Call, Experiment, Family, Objects, Text, Topology
+from kindred.simulator.trace import without_other_columns
 from kindred.sources.kubernetes import decode
 from kindred.sources.kubernetes.decode.declarations import PREFIXES
 from kindred.sources.kubernetes.decode.kinds import decode_document
@@ -37,15 +38,18 @@ _FIELDS = {field.encode_name for field in _DECODED} - _ADDRESSES
 _MAPS = {field.encode_name for field in _DECODED if get_origin(field.type) is dict}
 _ANNOTATIONS = (
     *PREFIXES,
+    "autoscaling.cast.ai/removal-disabled",
     "cluster-autoscaler.kubernetes.io/safe-to-evict",
+    "cluster-autoscaler.kubernetes.io/scale-down-disabled",
     "controller.kubernetes.io/pod-deletion-cost",
     "deployment.kubernetes.io/",
     "descheduler.alpha.kubernetes.io/prefer-no-eviction",
-    "karpenter.sh/do-not-disrupt",
+    "karpenter.sh/do-not-",
     "kubernetes.io/config.mirror",
     "networking.istio.io/traffic-distribution",
     "rollout.argoproj.io/",
     "service.kubernetes.io/topology-",
+    "spotinst.io/restrict-scale-down",
     "storageclass.beta.kubernetes.io/is-default-class",
     "storageclass.kubernetes.io/is-default-class",
     "volume.beta.kubernetes.io/storage-class",
@@ -68,6 +72,9 @@ def redacted(experiment: Experiment, *, strict: bool = True) -> Experiment:
     if stream.families:
         families = list(each(stream.families, "workload.families", "manifests"))
         stream = stream.model_copy(update={"families": families})
+    if strict and isinstance(stream.trace, Text):
+        text = without_other_columns(stream.trace.text, name="workload.trace")
+        stream = stream.model_copy(update={"trace": Text(text=text)})
     topologies = list(each(experiment.topologies, "topologies", "dump"))
     return experiment.model_copy(update={"topologies": topologies, "workload": stream})
 

@@ -1,4 +1,4 @@
-"""Runs the iterations that a tally still lacks, here or on a pool of workers."""
+"""Runs the iterations that a collector still lacks, here or on a pool of workers."""
 
 import os
 from collections.abc import Callable, Generator, Iterator
@@ -7,8 +7,8 @@ from importlib.util import find_spec
 from typing import Protocol
 
 from kindred.model.errors import InputError
+from kindred.simulator.collector import Collector
 from kindred.simulator.lab import Lab
-from kindred.simulator.tally import Tally
 from kindred.simulator.trial import Iteration, Stop, StoppedError, Unit, run_iteration
 
 # A run that is estimated at less than this is over before workers would have started.
@@ -53,27 +53,27 @@ def open_pool(
 
 
 def run(
-    tally: Tally,
+    lab: Lab,
+    collector: Collector,
     pool: Pool,
     *,
     stop: Stop = lambda: False,
     on_topology: Callable[[str], None] = lambda _: None,
     on_iteration: Callable[[Iteration], None] = lambda _: None,
 ) -> None:
-    """Returns when the tally is complete, or soon after `stop`. What finished is in the tally."""
-    lab = tally.lab
+    """Returns when the collector has every iteration, or soon after `stop`."""
 
     def units() -> Iterator[Unit]:
         for topology, layout in enumerate(lab.layouts):
-            if topology < tally.needed and (missing := tally.missing(topology)):
+            if topology < collector.needed and (missing := collector.missing(topology)):
                 on_topology(layout.name)
                 yield from ((topology, number) for number in missing)
 
     with closing(pool.run(lab, units(), stop)) as finished:
         for iteration in finished:
-            tally.add(iteration)
+            collector.add(iteration)
             on_iteration(iteration)
-            done, total = tally.progress()
+            done, total = collector.progress()
             if done == total:
                 # Workers may be busy with topologies that a search no longer needs.
                 return

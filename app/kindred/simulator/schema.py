@@ -287,6 +287,7 @@ class Experiment(Section):
     ]
     stop: Literal["end", "first-refusal", "full"] = "end"
     failures: Annotated[list[Failure], Field(max_length=8)] = []
+    decide_by: Annotated[list[Word], Field(max_length=16)] = []
     search: Search | None = None
     routing: RoutingChoice = "auto"
     prices: PriceList = PriceList()

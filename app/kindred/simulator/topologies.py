@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping
 from functools import partial
 from itertools import product
 from typing import NamedTuple
@@ -20,7 +20,7 @@ from kindred.placement.ledger import NODE_BOUND_KINDS
 from kindred.placement.policy import Prices
 from kindred.simulator import fields
 from kindred.simulator.objects import snapshot_of
-from kindred.simulator.schema import RACK_LABEL, Domain, NodeType, Topology
+from kindred.simulator.schema import RACK_LABEL, Domain, Experiment, NodeType, Topology
 from kindred.sources.files.what_if import MAX_NODES
 
 MAX_TOPOLOGIES = 200
@@ -45,9 +45,11 @@ class Layout(NamedTuple):
     build: Callable[[], Snapshot]
 
 
-def layouts(topologies: Sequence[Topology], prices: Prices) -> list[Layout]:
+def layouts(experiment: Experiment) -> list[Layout]:
+    """For a search, the cheapest first."""
     found: list[Layout] = []
-    for index, topology in enumerate(topologies):
+    prices = Prices(**experiment.prices.model_dump())
+    for index, topology in enumerate(experiment.topologies):
         field = f"topologies[{index}]"
         if topology.nodes:
             found += _generated(topology, topology.nodes, prices, field)
@@ -55,7 +57,7 @@ def layouts(topologies: Sequence[Topology], prices: Prices) -> list[Layout]:
             found.append(_dumped(topology, prices, f"{field}.dump"))
         if len(found) > MAX_TOPOLOGIES:
             raise _too_many(field)
-    return found
+    return sorted(found, key=lambda one: one.monthly_price) if experiment.search else found
 
 
 def domains_of(nodes: Mapping[str, Node], domain: Domain) -> list[list[str]]:
@@ -99,7 +101,7 @@ def _generated(
             name=topology.name + (f" ({', '.join(varied)})" if varied else ""),
             domains={"node": nodes, "rack": all_racks, "zone": regions * zones, "region": regions},
             capacity=capacity,
-            monthly_price=all_racks * sum(prices.of_node(node) * count for node, count in rack),
+            monthly_price=all_racks * sum((prices.of_machine(node) or 0) * n for node, n in rack),
             running_pods=0,
             build=partial(_build, regions, zones, racks, rack),
         )
@@ -152,7 +154,7 @@ def _dumped(topology: Topology, prices: Prices, field: str) -> Layout:
         name=topology.name,
         domains={domain: len(domains_of(nodes, domain)) for domain in LABELS},
         capacity=capacity,
-        monthly_price=sum(map(prices.of_node, nodes.values())),
+        monthly_price=sum(prices.of_machine(node) or 0 for node in nodes.values()),
         running_pods=len(pods),
         build=lambda: snapshot,
     )

@@ -1,5 +1,7 @@
 """A recorded stream: a table with a row for each service that arrived."""
 
+import csv
+import io
 import math
 import re
 from collections.abc import Callable
@@ -32,17 +34,17 @@ _TIMES = {"s": "s", "min": "m", "minutes": "m", "h": "h", "hours": "h", "days": 
 _SIZES = {"Mi": "Mi", "MiB": "Mi", "Gi": "Gi", "GiB": "Gi", "MB": "M", "GB": "G", "bytes": ""}
 _CORES = {"cores": "", "m": "m", "millicores": "m"}
 _UNITS = {"time": _TIMES, "lifetime": _TIMES, "memory": _SIZES, "cpu": _CORES}
+_REQUIRED = "time", "service", "cpu", "memory"
 _WITH_UNIT = re.compile(r"(.*[0-9])\s*([A-Za-z]{1,2})")
 _CALL = re.compile(r"([^=]+)(?:=([0-9]{1,12}(?:\.[0-9]{1,9})?))?")
 
 
 def read_trace(text: str, *, name: str) -> list[Arrival]:
     """Rows with the same time and family arrive together. Raises InputError, naming the line."""
-    required = ("time", "service", "cpu", "memory")
-    table = Table(text, name=name, columns=_COLUMNS, required=required, units=_UNITS)
+    table = _table(text, name)
     if not table.rows:
         raise InputError(f"{name}: no rows under the header")
-    for column in required:
+    for column in _REQUIRED:
         table.texts(column)
     times, lifetimes = (_amounts(table, column, fields.seconds) for column in ("time", "lifetime"))
     cpus = _amounts(table, "cpu", fields.millicores)
@@ -79,6 +81,28 @@ def read_trace(text: str, *, name: str) -> list[Arrival]:
         stays = [math.inf if (stay := lifetimes[i]) is None else stay for i in group.values()]
         arrivals.append(Arrival(tuple(owners), tuple(edges), time, max(stays)))
     return arrivals
+
+
+def without_other_columns(text: str, *, name: str) -> str:
+    """An exported trace may also say who ran what, and with which command line."""
+    table = _table(text, name)
+    if len(table.titles) == len(table.columns):
+        return text
+    writer = csv.writer(kept := io.StringIO(), lineterminator="\n")
+    writer.writerow(_COLUMNS)
+    for number, arrival in enumerate(read_trace(text, name=name)):
+        stay = "" if arrival.lifetime == math.inf else f"{arrival.lifetime:f}"
+        for owner in arrival.workloads:
+            asked, edges = owner.spec.requests, (e for e in arrival.edges if e.source == owner.key)
+            calls = " ".join(f"{e.target.partition('/')[2]}={e.weight:.9f}" for e in edges)
+            who = f"{arrival.time:f}", number, owner.key.partition("/")[2], owner.replicas
+            sizes = f"{asked[CPU]}m", asked[MEMORY], owner.resource_class
+            writer.writerow([*who, *sizes, stay, calls])
+    return kept.getvalue()
+
+
+def _table(text: str, name: str) -> Table:
+    return Table(text, name=name, columns=_COLUMNS, required=_REQUIRED, units=_UNITS)
 
 
 def _amounts(table: Table, column: str, read: Callable[[str], float]) -> list[float | None]:

@@ -14,18 +14,17 @@ from kindred.model.errors import KindredError
 from kindred.model.snapshot import Snapshot
 from kindred.placement.ledger import Ledger
 from kindred.simulator import failures, limits, measures
+from kindred.simulator.curves import Curve, Sampler
 from kindred.simulator.families import Arrival
 from kindred.simulator.lab import Lab
 from kindred.simulator.placers import placer_for
+from kindred.simulator.refusals import Refusals
 from kindred.simulator.schema import Contender
 from kindred.simulator.world import Placer, World
 from kindred.sources.files.what_if import with_daemons
 
 Ending: TypeAlias = Literal["end", "first-refusal", "full", "limit"]
 
-# Only the first iterations are followed through the run, so that memory does not grow with them.
-CURVE_ITERATIONS = 20
-_CURVE_POINTS = 64
 # Fragmentation is measured with the largest pod of so many arrivals.
 _PROBED_ARRIVALS = 100
 _DIGITS = 6
@@ -38,8 +37,9 @@ Stop = Callable[[], bool]
 class Trial(Struct, frozen=True):
     values: dict[str, float]
     ending: Ending
-    # By the number of arrivals so far, a value for each of measures.CURVES.
-    curve: dict[int, list[float]]
+    curve: Curve
+    # Pods by cause.
+    refusals: dict[str, int] = {}
 
 
 class Iteration(Struct, frozen=True):
@@ -66,7 +66,7 @@ def run_iteration(lab: Lab, topology: int, number: int, stop: Stop) -> Iteration
     for contender in lab.contenders:
         try:
             run = _Run(lab, contender, cluster, seed, stop)
-            trials.append(run.trial(streams.pop(), followed=number < CURVE_ITERATIONS))
+            trials.append(run.trial(streams.pop()))
         except StoppedError:
             raise
         except Exception as error:
@@ -85,17 +85,18 @@ class _Run:
     ) -> None:
         self._lab, self._contender, self._seed, self._stop = lab, contender, seed, stop
         self._world = World(Ledger(cluster, lab.policy(contender)))
-        self._placed = self._refused = 0
+        self._arrived = self._placed = self._refused = 0
         self._seconds = 0.0
-        self._curve: dict[int, list[float]] = {}
-        self._stride = 1
+        self._sampler = Sampler()
+        self._refusals = Refusals(self._world.ledger.table)
 
-    def trial(self, stream: Iterator[Arrival], *, followed: bool) -> Trial:
+    def trial(self, stream: Iterator[Arrival]) -> Trial:
         stream, ahead = tee(stream)
         specs = [w.spec for one in islice(ahead, _PROBED_ARRIVALS) for w in one.workloads]
         del ahead
         self._probe = measures.largest(self._world.ledger, specs)
-        ending = self._replay(stream, followed)
+        ending = self._replay(stream)
+        curve = self._sampler.curve | {self._arrived: self._sample()}
         offered = self._placed + self._refused
         found = measures.measure(self._world, self._probe) | {
             "pods_placed": self._placed,
@@ -108,15 +109,16 @@ class _Run:
             random = Random(f"{self._seed}/{failure.domain}")
             found |= failures.inject(self._world, failure, random, self._placer)
         # A resource that only other topologies have is not in use here.
-        values = {key: round(float(found.get(key, 0)), _DIGITS) for key in self._lab.measures}
-        return Trial(values, ending, self._curve)
+        keys = self._lab.outline.measures
+        values = {key: round(float(found.get(key, 0)), _DIGITS) for key in keys}
+        return Trial(values, ending, curve, dict(self._refusals.pods))
 
     def _placer(self, world: World) -> Placer:
         if self._stop():
             raise StoppedError
         return placer_for(self._contender, world, Random(f"{self._seed}/strategy"), self._stop)
 
-    def _replay(self, stream: Iterator[Arrival], followed: bool) -> Ending:
+    def _replay(self, stream: Iterator[Arrival]) -> Ending:
         world, rule = self._world, self._lab.experiment.stop
         placer = self._placer(world)
         leaving: list[tuple[float, int, Arrival]] = []
@@ -138,8 +140,11 @@ class _Run:
             self._placed += len(pods) - refused
             self._refused += refused
             in_vain = in_vain + arrived - before if refused == len(pods) else 0
-            if followed and arrived // self._stride > before // self._stride:
-                self._sample(arrived)
+            self._arrived = arrived
+            if refused:
+                self._refusals.add(pod for pod in pods if pod.uid not in world.ledger.pods)
+            if self._sampler.is_due(before, arrived):
+                self._sampler.add(arrived, self._sample())
             if (rule == "first-refusal" and refused) or (
                 rule == "full" and in_vain >= limits.FULL_AFTER
             ):
@@ -148,11 +153,6 @@ class _Run:
                 return "limit"
         return "end"
 
-    def _sample(self, arrived: int) -> None:
-        """A stream's length may be unknown, so the points are thinned as it goes on."""
+    def _sample(self) -> list[float]:
         found = measures.fullness(self._world.ledger, self._probe) | {"pods_refused": self._refused}
-        self._curve[arrived] = [round(found[key], _DIGITS) for key in measures.CURVES]
-        if len(self._curve) > _CURVE_POINTS:
-            self._stride *= 2
-            firsts = {x // self._stride: x for x in reversed(self._curve) if x >= self._stride}
-            self._curve = {x: self._curve[x] for x in sorted(firsts.values())}
+        return [round(float(found[key]), _DIGITS) for key in measures.CURVES]

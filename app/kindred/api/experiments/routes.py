@@ -14,18 +14,19 @@ from pydantic import BaseModel
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from kindred import __version__
+from kindred.api.experiments.database import StorageError
 from kindred.api.experiments.runs import ConflictError, Runs, event, progress_event, state_event
 from kindred.api.experiments.store import NotFoundError, Record, State
 from kindred.model.errors import InputError
-from kindred.report.experiment import as_csv, render_report, render_server_page
+from kindred.report.experiment import as_csv, page_data, render_report, render_server_page
 from kindred.simulator.fields import describe
 from kindred.simulator.files import MAX_MIB
-from kindred.simulator.results import Results
+from kindred.simulator.results import Bundle, Results
 from kindred.simulator.schema import Experiment
 
 _POLL_SECONDS = 0.1
 _KEEP_ALIVE_POLLS = 100
-_STATUS = {InputError: 422, NotFoundError: 404, ConflictError: 409}
+_STATUS = {InputError: 422, NotFoundError: 404, ConflictError: 409, StorageError: 507}
 _ONE = "/experiments/{id}"
 _EVENT = {
     "type": "object",
@@ -61,14 +62,14 @@ def application(runs: Runs) -> FastAPI:
         redoc_url=None,
         redirect_slashes=False,
         separate_input_output_schemas=False,
-        responses={"4XX": problem},
+        responses={"4XX": problem, 507: problem},
     )
     app.add_middleware(_limit_bodies)
     for kind in (*_STATUS, RequestValidationError):
         app.add_exception_handler(kind, _refuse)
     store, page = runs.store, render_server_page()
-    (schema,), parts = msgspec.json.schema_components(
-        [Results], ref_template="#/components/schemas/{name}"
+    schemas, parts = msgspec.json.schema_components(
+        [Results, Bundle], ref_template="#/components/schemas/{name}"
     )
 
     @app.get("/", response_class=HTMLResponse)
@@ -120,32 +121,45 @@ def application(runs: Runs) -> FastAPI:
     def interrupt(id: str) -> Record:
         return runs.interrupt(id)
 
-    @app.get(
-        f"{_ONE}/results", responses={200: {"content": {"application/json": {"schema": schema}}}}
-    )
+    @app.get(f"{_ONE}/results", responses=_described_by(schemas[0]))
     def results(id: str) -> Response:
-        return Response(
-            msgspec.json.encode(runs.tally(id).results()), media_type="application/json"
-        )
+        return _json(runs.collected(id).results())
+
+    @app.get(f"{_ONE}/bundle", responses=_described_by(schemas[1]))
+    def bundle(id: str) -> Response:
+        """The results and their CSV, from the same iterations."""
+        collector = runs.collected(id)
+        return _json(Bundle(collector.results(), as_csv(collector.rows())))
+
+    @app.get(f"{_ONE}/page-data", include_in_schema=False)
+    def drawn(id: str) -> Response:
+        return _json(page_data(runs.recent_results(id)))
 
     @app.get(f"{_ONE}/results.csv", response_class=_Csv)
     def trials(id: str) -> str:
-        return as_csv(runs.tally(id).rows())
+        return as_csv(runs.collected(id).rows())
 
     @app.get(f"{_ONE}/report", response_class=HTMLResponse)
     def report(id: str) -> str:
-        return render_report(runs.tally(id).results())
+        return render_report(runs.collected(id).results())
 
     @app.get(f"{_ONE}/events", response_class=_Events, status_code=200, responses=_STREAM)
     def events(id: str) -> Response:
         """The stream ends when the run does."""
         store.get(id)
-        headers = {"Cache-Control": "no-store", "X-Accel-Buffering": "no"}
-        return _Events(_events(runs, id), headers=headers)
+        return _Events(_events(runs, id), headers={"X-Accel-Buffering": "no"})
 
     described: dict[str, Any] = app.openapi()
     described["components"]["schemas"] |= parts
     return app
+
+
+def _json(value: object) -> Response:
+    return Response(msgspec.json.encode(value), media_type="application/json")
+
+
+def _described_by(schema: object) -> dict[int | str, Any]:
+    return {200: {"content": {"application/json": {"schema": schema}}}}
 
 
 def _limit_bodies(app: ASGIApp) -> ASGIApp:
@@ -194,7 +208,7 @@ async def _events(runs: Runs, key: str) -> AsyncIterator[bytes]:
             record, log = await run_in_threadpool(runs.look, key)
         if not log:
             yield progress_event(record.done, record.total)
-            yield event("results", await run_in_threadpool(lambda: runs.tally(key).results()))
+            yield event("results", await run_in_threadpool(lambda: runs.collected(key).results()))
             yield state_event(record)
             return
         seen = 0

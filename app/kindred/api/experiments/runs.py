@@ -7,13 +7,16 @@ from itertools import count
 
 import msgspec
 
+from kindred.api.experiments.database import StorageError
 from kindred.api.experiments.store import Record, State, Store
 from kindred.model.errors import InputError, KindredError
 from kindred.simulator import runner
+from kindred.simulator.collector import Collector
 from kindred.simulator.lab import prepare
+from kindred.simulator.outline import Outline
 from kindred.simulator.redaction import redacted
+from kindred.simulator.results import Results
 from kindred.simulator.schema import Experiment
-from kindred.simulator.tally import Tally
 from kindred.simulator.trial import Iteration
 
 _log = logging.getLogger(__name__)
@@ -114,8 +117,13 @@ class Runs:
             run = self._running.get(key)
             return self.store.get(key), run.events if run else None
 
-    def tally(self, key: str) -> Tally:
-        return _stored_tally(self.store, key)
+    def collected(self, key: str) -> Collector:
+        return _collected(self.store, key, self.store.outline(key))
+
+    def recent_results(self, key: str) -> Results:
+        """For pages, which ask often: a run's own, while it keeps them up to date."""
+        run = self._running.get(key)
+        return (run and run.recent_results()) or self.collected(key).results()
 
     def close(self) -> None:
         with self._lock:
@@ -142,7 +150,7 @@ class Runs:
             cause = f"{type(error).__name__}; the server's log has more"
         with self._lock:
             try:
-                self.store.set_state(key, state, cause)
+                self.store.end(key, state, cause)
                 run.events.publish("end", state_event(self.store.get(key)))
             finally:
                 del self._running[key]
@@ -155,47 +163,66 @@ class _Run:
         self._store, self._key = store, key
         self.events, self.stop, self.finished = EventLog(), threading.Event(), threading.Event()
         self._progress_due = self._results_due = 0.0
+        self._results: Results | None = None
+
+    def recent_results(self) -> Results | None:
+        return self._results if time.monotonic() < self._results_due + _RESULTS_SECONDS else None
 
     def execute(self, pool: runner.Pool) -> bool:
         """Whether every iteration has finished."""
-        tally = _stored_tally(self._store, self._key)
+        store, key = self._store, self._key
+        lab = prepare(store.definition(key))
+        if store.get(key).done and _columns(store.outline(key)) != _columns(lab.outline):
+            raise KindredError("this Kindred would run it differently; run a clone of it")
+        store.set_outline(key, lab.outline)
+        collector = _collected(store, key, lab.outline)
 
         def on_topology(name: str) -> None:
             self.events.publish(f"topology {name}", event("topology", {"name": name}))
 
         def on_iteration(iteration: Iteration) -> None:
-            self._store.add(self._key, iteration, *tally.progress())
-            self._report(tally, time.monotonic())
+            store.add(key, iteration, *collector.progress())
+            self._report(collector, time.monotonic())
 
         try:
             runner.run(
-                tally,
+                lab,
+                collector,
                 pool,
                 stop=self.stop.is_set,
                 on_topology=on_topology,
                 on_iteration=on_iteration,
             )
+        except StorageError:
+            # Without the iteration that did not fit.
+            collector = _collected(store, key, lab.outline)
+            raise
         finally:
-            self._report(tally, float("inf"))
-        done, total = tally.progress()
+            self._report(collector, float("inf"))
+        done, total = collector.progress()
         return done == total
 
-    def _report(self, tally: Tally, now: float) -> None:
+    def _report(self, collector: Collector, now: float) -> None:
         if now >= self._progress_due:
-            self.events.publish("progress", progress_event(*tally.progress()))
+            self.events.publish("progress", progress_event(*collector.progress()))
             self._progress_due = now + _PROGRESS_SECONDS
         if now >= self._results_due:
             started = time.thread_time()
-            self.events.publish("results", event("results", tally.results()))
+            self._results = collector.results()
+            self.events.publish("results", event("results", self._results))
             pause = max(_RESULTS_SECONDS, (time.thread_time() - started) / _RESULTS_SHARE)
             self._results_due = time.monotonic() + pause
 
 
-def _stored_tally(store: Store, key: str) -> Tally:
-    tally = Tally(prepare(store.definition(key)))
+def _columns(outline: Outline) -> object:
+    return [topology.name for topology in outline.topologies], list(outline.measures)
+
+
+def _collected(store: Store, key: str, outline: Outline) -> Collector:
+    collector = Collector(outline)
     for iteration in store.iterations(key):
-        tally.add(iteration)
-    return tally
+        collector.add(iteration)
+    return collector
 
 
 def _admitted(experiment: Experiment) -> tuple[Experiment, int]:

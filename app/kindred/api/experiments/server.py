@@ -13,7 +13,12 @@ from kindred.api.launcher import Launcher, listen
 from kindred.api.ports import Port
 from kindred.simulator.runner import Pool
 
-_HEADERS = ("x-content-type-options", "nosniff"), ("x-frame-options", "SAMEORIGIN")
+_HEADERS = (
+    ("x-content-type-options", "nosniff"),
+    ("x-frame-options", "SAMEORIGIN"),
+    # A cached answer would make a frozen server look live.
+    ("cache-control", "no-store"),
+)
 
 
 def serve(

@@ -2,8 +2,8 @@
 
 import secrets
 import sqlite3
-import threading
 from collections.abc import Iterator
+from contextlib import suppress
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any, Literal, TypeAlias
@@ -11,15 +11,18 @@ from typing import Any, Literal, TypeAlias
 import msgspec
 from pydantic import BaseModel
 
+from kindred.api.experiments.database import Database, StorageError
 from kindred.formats.text_file import name_of
 from kindred.model.errors import InputError, KindredError
+from kindred.simulator.outline import Outline, outline_of
 from kindred.simulator.redaction import redacted
 from kindred.simulator.schema import Experiment
+from kindred.simulator.topologies import layouts
 from kindred.simulator.trial import Iteration
 
 State: TypeAlias = Literal["new", "running", "completed", "interrupted", "failed"]
 
-# Format 1 has the same tables, but its definitions were not redacted.
+# Format 1 has no outlines, and its definitions were not redacted.
 FORMAT = 2
 _APPLICATION = int.from_bytes(b"Kndr")
 _TABLES = f"""
@@ -48,6 +51,28 @@ PRAGMA application_id = {_APPLICATION};
 PRAGMA user_version = {FORMAT};
 COMMIT;
 """
+_OUTLINES = """
+CREATE TABLE IF NOT EXISTS outlines (
+    experiment TEXT PRIMARY KEY REFERENCES experiments ON DELETE CASCADE,
+    json TEXT NOT NULL
+)
+"""
+# Not a write-ahead log: on a full disk it holds pages that the file has no room for, and then
+# nothing can be deleted. The temporary table is in memory, for the states that did not fit.
+_SETTINGS = """
+PRAGMA journal_mode = TRUNCATE;
+PRAGMA synchronous = NORMAL;
+PRAGMA secure_delete = FAST;
+PRAGMA foreign_keys = ON;
+CREATE TEMP TABLE unsaved (id TEXT PRIMARY KEY, state TEXT, error TEXT);
+CREATE TEMP VIEW records AS
+SELECT e.rowid AS position, id, name, created, done, total,
+    coalesce(u.state, e.state) AS state, coalesce(u.error, e.error) AS error
+FROM experiments e LEFT JOIN unsaved u USING (id);
+"""
+_DELETE_A_FEW = """
+DELETE FROM iterations WHERE rowid IN (SELECT rowid FROM iterations WHERE experiment = ? LIMIT 8)
+"""
 _SET_DEFINITION = "UPDATE definitions SET json = ? WHERE experiment = ?"
 _PAGE = 200
 
@@ -70,70 +95,82 @@ class NotFoundError(KindredError):
 
 
 class Store:
-    """For any thread, but one process: the file stays locked while it is open."""
+    """Any method may raise StorageError, and has then changed nothing."""
 
     def __init__(self, path: Path) -> None:
-        self._lock = threading.RLock()
         try:
-            self._db = sqlite3.connect(path, timeout=1, check_same_thread=False)
+            self._db = Database(path)
             try:
                 self._open(name_of(path))
             except BaseException:
                 self._db.close()
                 raise
-        except sqlite3.Error as error:
-            busy = error.sqlite_errorcode == sqlite3.SQLITE_BUSY
-            cause = "another server is using it" if busy else error
+        except (sqlite3.Error, StorageError) as error:
+            found = error.cause if isinstance(error, StorageError) else error
+            busy = found.sqlite_errorcode == sqlite3.SQLITE_BUSY
+            cause = "another server is using it" if busy else found
             raise InputError(f"{name_of(path)}: {cause}") from None
 
     def _open(self, name: str) -> None:
         db = self._db
-        db.row_factory = sqlite3.Row
-        db.execute("PRAGMA locking_mode = EXCLUSIVE")
-        if not self._run("SELECT name FROM sqlite_master"):
-            db.executescript(_TABLES)
-        if self._run("PRAGMA application_id")[0][0] != _APPLICATION:
+        db.script("PRAGMA locking_mode = EXCLUSIVE; PRAGMA temp_store = MEMORY")
+        if not db.run("SELECT name FROM sqlite_master"):
+            db.script(_TABLES)
+        if db.run("PRAGMA application_id")[0][0] != _APPLICATION:
             raise InputError(f"{name}: not a database of Kindred's experiments")
-        if (found := self._run("PRAGMA user_version")[0][0]) not in (1, FORMAT):
+        if (found := db.run("PRAGMA user_version")[0][0]) not in (1, FORMAT):
             raise InputError(f"{name}: has format {found}, and this Kindred reads format {FORMAT}")
+        db.script(f"BEGIN EXCLUSIVE; {_OUTLINES}; COMMIT")
         if found == 1:
-            self._redact()
-        for setting in ("journal_mode = WAL", "synchronous = NORMAL", "foreign_keys = ON"):
-            db.execute(f"PRAGMA {setting}")
+            self._migrate()
+        db.script(_SETTINGS)
+        db.set_room_aside()
         # The server that was running them has died.
-        self._run("UPDATE experiments SET state = 'interrupted' WHERE state = 'running'")
+        for (key,) in db.run("SELECT id FROM experiments WHERE state = 'running'"):
+            self.end(key, "interrupted")
 
-    def _redact(self) -> None:
-        for (key,) in self._run("SELECT experiment FROM definitions"):
-            self._run(_SET_DEFINITION, redacted(self.definition(key), strict=False).as_json(), key)
+    def _migrate(self) -> None:
+        for key, state in self._db.run(
+            "SELECT id, state FROM experiments JOIN definitions ON experiment = id"
+        ):
+            experiment = redacted(self.definition(key), strict=False)
+            self._db.run(_SET_DEFINITION, experiment.as_json(), key)
+            with suppress(InputError):
+                if state != "new":
+                    self.set_outline(key, self.outline(key))
         # Free pages and the log would still hold the old text.
-        self._db.executescript(
-            f"VACUUM; PRAGMA wal_checkpoint(TRUNCATE); PRAGMA user_version = {FORMAT}"
-        )
+        self._db.script(f"VACUUM; PRAGMA journal_mode = TRUNCATE; PRAGMA user_version = {FORMAT}")
 
     def close(self) -> None:
-        with self._lock:
-            self._db.close()
+        self._db.close()
 
     def create(self, experiment: Experiment, total: int) -> Record:
         key, now = secrets.token_hex(6), datetime.now(UTC).isoformat(timespec="seconds")
         row = key, experiment.name, now, total
-        with self._lock, self._db as db:
+        with self._db.transaction() as db:
             db.execute("INSERT INTO experiments VALUES (?, ?, 'new', '', ?, 0, ?)", row)
             db.execute("INSERT INTO definitions VALUES (?, ?)", (key, experiment.as_json()))
         return self.get(key)
 
     def update(self, key: str, experiment: Experiment, total: int) -> None:
         row = experiment.name, total, key
-        with self._lock, self._db as db:
+        with self._db.transaction() as db:
             db.execute("UPDATE experiments SET name = ?, total = ? WHERE id = ?", row)
             db.execute(_SET_DEFINITION, (experiment.as_json(), key))
 
     def delete(self, key: str) -> None:
-        self._run("DELETE FROM experiments WHERE id = ?", key)
+        """On a full disk it goes in steps, and one that fails leaves the earlier ones done."""
+        statement = "DELETE FROM experiments WHERE id = ?"
+        try:
+            self._db.run(statement, key)
+        except StorageError:
+            with self._db.using_reserve():
+                while self._db.run("SELECT 1 FROM iterations WHERE experiment = ? LIMIT 1", key):
+                    self._db.run(_DELETE_A_FEW, key)
+                self._db.run(statement, key)
 
     def get(self, key: str) -> Record:
-        return Record(**self._one("SELECT * FROM experiments WHERE id = ?", key))
+        return Record(**self._one("SELECT * FROM records WHERE id = ?", key))
 
     def count(self) -> int:
         return int(self._one("SELECT count(*) FROM experiments")[0])
@@ -141,21 +178,38 @@ class Store:
     def find(self, *, name: str, state: State | None, limit: int, offset: int) -> list[Record]:
         """Those whose name contains `name`, the newest first."""
         query = (
-            "SELECT * FROM experiments WHERE instr(lower(name), lower(?)) "
-            "AND state = coalesce(?, state) ORDER BY rowid DESC LIMIT ? OFFSET ?"
+            "SELECT * FROM records WHERE instr(lower(name), lower(?)) "
+            "AND state = coalesce(?, state) ORDER BY position DESC LIMIT ? OFFSET ?"
         )
-        return [Record(**row) for row in self._run(query, name, state, limit, offset)]
+        return [Record(**row) for row in self._db.run(query, name, state, limit, offset)]
 
     def definition(self, key: str) -> Experiment:
         row = self._one("SELECT json FROM definitions WHERE experiment = ?", key)
         return Experiment.model_validate_json(row[0])
 
+    def outline(self, key: str) -> Outline:
+        for (text,) in self._db.run("SELECT json FROM outlines WHERE experiment = ?", key):
+            return msgspec.json.decode(text, type=Outline)
+        return outline_of(experiment := self.definition(key), layouts(experiment))
+
+    def set_outline(self, key: str, outline: Outline) -> None:
+        text = msgspec.json.encode(outline).decode()
+        self._db.run("INSERT OR REPLACE INTO outlines VALUES (?, ?)", key, text)
+
     def set_state(self, key: str, state: State, error: str = "") -> None:
-        self._run("UPDATE experiments SET state = ?, error = ? WHERE id = ?", state, error, key)
+        self._db.run("UPDATE experiments SET state = ?, error = ? WHERE id = ?", state, error, key)
+        self._db.run("DELETE FROM unsaved WHERE id = ?", key)
+
+    def end(self, key: str, state: State, error: str = "") -> None:
+        """A run is over whether or not the disk can say so."""
+        try:
+            self.set_state(key, state, error)
+        except StorageError:
+            self._db.run("INSERT OR REPLACE INTO unsaved VALUES (?, ?, ?)", key, state, error)
 
     def add(self, key: str, iteration: Iteration, done: int, total: int) -> None:
         row = key, iteration.topology, iteration.number, msgspec.json.encode(iteration).decode()
-        with self._lock, self._db as db:
+        with self._db.transaction() as db:
             db.execute("INSERT INTO iterations VALUES (?, ?, ?, ?)", row)
             db.execute(
                 "UPDATE experiments SET done = ?, total = ? WHERE id = ?", (done, total, key)
@@ -167,15 +221,11 @@ class Store:
             "AND (topology, number) > (?, ?) ORDER BY topology, number LIMIT ?"
         )
         after = -1, -1
-        while rows := self._run(query, key, *after, _PAGE):
+        while rows := self._db.run(query, key, *after, _PAGE):
             yield from (msgspec.json.decode(row["json"], type=Iteration) for row in rows)
             after = rows[-1]["topology"], rows[-1]["number"]
 
-    def _run(self, statement: str, *values: object) -> list[Any]:
-        with self._lock, self._db as db:
-            return db.execute(statement, values).fetchall()
-
     def _one(self, query: str, *values: object) -> Any:
-        if not (rows := self._run(query, *values)):
+        if not (rows := self._db.run(query, *values)):
             raise NotFoundError
         return rows[0]

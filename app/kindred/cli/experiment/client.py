@@ -15,7 +15,7 @@ from kindred.formats.text_file import name_of, printable, read_text
 from kindred.model.errors import InputError, KindredError
 
 if TYPE_CHECKING:
-    from kindred.simulator.results import Results
+    from kindred.simulator.results import Bundle
 
 TOKEN_VARIABLE = "KINDRED_EXPERIMENT_TOKEN"
 
@@ -46,6 +46,11 @@ class Server:
         self.url = str(url).rstrip("/")
         self._headers = {"Authorization": f"Bearer {token}"} if token else {}
         self._by_proxy = url.host not in ("localhost", "127.0.0.1", "::1")
+        # SSL_CERT_FILE counts on loopback too.
+        try:
+            self._trust = url.scheme == "http" or httpx.create_ssl_context()
+        except OSError as error:
+            raise InputError(f"SSL_CERT_FILE: {error.strerror}") from None
 
     def text(self, method: str, path: str, body: str | None = None, **query: str | int) -> str:
         with self._open(method, path, body, query) as reply:
@@ -57,11 +62,11 @@ class Server:
         except ValueError:
             raise KindredError(f"{self.url}: not an experiment server") from None
 
-    def results(self, key: str) -> "Results":
-        from kindred.simulator.results import Results
+    def bundle(self, key: str) -> "Bundle":
+        from kindred.simulator.results import Bundle
 
         try:
-            return msgspec.convert(self.call("GET", f"/{key}/results"), Results)
+            return msgspec.convert(self.call("GET", f"/{key}/bundle"), Bundle)
         except msgspec.ValidationError:
             cause = "its results have a format that is unknown here"
             raise KindredError(f"{self.url}: {cause}") from None
@@ -88,13 +93,17 @@ class Server:
                 params=query,
                 headers=self._headers | {"Content-Type": "application/json"},
                 timeout=_TIMEOUT,
+                verify=self._trust,
                 trust_env=self._by_proxy,
             ) as reply:
                 if not reply.is_success:
                     raise self._error(reply)
                 yield reply
         except httpx.HTTPError as error:
-            raise KindredError(f"{self.url}: no answer ({type(error).__name__})") from None
+            cause = f"no answer ({type(error).__name__})"
+            if "CERTIFICATE_VERIFY_FAILED" in str(error):
+                cause = "its certificate is not trusted; SSL_CERT_FILE can name its authority"
+            raise KindredError(f"{self.url}: {cause}") from None
 
     def _error(self, reply: httpx.Response) -> KindredError:
         try:

@@ -36,34 +36,35 @@ def run(
     from kindred.cli.progress import Progress
     from kindred.report.experiment import as_csv
     from kindred.simulator import runner
+    from kindred.simulator.collector import Collector
     from kindred.simulator.files import read_experiment
     from kindred.simulator.lab import prepare
-    from kindred.simulator.tally import Tally
 
     experiment = read_experiment(file, warn=warn)
     try:
-        tally = Tally(prepare(experiment))
+        lab = prepare(experiment)
     except InputError as error:
         raise InputError(f"{name_of(file)}: {error}") from None
     output.check()
-    failure = None
+    collector, failure = Collector(lab.outline), None
     with (
         Progress(experiment.name).shown() as progress,
-        runner.open_pool(workers=workers, address=dask, lab=tally.lab) as pool,
+        runner.open_pool(workers=workers, address=dask, lab=lab) as pool,
     ):
         try:
             runner.run(
-                tally,
+                lab,
+                collector,
                 pool,
                 stop=progress.interrupted.is_set,
                 on_topology=lambda topology: progress.announce(f"{experiment.name} on {topology}"),
-                on_iteration=lambda _: progress.advance(*tally.progress()),
+                on_iteration=lambda _: progress.advance(*collector.progress()),
             )
         except KindredError as error:
             failure = error
-    results = tally.results()
+    results = collector.results()
     if results.topologies or not failure:
-        output.write(results, lambda: as_csv(tally.rows()))
+        output.write(results, as_csv(collector.rows()))
     if failure:
         raise failure
     if not results.complete:

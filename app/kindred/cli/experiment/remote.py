@@ -46,8 +46,7 @@ class Servers(NamedTuple):
         errors: list[KindredError] = []
         for server, _ in self._answers(errors, f"/{key}"):
             return server
-        kind = InputError if all(isinstance(one, InputError) for one in errors) else KindredError
-        raise kind("\n  ".join(map(str, errors)))
+        raise _together(errors)
 
     def listed(self, **query: str) -> dict["Server", list[Any]]:
         """A server that does not answer is a warning, unless none does."""
@@ -79,15 +78,24 @@ def submit(
 
     bodies = [read_experiment(file, warn=warn).as_json() for file in files]
     running = servers.listed(state="running")
+    problems: list[KindredError] = []
     for file, body in zip(files, bodies, strict=True):
-        server = min(running, key=lambda one: len(running[one]))
+        server, key = min(running, key=lambda one: len(running[one])), ""
         try:
-            record = server.call("POST", "", body)
-        except InputError as error:
-            raise InputError(f"{name_of(file)}: {error}") from None
-        print(printable(record["id"]), flush=True)
-        running[server].append(server.call("POST", f"/{record['id']}/run"))
-        print(f"{name_of(file)}: {server.url}/#{printable(record['id'])}", file=sys.stderr)
+            print(key := printable(server.call("POST", "", body)["id"]), flush=True)
+            running[server].append(server.call("POST", f"/{key}/run"))
+            print(f"{name_of(file)}: started, {server.url}/#{key}", file=sys.stderr)
+        except KindredError as error:
+            hint = f"; it is kept, for `kindred experiment start {key}`" if key else ""
+            problems.append(type(error)(f"{name_of(file)}: not started: {error}{hint}"))
+    if problems:
+        started = f"{len(files) - len(problems)} of {len(files)} started"
+        raise _together(problems, *[started] * (len(files) > 1))
+
+
+def _together(errors: list[KindredError], *first: str) -> KindredError:
+    kind = InputError if all(isinstance(one, InputError) for one in errors) else KindredError
+    return kind("\n  ".join([*first, *map(str, errors)]))
 
 
 def list_(
@@ -126,7 +134,8 @@ def show(
     server = servers.having(key)
     output.check()
     record = server.call("GET", f"/{key}")
-    if wait and record["state"] == "running":
+    # A proxy may end the stream early.
+    while wait and record["state"] == "running":
         with Progress(record["name"]).shown(gently=False) as progress:
             for name, data in server.events(key):
                 if name == "topology":
@@ -134,11 +143,15 @@ def show(
                 elif name == "progress":
                     progress.advance(data["done"], data["total"])
         record = server.call("GET", f"/{key}")
-    output.write(server.results(key), lambda: server.text("GET", f"/{key}/results.csv"))
+    bundle = server.bundle(key)
+    output.write(bundle.results, bundle.csv)
     if record["state"] == "failed":
         raise KindredError(printable(record["error"]))
     if record["state"] == "interrupted":
         raise typer.Exit(INTERRUPTED)
+    if output.save and not bundle.results.topologies:
+        hint = f"; `kindred experiment start {key}` runs it" * (record["state"] == "new")
+        raise KindredError(f"{key} has no results to save{hint}")
 
 
 def start(key: Id, servers: Servers) -> None:

@@ -10,13 +10,14 @@ const svg = (tag, attributes, ...children) =>
 
 const COLOURS = 8;
 const WIDTH = 360;
-const colour = (index) => `s${index % COLOURS}`;
+const colour = (index) => `s${index % COLOURS}${index >= COLOURS ? " dashed" : ""}`;
+const short = (name, most) => name.length > most ? `${name.slice(0, 5)}\u2026${name.slice(6 - most)}` : name;
 
 function shown(value, unit) {
   const digits = (most) => ({maximumFractionDigits: most});
   if (unit === "share") return `${(value * 100).toLocaleString("en", digits(1))}%`;
   if (unit === "dollars") return `$${value.toLocaleString("en", digits(value < 100 ? 2 : 0))}`;
-  return value.toLocaleString("en", digits(unit === "ratio" ? 2 : 1));
+  return value.toLocaleString("en", digits(2));
 }
 
 function ticks(low, high) {
@@ -33,7 +34,7 @@ const rule = (x1, x2, y) => svg("line", {class: "rule", x1, x2, y1: y, y2: y});
 
 function figure(kind, title, height, ...parts) {
   const drawing = svg("svg", {viewBox: `0 0 ${WIDTH} ${height}`, role: "img", "aria-label": title}, ...parts);
-  return html("figure", {class: kind}, html("figcaption", {}, title), drawing);
+  return html("figure", {class: kind, "data-key": title}, html("figcaption", {}, title), drawing);
 }
 
 // One strip for each strategy, over the same bins.
@@ -50,15 +51,14 @@ function histogram(measure, edges, series) {
       return count && svg("rect", {class: `bar ${colour(index)}`, x: from, y: base - height, width, height},
         svg("title", {}, `${name}: ${count} from ${range}`));
     });
-    const short = name.length > 15 ? `${name.slice(0, 14)}\u2026` : name;
-    return [rule(left, WIDTH - 12, base), label(left - 6, base - 3, "end", short), ...bars];
+    return [rule(left, WIDTH - 12, base), label(left - 6, base - 3, "end", short(name, 15)), ...bars];
   });
   const axis = ticks(edges[0], edges.at(-1)).map((at) => label(x(at), bottom + 14, "middle", shown(at, measure.unit)));
   return figure("histogram", measure.label, bottom + 18, strips, axis);
 }
 
 // Each series is a list of [x, y].
-function lines(measure, series, across, acrossUnit) {
+function lines(measure, series) {
   const left = 46, bottom = 140, points = series.flat();
   const xs = points.map((point) => point[0]);
   const [first, last] = [Math.min(...xs), Math.max(...xs)];
@@ -68,13 +68,29 @@ function lines(measure, series, across, acrossUnit) {
   const grid = ticks(0, top).map((at) => [
     rule(left, WIDTH - 12, y(at)), label(left - 6, y(at) + 3, "end", shown(at, measure.unit)),
   ]);
-  const axis = ticks(first, last).map((at) => label(x(at), bottom + 14, "middle", shown(at, acrossUnit)));
+  const axis = ticks(first, last).map((at) => label(x(at), bottom + 14, "middle", shown(at)));
   // Earlier lines are wider, so that they still show where later ones lie on them.
   const paths = series.map((one, index) => svg("polyline", {
-    class: `line ${colour(index)}${index >= COLOURS ? " dashed" : ""}`,
+    class: `line ${colour(index)}`,
     "stroke-width": 1.4 + (series.length - 1 - index) * Math.min(1.3, 3 / series.length),
     points: one.map((point) => `${x(point[0])},${y(point[1])}`).join(" "),
   }));
-  const caption = label((left + WIDTH) / 2, bottom + 28, "middle", across);
+  const caption = label((left + WIDTH) / 2, bottom + 28, "middle", "arrivals");
   return figure("lines", measure.label, bottom + 32, grid, axis, paths, caption);
+}
+
+// Each row is a name, and a value for each strategy.
+function dots(measure, rows) {
+  const left = 130, step = 4, strip = 12 + step * rows[0][1].length, bottom = strip * rows.length;
+  const top = measure.unit === "share" ? 1 : Math.max(...rows.flatMap(([, values]) => values));
+  const x = scale(0, top, left, WIDTH - 16);
+  const strips = rows.map(([name, values], row) => [
+    rule(left, WIDTH - 16, strip * (row + 1)),
+    label(left - 8, strip * (row + 0.5) + 4, "end", short(name, 21)),
+    ...values.map((value, index) => svg("circle",
+      {class: `bar ${colour(index)}`, cx: x(value), cy: strip * row + 8 + step * index, r: 3.5},
+      svg("title", {}, `${name}: ${shown(value, measure.unit)}`))),
+  ]);
+  const axis = ticks(0, top).map((at) => label(x(at), bottom + 14, "middle", shown(at, measure.unit)));
+  return figure("dots", measure.label, bottom + 18, strips, axis);
 }

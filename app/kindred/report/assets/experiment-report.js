@@ -1,1 +1,1 @@
-drawResults(document.getElementById("results"), JSON.parse(document.getElementById("data").textContent));
+drawResults(JSON.parse(byId("data").textContent));

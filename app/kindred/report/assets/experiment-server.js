@@ -1,113 +1,170 @@
-const [problem, login, list, statusLine, output] =
-  ["problem", "login", "list", "status", "results"].map((id) => document.getElementById(id));
-const ACTIONS = {new: "run", running: "interrupt", interrupted: "run", failed: "run"};
-let listed = "";
-let following = null;
-let refreshing = Promise.resolve();
-
-async function call(path, options = {}) {
-  const token = sessionStorage.getItem("token");
-  const reply = await fetch(path, {...options, headers: token ? {Authorization: `Bearer ${token}`} : {}});
-  login.hidden = reply.status !== 401;
-  if (!reply.ok) throw new Error((await reply.json()).detail);
-  return reply;
-}
-
-function complain(error) {
-  problem.textContent = error instanceof TypeError ? "The server does not answer." : error.message;
-  problem.hidden = !login.hidden && !sessionStorage.getItem("token");
-}
-
-function button(experiment, action) {
-  const made = html("button", {}, action[0].toUpperCase() + action.slice(1));
-  made.onclick = async () => {
-    try {
-      const changed = await (await call(`experiments/${experiment.id}/${action}`, {method: "POST"})).json();
-      location.hash = changed.id;
-      await refresh();
-    } catch (error) {
-      complain(error);
-    }
-  };
-  return made;
-}
-
-// One at a time, or a late answer would undo a newer one.
-function refresh() {
-  return refreshing = refreshing.then(showList, showList);
-}
-
-async function showList() {
-  const experiments = await (await call("experiments")).json();
-  problem.hidden = true;
-  list.hidden = false;
-  const chosen = experiments.find((one) => one.id === location.hash.slice(1)) ?? experiments[0];
-  if (chosen && (following?.id !== chosen.id || (following.ended && following.state !== chosen.state))) follow(chosen);
-  // Progress changes in place: new rows would swallow a click, and take the keyboard's focus.
-  const now = JSON.stringify([experiments.map((one) => [one.id, one.name, one.state]), chosen?.id]);
-  if (listed !== now) drawList(experiments, chosen);
-  listed = now;
-  list.querySelectorAll("progress").forEach((bar, index) => {
-    const {done, total} = experiments[index];
-    Object.assign(bar, {max: total, value: done}).nextSibling.textContent = `${done} of ${total}`;
-  });
-}
-
-function drawList(experiments, chosen) {
-  const rows = experiments.map((one) => [
-    html("a", {href: `#${one.id}`, "aria-current": one === chosen}, one.name),
-    html("span", {class: one.state}, one.state),
-    [html("progress", {}), html("span", {})],
-    new Date(one.created).toLocaleString(),
-    [ACTIONS[one.state] && button(one, ACTIONS[one.state]), button(one, "clone")],
-  ]);
-  list.replaceChildren(rows.length
-    ? table(["Experiment", "State", "Iterations", "Created", ""], rows, 4)
-    : aside("No experiments yet. Send one with: kindred experiment submit FILE"));
-}
-
-// EventSource cannot send the token, so the stream is read by hand.
-async function follow(experiment) {
-  if (following?.id !== experiment.id) output.replaceChildren();
-  following?.control.abort();
-  const mine = following = {id: experiment.id, control: new AbortController()};
-  const line = aside("");
-  let place = "", progress = "", error = "";
-  statusLine.replaceChildren(html("h2", {}, experiment.name), line);
-  const handlers = {
-    state: (data) => { ({state: mine.state, error} = data); },
-    topology: (data) => { place = ` on ${data.name}`; },
-    progress: (data) => { progress = `, ${data.done} of ${data.total} iterations`; },
-    results: (data) => { if (data.complete || !document.activeElement.matches("select")) drawResults(output, data); },
-  };
-  try {
-    const reply = await call(`experiments/${experiment.id}/events`, {signal: mine.control.signal});
-    const reader = reply.body.pipeThrough(new TextDecoderStream()).getReader();
-    for (let rest = "", chunk; !(chunk = await reader.read()).done;) {
-      const blocks = (rest + chunk.value).split("\n\n");
-      rest = blocks.pop();
-      for (const block of blocks) {
-        const found = /^event: (\w+)\ndata: (.*)$/s.exec(block);
-        if (found) handlers[found[1]]?.(JSON.parse(found[2]));
-      }
-      line.textContent = `${mine.state}${mine.state === "running" ? place : ""}${progress}${error ? `: ${error}` : ""}`;
-    }
-  } catch {
-    mine.state = null;
-  }
-  mine.ended = true;
-  if (mine.state === "running" || mine.state === "new") mine.state = null;
-}
-
-async function poll() {
-  await refresh().catch(complain);
-  setTimeout(poll, 1000);
-}
-
-login.querySelector("form").onsubmit = (event) => {
-  event.preventDefault();
-  sessionStorage.setItem("token", login.querySelector("input").value.trim());
-  refresh().catch(complain);
+// It polls. A stream would hold one of the six connections that a browser gives all tabs together.
+const PAGE = 50;
+const STALE_MS = 8000;
+const DOUBLE_CLICK_MS = 600;
+// Each has a button of its own, so a second click cannot undo the first.
+const ACTIONS = {run: ["new", "interrupted", "failed"], interrupt: ["running"], clone: null};
+const FILES = {
+  "results.csv": ["CSV", "results.csv"],
+  results: ["JSON", "results.json"],
+  report: ["Report", "report.html"],
+  definition: ["Definition", "definition.json"],
 };
-addEventListener("hashchange", () => refresh().catch(complain));
-poll();
+const busy = new Set();
+let offset = 0;
+// The chosen experiment's record, and when its progress last changed.
+let chosen = null;
+let advancedAt = 0;
+
+const chosenId = () => location.hash.slice(1);
+const capital = (word) => word[0].toUpperCase() + word.slice(1);
+const button = (text, data, enabled) => html("button", {...data, "aria-disabled": !enabled}, text);
+
+function say(id, text) {
+  byId(id).hidden = !text;
+  Live.show(byId(id), text);
+}
+
+async function call(path, options) {
+  const token = sessionStorage.getItem("token"), headers = token ? {Authorization: `Bearer ${token}`} : {};
+  const reply = await fetch(`experiments${path}`, {...options, headers}).catch(() => {
+    throw new Error("the server does not answer");
+  });
+  byId("login").hidden = reply.status !== 401;
+  if (reply.ok) return reply;
+  // A proxy's own errors are not JSON.
+  const {detail = `the server's proxy answers ${reply.status}`} = await reply.json().catch(() => ({}));
+  throw Object.assign(new Error(detail), {status: reply.status});
+}
+
+function summaryOf({id, state, done, total, created}) {
+  const when = new Date(created).toLocaleString([], {dateStyle: "medium", timeStyle: "short"});
+  return [
+    html("div", {}, html("span", {class: state}, state), `, ${done} of ${total} iterations`),
+    html("div", {class: "aside"}, `${id}, ${when}`),
+  ];
+}
+
+function drawList(found) {
+  const rows = found.slice(0, PAGE).map((one) => html("a",
+    {href: `#${one.id}`, "data-key": one.id, "aria-current": one.id === chosenId()},
+    html("b", {}, one.name), summaryOf(one)));
+  const none = byId("search").value || offset
+    ? "None found." : "No experiments yet. Send one with: kindred experiment submit FILE";
+  Live.show(byId("list"), rows.length ? rows : aside(none));
+  Live.show(byId("pages"), (offset || found.length > PAGE) && [
+    button("Newer", {"data-step": -PAGE}, offset), button("Older", {"data-step": PAGE}, found.length > PAGE),
+  ]);
+}
+
+function drawStatus() {
+  const {id, name, state, error} = chosen, quiet = Date.now() - advancedAt;
+  Live.show(byId("status"), html("div", {"data-key": id},
+    html("h2", {}, name),
+    html("div", {class: "actions"},
+      Object.entries(ACTIONS).map(([action, states]) =>
+        button(capital(action), {"data-action": action}, states?.includes(state) ?? true)),
+      Object.entries(FILES).map(([path, [text]]) =>
+        html("a", {href: `experiments/${id}/${path}`, "data-file": path}, text))),
+    summaryOf(chosen),
+    error && html("p", {class: "failed"}, error),
+    state === "running" && quiet > STALE_MS && html("p", {class: "failed"},
+      `No iteration has finished for ${Math.round(quiet / 1000)} s.`)));
+}
+
+async function askRecords(signal) {
+  const query = new URLSearchParams({name: byId("search").value, offset, limit: PAGE + 1});
+  const found = await (await call(`?${query}`, {signal})).json();
+  // From now on the choice stays, whatever others submit.
+  if (!chosenId() && found.length) history.replaceState(null, "", `#${found[0].id}`);
+  byId("experiments").hidden = false;
+  drawList(found);
+  const id = chosenId();
+  const reply = /^\w+$/.test(id) && await call(`/${id}`, {signal}).catch((error) => {
+    if (error.status !== 404) throw error;
+  });
+  const record = reply && await reply.json();
+  if (id !== chosenId()) return;
+  if (!record) return forget(id && `No experiment has the id ${id}. It may have been deleted.`);
+  if (chosen?.state !== record.state || chosen.done !== record.done) advancedAt = Date.now();
+  chosen = record;
+  drawStatus();
+  if (!drawn || record.state !== "running") askResultsNow();
+}
+
+async function askResults(signal) {
+  if (!chosen) return;
+  const {id, name, done} = chosen;
+  const has = drawn?.results.topologies.reduce((sum, one) => sum + one.iterations, 0);
+  if (has === done && drawn.results.name === name) return;
+  const data = await (await call(`/${id}/page-data`, {signal})).json();
+  if (id === chosen?.id) drawResults(data);
+}
+
+function forget(message) {
+  chosen = chosenTopology = null;
+  drawResults(null);
+  Live.show(byId("status"), message && html("section", {class: "alert"}, message));
+}
+
+// Slow results must not hold up the list and the buttons, so each is followed by itself.
+const problems = {};
+const follow = (what, ask, pause) => Live.follow(ask, ({error, silent, age}) => {
+  const signingIn = error?.status === 401 && !sessionStorage.getItem("token");
+  problems[what] = (error || silent) && !signingIn
+    && `${what} from ${Live.ago(age)}: ${error?.message ?? "the server does not answer"}.`;
+  const problem = problems["This page is"] || problems["The results are"];
+  say("stale", problem && `Stale. ${problem}`);
+}, () => pause);
+const askRecordsNow = follow("This page is", askRecords, 1000);
+const askResultsNow = follow("The results are", askResults, 1000);
+
+async function act(id, action, signal) {
+  const changed = await (await call(`/${id}/${action}`, {method: "POST", signal})).json();
+  if (id === chosenId()) location.hash = changed.id;
+}
+
+// A plain link cannot send the token.
+async function download(id, path) {
+  const href = URL.createObjectURL(await (await call(`/${id}/${path}`)).blob());
+  html("a", {href, download: `${id}-${FILES[path][1]}`}).click();
+  setTimeout(() => URL.revokeObjectURL(href), 60000);
+}
+
+byId("status").onclick = async (event) => {
+  const {action, file} = event.target.dataset, what = action ?? file;
+  if (!what) return;
+  event.preventDefault();
+  if (event.detail > 1 || busy.has(what) || event.target.ariaDisabled === "true") return;
+  busy.add(what);
+  say("refusal", "");
+  try {
+    await (action ? act(chosen.id, action, AbortSignal.timeout(30000)) : download(chosen.id, file));
+  } catch (error) {
+    say("refusal", `${event.target.textContent}: ${error.message}.`);
+  }
+  askRecordsNow();
+  setTimeout(() => busy.delete(what), DOUBLE_CLICK_MS);
+};
+
+function turnTo(position) {
+  offset = position;
+  byId("list").scrollTop = 0;
+  askRecordsNow();
+}
+
+byId("pages").onclick = ({target}) => {
+  if (target.ariaDisabled === "false") turnTo(offset + Number(target.dataset.step));
+};
+byId("search").oninput = () => turnTo(0);
+byId("login").onsubmit = (event) => {
+  event.preventDefault();
+  sessionStorage.setItem("token", byId("login").querySelector("input").value.trim());
+  askRecordsNow();
+};
+addEventListener("hashchange", () => {
+  forget("");
+  say("refusal", "");
+  if (byId("status").getBoundingClientRect().top < 0) scrollTo(0, 0);
+  askRecordsNow();
+});

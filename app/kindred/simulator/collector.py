@@ -1,32 +1,38 @@
 """Finished iterations, gathered in any order into the same results."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterator
 from typing import get_args
 
 import numpy as np
+from msgspec.structs import asdict
 
 from kindred.placement.node_table import Floats
 from kindred.simulator import statistics
-from kindred.simulator.lab import Lab
-from kindred.simulator.measures import CURVES
+from kindred.simulator.curves import MeanCurve
+from kindred.simulator.outline import Outline
+from kindred.simulator.refusals import OTHER
 from kindred.simulator.results import OnTopology, Outcome, Results
 from kindred.simulator.trial import Ending, Iteration
+from kindred.simulator.verdicts import verdicts
 
 _ENDINGS: tuple[str, ...] = get_args(Ending)
+_CAUSES_SHOWN = 8
 
 
-class Tally:
+class Collector:
     """Keeps a number for each measure of each trial, and nothing else that grows."""
 
-    def __init__(self, lab: Lab) -> None:
-        self.lab = lab
-        self._columns = {key: column for column, key in enumerate(lab.measures)}
-        shape = len(lab.layouts), len(lab.contenders), lab.experiment.iterations
+    def __init__(self, outline: Outline) -> None:
+        self.outline = outline
+        self._columns = {key: column for column, key in enumerate(outline.measures)}
+        shape = len(outline.topologies), len(outline.strategies), outline.iterations
         self._done = np.zeros((shape[0], shape[2]), np.bool_)
         self._values = np.zeros((*shape, len(self._columns)))
         self._endings = np.zeros(shape, np.int8)
-        self._curves: dict[tuple[int, int], dict[int, Floats]] = {}
+        # Both by topology and strategy.
+        self._curves = defaultdict[tuple[int, int], MeanCurve](MeanCurve)
+        self._refusals = defaultdict[tuple[int, int], Counter[str]](Counter)
         self._summaries: dict[int, OnTopology] = {}
 
     def add(self, iteration: Iteration) -> None:
@@ -35,9 +41,8 @@ class Tally:
             values = [trial.values[key] for key in self._columns]
             self._values[topology, strategy, number] = values
             self._endings[topology, strategy, number] = _ENDINGS.index(trial.ending)
-            if trial.curve:
-                points = np.array([[x, *ys] for x, ys in trial.curve.items()])
-                self._curves.setdefault((topology, strategy), {})[number] = points
+            self._curves[topology, strategy].add(trial.curve, trial.values)
+            self._refusals[topology, strategy].update(trial.refusals)
         self._done[topology, number] = True
         self._summaries.pop(topology, None)
 
@@ -47,7 +52,7 @@ class Tally:
     @property
     def needed(self) -> int:
         """How many topologies must be run. A search ends once every strategy has its answer."""
-        answers = self._cheapest() if self.lab.experiment.search else [None]
+        answers = self._cheapest()
         return len(self._done) if None in answers else 1 + max(one or 0 for one in answers)
 
     def progress(self) -> tuple[int, int]:
@@ -58,51 +63,44 @@ class Tally:
     def rows(self) -> Iterator[list[str | float]]:
         """A header, then a row for each trial."""
         yield ["topology", "strategy", "iteration", "ending", *self._columns]
-        for t, layout in enumerate(self.lab.layouts[: self.needed]):
-            for s, contender in enumerate(self.lab.contenders):
+        for t, topology in enumerate(self.outline.topologies[: self.needed]):
+            for s, strategy in enumerate(self.outline.strategies):
                 for number in np.flatnonzero(self._done[t]).tolist():
-                    head = layout.name, contender.title, number + 1
+                    head = topology.name, strategy, number + 1
                     ending = _ENDINGS[self._endings[t, s, number]]
                     yield [*head, ending, *self._values[t, s, number].tolist()]
 
     def results(self) -> Results:
-        experiment, layouts = self.lab.experiment, self.lab.layouts
+        outline = self.outline
         started = [t for t in range(self.needed) if self._done[t].any()]
         self._summaries |= {t: self._summary(t) for t in started if t not in self._summaries}
         done, total = self.progress()
-        cheapest = None
-        if experiment.search:
-            names = (None if t is None else layouts[t].name for t in self._cheapest())
-            cheapest = dict(zip((c.title for c in self.lab.contenders), names, strict=True))
+        names = (None if t is None else outline.topologies[t].name for t in self._cheapest())
         return Results(
-            name=experiment.name,
-            description=experiment.description,
-            seed=experiment.seed,
-            iterations=experiment.iterations,
+            name=outline.name,
+            description=outline.description,
+            seed=outline.seed,
+            iterations=outline.iterations,
             complete=done == total,
-            measures=dict(self.lab.measures),
+            measures=outline.measures,
+            decide_by=outline.decide_by,
             topologies=[self._summaries[t] for t in started],
-            cheapest=cheapest,
+            search=outline.search,
+            cheapest=dict(zip(outline.strategies, names, strict=True)) if outline.search else None,
         )
 
     def _held(self, topology: int) -> Floats:
         """For each strategy, the share of finished iterations that meet the search's demands."""
-        experiment = self.lab.experiment
         values = self._values[topology][:, self._done[topology]]
         held = values[..., self._columns["pods_refused"]] == 0
-        survival = experiment.search.survival if experiment.search else 1.0
-        for failure in experiment.failures:
-            demands = {"services_up": survival, "paths_up": survival}
-            for key, least in (
-                demands | ({"pods_replaced": 1.0} if failure.recover else {})
-            ).items():
-                held &= values[..., self._columns[f"{failure.title}.{key}"]] >= least
+        for key, least in self.outline.search.least() if self.outline.search else ():
+            held &= values[..., self._columns[key]] >= least
         shares: Floats = held.mean(axis=1)
         return shares
 
     def _cheapest(self) -> list[int | None]:
-        search = self.lab.experiment.search
-        answers: list[int | None] = [None] * len(self.lab.contenders)
+        search = self.outline.search
+        answers: list[int | None] = [None] * len(self.outline.strategies)
         for topology, finished in enumerate(map(np.all, self._done)):
             if not search or not finished or None not in answers:
                 break
@@ -112,9 +110,8 @@ class Tally:
         return answers
 
     def _summary(self, topology: int) -> OnTopology:
-        layout, done, keys = self.lab.layouts[topology], self._done[topology], list(self._columns)
-        names = [contender.title for contender in self.lab.contenders]
-        values = self._values[topology][:, done]
+        outline, done, keys = self.outline, self._done[topology], list(self._columns)
+        values, count = self._values[topology][:, done], int(done.sum())
         bins = [statistics.bins_of(values[..., column]) for column in range(len(keys))]
         held = self._held(topology).round(6).tolist()
         outcomes = [
@@ -122,31 +119,33 @@ class Tally:
                 name=name,
                 endings=dict(Counter(_ENDINGS[e] for e in self._endings[topology, s, done])),
                 measures=dict(zip(keys, statistics.summarise(values[s], bins), strict=True)),
-                curves=_mean_curves(self._curves.get((topology, s), {})),
-                held=held[s] if self.lab.experiment.search else None,
+                curves=self._curves[topology, s].as_lists(),
+                curve_iterations=self._curves[topology, s].count,
+                refusals={cause: round(pods / count, 6) for cause, pods in refusals.items()},
+                held=held[s] if outline.search else None,
             )
-            for s, name in enumerate(names)
+            for s, (name, refusals) in enumerate(
+                zip(outline.strategies, self._causes(topology), strict=True)
+            )
         ]
+        comparisons = statistics.compare(values, outline.strategies, keys)
+        judged = outline.decide_by or [key for key in keys if outline.measures[key].better]
+        measures = {key: outline.measures[key] for key in judged}
         return OnTopology(
-            name=layout.name,
-            nodes=layout.domains["node"],
-            zones=layout.domains["zone"],
-            monthly_price=round(layout.monthly_price, 2),
-            iterations=int(done.sum()),
+            **asdict(outline.topologies[topology]),
+            iterations=count,
             bins={key: edges.round(6).tolist() for key, edges in zip(keys, bins, strict=True)},
             strategies=outcomes,
-            comparisons=statistics.compare(values, names, keys),
+            comparisons=comparisons,
+            verdicts=list(verdicts(measures, outcomes, comparisons, count)),
         )
 
-
-def _mean_curves(curves: dict[int, Floats]) -> dict[str, list[float]]:
-    """As far as the median iteration went. One that ended sooner keeps its last values."""
-    if not curves:
-        return {}
-    ordered = [curves[number] for number in sorted(curves)]
-    grid = sorted(ordered, key=lambda points: float(points[-1, 0]))[len(ordered) // 2][:, 0]
-    means = {
-        key: np.mean([np.interp(grid, one[:, 0], one[:, column]) for one in ordered], axis=0)
-        for column, key in enumerate(CURVES, 1)
-    }
-    return {"arrivals": grid.tolist()} | {key: ys.round(6).tolist() for key, ys in means.items()}
+    def _causes(self, topology: int) -> Iterator[dict[str, int]]:
+        """Each strategy's refused pods, by the causes that are the most common over all of them."""
+        each = [self._refusals[topology, s] for s in range(len(self.outline.strategies))]
+        total = sum(each, Counter[str]())
+        shown = sorted(total.keys() - {OTHER}, key=lambda cause: (-total[cause], cause))
+        for pods in each:
+            found = {cause: pods[cause] for cause in shown[:_CAUSES_SHOWN]}
+            rest = {OTHER: pods.total() - sum(found.values())}
+            yield found | rest if len(found) < len(total) else found
