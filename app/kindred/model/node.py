@@ -60,6 +60,8 @@ class Node(Struct, frozen=True):
     cloud: str = ""
     # The annotation or label for which no autoscaler removes it, or empty.
     protected: str = ""
+    # Only for showing. The scheduler goes by the taints that follow from it.
+    ready: bool = True
 
     @property
     def zone(self) -> str:

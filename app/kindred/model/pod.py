@@ -158,6 +158,10 @@ class Pod(Struct, frozen=True, gc=False):
     own_labels: Labels = frozendict()
     # Set if a namespace's label gives its replacement another scheduler, which `spec` then names.
     placed_by: str = ""
+    # Why its scheduler has given it no node, or why its kubelet does not run it, in their words.
+    verdict: str = ""
+    # Unix time at which it was created, while it has no node.
+    pending_since: float = 0.0
 
     @property
     def scheduler(self) -> str:

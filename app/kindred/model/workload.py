@@ -39,6 +39,9 @@ class Workload(Struct, frozen=True):
     first_ordinal: int = 0
     # Replicas that a ResourceQuota bars, and that were therefore taken off `replicas`.
     over_quota: int = 0
+    over_quota_why: str = ""
+    # Why its controller cannot create a pod, in the controller's words.
+    failure: str = ""
     autoscaler: Autoscaler | None = None
     # Why its template may not bear more replicas, or empty. Completes "It ...".
     single: str = ""

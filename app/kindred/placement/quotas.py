@@ -50,7 +50,8 @@ def quota_caps(
 def capped(workload: Workload, cap: QuotaCap | None) -> Workload:
     if cap is None or cap.replicas >= workload.replicas:
         return workload
-    return replace(workload, replicas=cap.replicas, over_quota=workload.desired - cap.replicas)
+    over = workload.desired - cap.replicas
+    return replace(workload, replicas=cap.replicas, over_quota=over, over_quota_why=cap.why)
 
 
 def within_quotas(snapshot: Snapshot) -> Snapshot:

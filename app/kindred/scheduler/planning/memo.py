@@ -104,6 +104,7 @@ def canonical(task: Task) -> tuple[Task, str]:
         sample = load.nodes.get(pod.node)
         recent = sample is not None and pod.placed_at > sample.sampled_at
         plain = replace(pod, uid="", name="", ready=False, ready_at=0.0, placed_at=float(recent))
+        plain = replace(plain, verdict="", pending_since=0.0)
         return encode([spec_id(v) if v is pod.spec else v for v in astuple(plain)])
 
     pods = sorted((pod_id(pod), uid) for uid, pod in snapshot.pods.items())
@@ -129,7 +130,7 @@ def canonical(task: Task) -> tuple[Task, str]:
     groups: list[Iterable[object]] = [
         (__version__, rest, sorted(task.policy.distances.items())),
         nodes.values(),
-        (replace(workload, uid="") for workload in workloads.values()),
+        (replace(workload, uid="", failure="") for workload in workloads.values()),
         (identity for identity, _ in pods),
         (replace(edge, evidence="", sampled_at=None) for edge in snapshot.graph.edges),
         ((name, replace(one, sampled_at=0.0)) for name, one in sorted(load.nodes.items())),

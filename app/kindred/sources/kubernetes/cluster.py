@@ -421,6 +421,8 @@ class Cluster:
             record.ready_at,
             record.own_labels,
             placed_by=named if named != spec.scheduler else "",
+            verdict=record.verdict,
+            pending_since=record.pending_since,
         )
 
     def _revisit(self, records: Iterable[PodRecord]) -> None:

@@ -164,6 +164,7 @@ class Group:
             max_share=facts.declared.max_share,
             pinned=bool(facts.declared.pinned),
             resource_class=facts.declared.resource_class,
+            failure=max((o.failure for o in self.owners.values() if o.replicas), default=""),
             uid=ref.uid,
             first_ordinal=top.first_ordinal if top else 0,
             api_version=ref.api_version,

@@ -63,6 +63,7 @@ class _Status(wire.Wire):
     allocatable: dict[str, Quantity] = field(default_factory=dict)
     capacity: dict[str, Quantity] = field(default_factory=dict)
     addresses: tuple[_Address, ...] = ()
+    conditions: tuple[wire.Condition, ...] = ()
     node_info: _Info = field(default_factory=_Info)
 
 
@@ -84,6 +85,7 @@ def decode_node(raw: bytes | Raw) -> tuple[str, NodeRecord]:
         allocatable=to_resources(room or parse_all(status.capacity, "status.capacity")),
         labels=frozendict({sys.intern(k): sys.intern(v) for k, v in meta.labels.items()}),
         taints=spec.taints + cordon,
+        ready=all(each.status == "True" for each in status.conditions if each.type == "Ready"),
         addresses=tuple(each.address for each in status.addresses),
         price=price,
         cloud=_cloud(spec.provider_id, meta.labels),

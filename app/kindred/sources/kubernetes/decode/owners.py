@@ -21,6 +21,7 @@ from kindred.sources.kubernetes.decode.pods import (
 )
 from kindred.sources.kubernetes.decode.proxies import Proxy, proxy_of
 from kindred.sources.kubernetes.decode.requests import Demand, Resize, count
+from kindred.sources.kubernetes.decode.verdicts import condition_message
 from kindred.sources.kubernetes.decode.volumes import Claim, claim_of
 
 _Count = Annotated[int, Meta(ge=0, lt=1 << 31)]
@@ -61,6 +62,7 @@ class Owner(Struct, frozen=True):
     last_claims: tuple[tuple[str, Claim], ...]
     single: str
     proxy: Proxy | None = None
+    failure: str = ""
 
     @property
     def key(self) -> str:
@@ -145,6 +147,7 @@ def decode_owner(kind: str, api_version: str, raw: bytes | Raw) -> tuple[str, Ow
     if parent and kind != "ReplicaSet" and (kind, parent.kind) != ("Job", "CronJob"):
         parent = None
     strategy = spec.update_strategy
+    failing = any(each.type == "ReplicaFailure" for each in status.conditions)
     last = f"{meta.name}-{spec.ordinals.start + spec.replicas - 1}"
     return meta.key, Owner(
         ref=Ref(kind, meta.name, api_version, meta.uid),
@@ -164,6 +167,7 @@ def decode_owner(kind: str, api_version: str, raw: bytes | Raw) -> tuple[str, Ow
             for each in spec.volume_claim_templates
         ),
         single=_single(spec, template),
+        failure=condition_message(raw, "ReplicaFailure", "True") if failing else "",
         proxy=proxy_of(template.labels, source) if template and not parent else None,
         first_ordinal=spec.ordinals.start,
     )

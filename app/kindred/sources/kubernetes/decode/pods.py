@@ -21,6 +21,7 @@ from kindred.sources.kubernetes.decode.membership import membership
 from kindred.sources.kubernetes.decode.pinning import Pins, pins_of
 from kindred.sources.kubernetes.decode.requests import Resize
 from kindred.sources.kubernetes.decode.specs import is_inline_disk, pod_spec
+from kindred.sources.kubernetes.decode.verdicts import condition_message, waiting_message
 from kindred.sources.kubernetes.decode.volumes import Claim, claim_of
 
 APP_LABELS = ("app.kubernetes.io/name", "app")
@@ -78,6 +79,8 @@ class PodRecord(Struct, frozen=True, gc=False):
     move: str
     deletion_cost: DeletionCost
     own_labels: Labels
+    verdict: str = ""
+    pending_since: float = 0.0
 
 
 _DECODER = json.Decoder(wire.Pod)
@@ -125,7 +128,15 @@ def decode_pod(raw: bytes | Raw) -> tuple[str, PodRecord | None]:
         meta.annotations.get(MOVE, ""),
         cost,
         own_labels,
+        verdict="" if ready else _verdict(pod, raw, node),
+        pending_since=0.0 if node else _unix_time(meta.creation_timestamp or ""),
     )
+
+
+def _verdict(pod: wire.Pod, raw: bytes | Raw, node: str) -> str:
+    if not node:
+        return condition_message(raw, "PodScheduled", "False") if pod.status.conditions else ""
+    return waiting_message(raw) if pod.status.container_statuses else ""
 
 
 def owner_of(meta: wire.Metadata) -> Ref | None:
