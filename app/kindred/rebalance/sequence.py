@@ -116,4 +116,10 @@ def _reason(ledger: Ledger, tried: Tried, bundle: Sequence[Tried]) -> str:
     edges = sorted(ledger.edges_of.get(key, ()), key=lambda edge: -edge.weight)
     partners = [edge.target if edge.source == key else edge.source for edge in edges]
     beside = [partner for partner in partners if tried.target in ledger.placement_of(partner)]
-    return f"to be near {(beside or partners)[0]}" if partners else "to make room"
+    if beside:
+        return f"to be near {beside[0]}"
+    zone = {node.name: node.zone for node in ledger.table.nodes if node}
+    for partner in partners if zone[tried.target] != zone.get(source) else ():
+        if any(zone.get(name) == zone[tried.target] for name in ledger.placement_of(partner)):
+            return f"to be in the zone of {partner}"
+    return "to make way for the other moves" if len(bundle) > 1 else "to prepare a later move"
