@@ -1,3 +1,4 @@
+import os
 from pathlib import Path
 
 import pytest
@@ -15,7 +16,23 @@ SHIPPED = Path(__file__).parents[2] / "scheduler-config" / "kindred.yaml"
 
 
 def test_the_shipped_file_is_what_the_command_prints():
-    assert CliRunner().invoke(app, ["scheduler-config"]).output == SHIPPED.read_text()
+    printed = CliRunner().invoke(app, ["scheduler-config", "--in-cluster"])
+    assert printed.output == SHIPPED.read_text()
+
+
+def test_a_scheduler_outside_a_pod_starts_with_what_is_printed(cluster, tmp_path):
+    def printed(*files):
+        variables = {"KUBECONFIG": os.pathsep.join(map(str, files))}
+        return CliRunner().invoke(app, ["scheduler-config"], env=variables)
+
+    assert "several files" in str(printed(cluster.kubeconfig, __file__).exception)
+    text = printed(tmp_path / "absent", cluster.kubeconfig).output
+    (path := tmp_path / "scheduler.yaml").write_text(text)
+    command = [cluster.program("kube-scheduler"), f"--config={path}", "--secure-port=0"]
+    scheduler = cluster.start("kube-scheduler", command)
+    scheduler.wait_until(
+        lambda: cluster.api.list("Lease", fields="metadata.name=kindred-scheduler")
+    )
 
 
 def test_the_profile_takes_the_schedulers_name():

@@ -1,5 +1,8 @@
 """`kindred scheduler-config`, the one source of the scheduler's configuration."""
 
+import json
+import os
+from pathlib import Path
 from typing import Annotated, Any
 from urllib.parse import urlsplit
 
@@ -21,6 +24,7 @@ leaderElection:
 clientConnection:
   qps: 1000
   burst: 1000
+{kubeconfig}\
 profiles:
   # Pods opt in with `schedulerName: {name}`.
   - schedulerName: "{name}"
@@ -42,17 +46,29 @@ extenders:
     # If Kindred hangs, each call waits this long. A healthy call takes 0.7 s at the most.
     httpTimeout: 1s
 """
+_KUBECONFIG = """\
+  # For a scheduler outside a pod. In one, leave this out, as `--in-cluster` does.
+  kubeconfig: {path}
+"""
 _TLS = """\
     # Kindred asks for a client certificate. Without one every call fails, and is ignored.
     # tlsConfig: {caFile: FILE, certFile: FILE, keyFile: FILE}
 """
 
 
-def render(extender_url: str, *, bind: bool = False, name: str = "kindred") -> str:
+def render(
+    extender_url: str, *, bind: bool = False, name: str = "kindred", kubeconfig: Path | None = None
+) -> str:
     """The KubeSchedulerConfiguration as YAML."""
     url = _checked(extender_url)
     tls = _TLS if urlsplit(url).scheme == "https" else ""
-    return _TEMPLATE.format(url=url, tls=tls, name=name, bind="" if bind else "# ")
+    credentials = ""
+    if kubeconfig:
+        path = json.dumps(str(kubeconfig.absolute()), ensure_ascii=False)
+        credentials = _KUBECONFIG.format(path=path)
+    return _TEMPLATE.format(
+        url=url, tls=tls, name=name, bind="" if bind else "# ", kubeconfig=credentials
+    )
 
 
 def configuration(extender_url: str, *, bind: bool = False) -> dict[str, Any]:
@@ -78,6 +94,19 @@ def _checked(url: str) -> str:
     return url.rstrip("/")
 
 
+def _own_kubeconfig() -> Path | None:
+    """With `--config`, kube-scheduler heeds neither its `--kubeconfig` nor $KUBECONFIG."""
+    usual = "" if os.environ.get("KUBERNETES_SERVICE_HOST") else "~/.kube/config"
+    names = (os.environ.get("KUBECONFIG") or usual).split(os.pathsep)
+    found = {path for name in names if (path := Path(name).expanduser()).is_file()}
+    if len(found) > 1:
+        raise InputError(
+            "$KUBECONFIG names several files, and kube-scheduler reads one: "
+            "give --kubeconfig, or --in-cluster"
+        )
+    return found.pop() if found else None
+
+
 def scheduler_config(
     extender_url: Annotated[
         str, typer.Option(metavar="URL", help="Where kube-scheduler reaches `kindred serve`.")
@@ -85,8 +114,18 @@ def scheduler_config(
     bind: Annotated[
         bool, typer.Option("--bind", help="Have Kindred bind pods, in place of the scheduler.")
     ] = False,
+    kubeconfig: Annotated[
+        Path | None,
+        typer.Option(metavar="FILE", help="The scheduler's. Else $KUBECONFIG or ~/.kube/config."),
+    ] = None,
+    in_cluster: Annotated[
+        bool, typer.Option("--in-cluster", help="For a scheduler in a pod: name no kubeconfig.")
+    ] = False,
     *,
     scheduler_name: SchedulerName,
 ) -> None:
     """Print the configuration of a kube-scheduler that has Kindred as its extender."""
-    print(render(extender_url, bind=bind, name=scheduler_name), end="")
+    if in_cluster and kubeconfig:
+        raise InputError("give --kubeconfig or --in-cluster, not both")
+    kubeconfig = None if in_cluster else kubeconfig or _own_kubeconfig()
+    print(render(extender_url, bind=bind, name=scheduler_name, kubeconfig=kubeconfig), end="")
