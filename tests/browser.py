@@ -77,22 +77,54 @@ class Browser:
     def text(self, selector):
         return " ".join(self.each(selector))
 
+    def figures(self):
+        return dict(
+            self.each(".figure", "[one.children[0].textContent, one.children[1].textContent]")
+        )
+
+    def poll(self):
+        """A page that follows a server asks it at once, as when its tab is shown again."""
+        self.run("document.dispatchEvent(new Event('visibilitychange'))")
+
     def shows(self, selector, words):
         with suppress(KindredError):
-            wait_for(lambda: words in self.text(selector), words, timeout=45, interval=0.2)
+            wait_for(
+                lambda: words in self.text(selector) or self.poll(), words, timeout=45, interval=0.2
+            )
         assert words in self.text(selector)
 
-    def click(self, selector, text=""):
+    def broken_words(self, selector):
+        """The runs of letters in these elements that the layout has split between lines."""
+        return self.run(f"""[...document.querySelectorAll({json.dumps(selector)})]
+          .flatMap((one) => {{
+            const [texts, found] = [document.createTreeWalker(one, NodeFilter.SHOW_TEXT), []];
+            for (let text; (text = texts.nextNode()); ) {{
+              for (const word of text.data.matchAll(/[a-z]{{2,20}}/gi)) {{
+                const range = new Range();
+                range.setStart(text, word.index);
+                range.setEnd(text, word.index + word[0].length);
+                if (range.getClientRects().length > 1) found.push(word[0]);
+              }}
+            }}
+            return found;
+        }})""")
+
+    def click(self, selector, text="", *, times=1):
         """With the mouse, on the first such element whose text starts with `text`."""
         x, y = self.run(f"""{{
             const one = [...document.querySelectorAll({json.dumps(selector)})]
               .find((one) => one.textContent.startsWith({json.dumps(text)}));
             one.scrollIntoView({{block: "nearest"}});
+            const at = one.getBoundingClientRect();
+            const top = document.elementFromPoint(at.x + at.width / 2, at.y + at.height / 2);
+            if (!one.contains(top)) one.scrollIntoView({{block: "center"}});
             const box = one.getBoundingClientRect();
             [box.x + box.width / 2, box.y + box.height / 2];
         }}""")
-        for kind in ("mouseMoved", "mousePressed", "mouseReleased"):
-            self.call("Input.dispatchMouseEvent", type=kind, x=x, y=y, button="left", clickCount=1)
+        for count in range(1, times + 1):
+            for kind in ("mouseMoved", "mousePressed", "mouseReleased"):
+                where = {"x": x, "y": y, "button": "left", "clickCount": count}
+                self.call("Input.dispatchMouseEvent", type=kind, **where)
 
     def type(self, text):
         self.call("Input.insertText", text=text)

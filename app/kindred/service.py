@@ -4,6 +4,7 @@ from typing import Self
 
 from kindred.kube.client import Client
 from kindred.kube.events import EventRecorder
+from kindred.kube.heartbeat import Heartbeat
 from kindred.kube.lease import Leadership, pod_hostname
 from kindred.model.claiming import Claiming
 from kindred.placement.policy import Policy
@@ -14,11 +15,14 @@ from kindred.routing.live.controller import Management, RoutingController
 from kindred.scaledown.controller import DeletionOrderController
 from kindred.scheduler.cache.cache import SchedulerCache
 from kindred.scheduler.controller import Func, Manager
+from kindred.scheduler.debug.account import Account
 from kindred.scheduler.debug.explain import Explainer
 from kindred.scheduler.debug.state import DebugState
 from kindred.scheduler.extender.binder import Binder
+from kindred.scheduler.extender.bypass import BypassDetector
 from kindred.scheduler.extender.decisions import DecisionLog
 from kindred.scheduler.extender.extender import Extender
+from kindred.scheduler.extender.history import HistoryController
 from kindred.scheduler.extender.preemption import Preemptor
 from kindred.scheduler.groups.controller import PodGroupController
 from kindred.scheduler.housekeeping import Housekeeping
@@ -139,9 +143,13 @@ class Service:
 
         self.extender = Extender(cache, plans, planning, decisions, metrics, synced=synced)
         self.preemptor = Preemptor(cache, metrics, synced=synced)
-        self.explainer = Explainer(cache, plans, decisions, measuring)
+        HistoryController(manager, client, cache, decisions, ready=synced)
+        self.bypass = bypass = BypassDetector(cache, synced=synced, leading=manager.leading)
+        metrics.on_scrape(bypass.gauges)
+        self.account, self.heartbeat, self.synced = Account(cache), Heartbeat(client), synced
+        self.explainer = Explainer(self.account, plans, decisions, measuring, bypass.pods)
         self.debug = DebugState(
-            cache, plans, planning, measuring, problems=lambda: watcher.problems
+            self.account, plans, planning, measuring, problems=lambda: watcher.problems
         )
         for part in (self.debug, self.routing, measuring, replication, groups):
             metrics.on_scrape(part.gauges)

@@ -43,6 +43,15 @@ groups:
           description: >-
             Without one, new pods of labelled namespaces go to the default scheduler.
             Kindred's log has the cause. With cert-manager, look at the Certificate kindred-webhook.
+      - alert: KindredBypassed
+        expr: kindred_pods_unasked > 0 and kindred_pods_bypassed_total > 0 and kindred_leader == 1
+        for: 2m
+        labels: {severity: warning}
+        annotations:
+          summary: The scheduler binds pods without asking Kindred at {{ $labels.instance }}.
+          description: >-
+            They are placed without regard to traffic. Check urlPrefix and tlsConfig in the
+            scheduler's configuration. `kindred doctor` gives the likely cause.
       - alert: KindredRedisDown
         expr: kindred_store_up == 0
         for: 15m

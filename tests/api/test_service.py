@@ -186,7 +186,7 @@ def test_explain_before_and_after(web, client_of_db):
     missing = run("explain", "nobody", *url)
     assert (missing.returncode, missing.stderr) == (
         2,
-        "kindred: Kindred knows no pod default/nobody\n",
+        "kindred: Kindred knows no pod or workload default/nobody\n",
     )
 
 

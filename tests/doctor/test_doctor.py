@@ -189,8 +189,11 @@ def test_pending_pods_are_told_apart_by_cause(cluster, nowhere):
     pods = [objects.pod("big", cpu="99"), objects.pod("typo", scheduler="kindred-scheduler")]
     cluster.api.create_all([objects.node("a"), *pods, objects.pod("theirs", scheduler="volcano")])
     assert found(later=-60) == []
-    typo = "problem: No scheduler called kindred-scheduler has looked at default/typo."
-    assert found(60) == ["problem: No scheduler called kindred has looked at default/big.", typo]
+    typo = "problem: No scheduler called kindred-scheduler has placed or refused default/typo."
+    assert found(60) == [
+        "problem: No scheduler called kindred has placed or refused default/big.",
+        typo,
+    ]
 
     cluster.start_scheduler(configuration(f"http://{nowhere}"))
     wait_for(lambda: found(60)[0] == typo, "the scheduler's verdict")
@@ -201,9 +204,9 @@ def test_pending_pods_are_told_apart_by_cause(cluster, nowhere):
     cluster.api.create(objects.pod("held", spec={"schedulingGates": [{"name": "a.io/wait"}]}))
     cluster.api.create({**quota, "spec": {"hard": {"pods": "5"}}})
     cluster.api.create(objects.deployment("many", replicas=9))
-    over, gated = found(60)[2:]
-    assert over.startswith("warning: default/many: only 1 of 9 replicas")
-    assert gated.endswith("1 pod gated by a.io/wait")
+    gated, over = found(60)[2:]
+    assert over.startswith("warning: default/many has 8 pods that cannot be created: ResourceQuota")
+    assert gated.endswith("1 pod held before scheduling: gated by a.io/wait")
 
 
 def test_mistakes_in_labels_and_in_the_traffic_file(cluster, doctor, run, tmp_path):

@@ -31,6 +31,8 @@ def test_the_demo_shows_a_gain_stays_up_for_kubectl_and_leaves_nothing(tmp_path)
         finally:
             demo.send_signal(signal.SIGTERM)
 
+    assert re.search(r"The cluster page is at http://127.0.0.1:\d+\n", output)
+
     def row(label):
         """Without Kindred, with PreferClose alone, and with Kindred."""
         return [float(cell[:-1]) for cell in re.search(f"{label} (.*)", output)[1].split()]

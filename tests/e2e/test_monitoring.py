@@ -177,7 +177,7 @@ def test_the_page_follows_the_cluster_and_alerts_follow_faults(world):
         stack.deploy("apart/db", spec={"nodeName": other}, **needs("web=3000"))
         stack.api.create(objects.deployment("shop/huge", cpu="99", **needs("<i>crat")))
         browser.shows("#mistakes", "<i>crat")
-        browser.shows("#mistakes", "No room for 1 replica")
+        browser.shows("#mistakes", "Insufficient cpu")
         # Although a second namespace has changed every label.
         assert browser.each(".vertex.picked") == ["shop/late"]
         browser.click("#drawing h2")

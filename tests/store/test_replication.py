@@ -12,6 +12,7 @@ from kindred.kube.lease import Term
 from kindred.model.load import Usage
 from kindred.model.plan import Plan
 from kindred.sandbox import objects
+from kindred.scheduler.debug.account import Account
 from kindred.scheduler.debug.explain import Explainer
 from kindred.scheduler.extender.binder import Binder
 from kindred.scheduler.measuring import MeasuringController
@@ -88,7 +89,7 @@ class Kindred(Rig):
         self.cooldowns = Cooldowns(clock=lambda: 1000.0)
         self.collector = Collector(Client("http://127.0.0.1:1"))
         measuring = MeasuringController(self.manager, self.cache, self.plans, None)
-        self.explanations = Explainer(self.cache, self.plans, self.decisions, measuring)
+        self.explanations = Explainer(Account(self.cache), self.plans, self.decisions, measuring)
         self.replication = Replication(
             self.manager,
             SimpleNamespace(request=lambda *_: b'{"metadata":{"uid":"%b"}}' % cluster.encode()),
@@ -146,6 +147,7 @@ def test_version_1_is_read_and_written_byte_for_byte(server, kindred):
             "workload": "default/web",
             "node": "n1",
             "bound": True,
+            "deleted": True,
             "planned": True,
             "reason": "next to default/cart",
             "attempt": 1,
@@ -302,9 +304,9 @@ def test_a_standby_explains_the_leaders_decisions(kindred, leader):
     standby.load(pod("web-1", leader.decisions.get("default/web-1").decision.node))
     standby.share()
     found = standby.explanations.explain("default", "web-1")
-    assert found["reason"] == "as the leader saw it"
+    assert (found["basis"], found["reason"]) == ("recorded", "as the leader saw it")
     # The leader's scores are not shared, so these are worked out anew.
-    assert (found["basis"], len(found["candidates"])) == ("now", 3)
+    assert (found["scores_basis"], len(found["candidates"])) == ("now", 3)
 
 
 def test_the_leaders_decision_is_no_proof_that_a_standby_leads(kindred, leader):

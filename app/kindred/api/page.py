@@ -3,26 +3,28 @@
 import asyncio
 import hashlib
 import logging
-import math
 import time
-from collections.abc import Callable
-from typing import Annotated, NamedTuple
+from collections.abc import Callable, Sequence
+from typing import Annotated, Generic, Literal, NamedTuple, Protocol, TypeVar
 
 import msgspec
 from fastapi import APIRouter, Header, HTTPException, Response
 from fastapi.responses import HTMLResponse
 
-from kindred.report.overview import PageData, overview
+from kindred.report.overview import Overviews, PageData
 from kindred.report.page import render_cluster_page
-from kindred.report.page_advice import Advice, page_advice
+from kindred.report.page_advice import Advised, advise
 
 _log = logging.getLogger(__name__)
 
-# The data is kept for this many times as long as it took to make, and for a second at least.
-_REST = 19
+_T = TypeVar("_T")
+# A value is kept for this many times as long as it took to make, and for a second at least.
+_DATA_REST, _ADVICE_REST = 19, 99
 _SHORTEST_REST = 1.0
-# The advice takes a search, and can wait so many times as long again.
-_ADVICE_REST = 5
+# Requests share the interpreter with slow work, so it is kept rarer than their slowest hundredth.
+_SLOW_SECONDS, _SLOW_REST, _LONGEST_SLOW_REST = 0.3, 119, 120.0
+# How long a reader waits for newer data before it takes the last.
+_WAIT_SECONDS = 1.0
 _HEADERS = {
     "Cache-Control": "no-store",
     "Cross-Origin-Resource-Policy": "same-origin",
@@ -31,73 +33,106 @@ _HEADERS = {
 }
 
 
-class CachedPage(NamedTuple):
-    # Empty if it could not be made.
-    body: bytes
-    tag: str
-    taken_at: float
+class Status(msgspec.Struct, frozen=True):
+    # "stale" if the cluster may have changed unseen.
+    state: Literal["live", "starting", "stale"] = "live"
+    alerts: Sequence[str] = ()
+
+
+class Source(Protocol):
+    """Both are called on threads."""
+
+    def data(self) -> PageData: ...
+
+    def status(self) -> Status:
+        """Cheap whatever the cluster's size, since every reader asks every few seconds."""
+
+
+class Made(NamedTuple, Generic[_T]):
+    # None if it could not be made.
+    value: _T | None
+    started: float
     due: float
 
 
-class PageCache:
-    """Makes one at a time, on a thread, and only when asked. All who ask share it."""
+class Shared(Generic[_T]):
+    """A value that is made on a thread, one at a time, and only when it is asked for."""
 
     def __init__(
-        self, look: Callable[[], PageData], *, clock: Callable[[], float] = time.monotonic
+        self, make: Callable[[], _T], rest: float, clock: Callable[[], float] = time.monotonic
     ) -> None:
-        self._look, self.clock = look, clock
-        self._making: asyncio.Future[CachedPage] | None = None
-        self._advice: list[Advice] = []
-        self._advice_due = -math.inf
+        self._make, self._rest, self._clock = make, rest, clock
+        self._making: asyncio.Future[None] | None = None
+        self.last: Made[_T] | None = None
 
-    async def latest(self) -> CachedPage:
-        making = self._making
-        if making is None or (making.done() and self.clock() >= making.result().due):
-            making = self._making = asyncio.get_running_loop().run_in_executor(None, self._make)
-        # A reader who hangs up must not cancel it for the others.
-        return await asyncio.shield(making)
+    def renew(self) -> asyncio.Future[None]:
+        """Starts on the next value, if that is due. For the event loop."""
+        due = self.last is None or self._clock() >= self.last.due
+        if self._making is None or (self._making.done() and due):
+            self._making = asyncio.get_running_loop().run_in_executor(None, self._run)
+        return self._making
 
-    def _make(self) -> CachedPage:
-        started, advising = self.clock(), 0.0
+    def _run(self) -> None:
+        started, cpu, value = self._clock(), time.thread_time(), None
         try:
-            data = self._look()
-            advising = self._advise(data)
-            body = msgspec.json.encode(overview(data, self._advice))
+            value = self._make()
         except Exception:
             _log.exception("the page's data could not be made")
-            body = b""
-        tag = f'"{hashlib.sha256(body).hexdigest()[:32]}"'
-        ended = self.clock()
-        rest = max(_REST * (ended - started - advising), _SHORTEST_REST)
-        return CachedPage(body, tag, started, ended + rest)
-
-    def _advise(self, data: PageData) -> float:
-        """Renews the advice if that is due, and returns the time that it took."""
-        if (started := self.clock()) < self._advice_due:
-            return 0.0
-        self._advice = list(page_advice(data.snapshot, data.policy))
-        took = self.clock() - started
-        self._advice_due = started + took * (1 + _ADVICE_REST * _REST)
-        return took
+        took = self._clock() - started
+        slow = time.thread_time() - cpu > _SLOW_SECONDS and self.last is not None
+        least = min(_SLOW_REST * took, _LONGEST_SLOW_REST) if slow else _SHORTEST_REST
+        self.last = Made(value, started, started + took + max(self._rest * took, least))
 
 
-def page_routes(cache: PageCache) -> APIRouter:
-    router = APIRouter(include_in_schema=False)
+class _Page:
+    def __init__(self, source: Source) -> None:
+        self._source, self._overviews, self._seen = source, Overviews(), PageData(starting=True)
+        self.body, self._advised = (
+            Shared(self._body, _DATA_REST),
+            Shared(self._advise, _ADVICE_REST),
+        )
+
+    async def latest(self) -> Made[tuple[bytes, str]]:
+        await asyncio.wait([self.body.renew()], timeout=self.body.last and _WAIT_SECONDS)
+        assert self.body.last
+        # The advice takes a search, so nothing waits for it.
+        if not self._seen.starting:
+            self._advised.renew()
+        return self.body.last
+
+    def _body(self) -> tuple[bytes, str]:
+        self._seen, advised = self._source.data(), self._advised.last
+        overview = self._overviews.make(self._seen, (advised and advised.value) or Advised())
+        body = msgspec.json.encode(overview)
+        return body, f'"{hashlib.sha256(body).hexdigest()[:32]}"'
+
+    def _advise(self) -> Advised:
+        data = self._seen
+        return advise(data.snapshot, data.statuses, data.policy, data.scheduler)
+
+
+def page_routes(source: Source) -> APIRouter:
+    router, made = APIRouter(include_in_schema=False), _Page(source)
     text, policy = render_cluster_page()
 
     @router.get("/")
     async def page() -> Response:
         return HTMLResponse(text, headers={**_HEADERS, "Content-Security-Policy": policy})
 
+    @router.get("/debug/page/status")
+    def status() -> Response:
+        body = msgspec.json.encode(source.status())
+        return Response(body, media_type="application/json", headers=_HEADERS)
+
     @router.get("/debug/page")
     async def data(if_none_match: Annotated[str, Header()] = "") -> Response:
-        cached = await cache.latest()
-        if not cached.body:
+        if (last := await made.latest()).value is None:
             raise HTTPException(500, "the page's data could not be made; the log says why")
-        headers = {**_HEADERS, "ETag": cached.tag, "Age": str(int(cache.clock() - cached.taken_at))}
+        body, tag = last.value
+        headers = {**_HEADERS, "ETag": tag, "Age": str(int(time.monotonic() - last.started))}
         # A proxy that compresses marks the tag as weak.
-        if if_none_match.removeprefix("W/") == cached.tag:
+        if if_none_match.removeprefix("W/") == tag:
             return Response(status_code=304, headers=headers)
-        return Response(cached.body, media_type="application/json", headers=headers)
+        return Response(body, media_type="application/json", headers=headers)
 
     return router

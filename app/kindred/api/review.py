@@ -60,9 +60,8 @@ class Reviewer:
         self._client.close()
 
     def _ask(self, token: str, asked_at: float, in_the_clear: bool) -> Refusal | None:
-        unavailable = Refusal(503, "the API server could not review the token")
         if self._clock() - asked_at > _TIMEOUT_SECONDS:
-            return unavailable
+            return _unavailable(0)
         try:
             # A token may have both audiences. Refusing it gives nobody a reason to send one.
             if (user := self._user(token, [])) and in_the_clear:
@@ -75,7 +74,7 @@ class Reviewer:
                 return None
         except (ApiError, msgspec.MsgspecError) as error:
             _log.warning("could not review a token: %s", str(error).replace(token, "…"))
-            return unavailable
+            return _unavailable(error.status if isinstance(error, ApiError) else 200)
         return Refusal(403, f"{user.get('username')} may not get debug in the API group kindred")
 
     def _user(self, token: str, audiences: list[str]) -> dict[str, Any] | None:
@@ -93,6 +92,12 @@ class Reviewer:
             timeout=_TIMEOUT_SECONDS,
         )
         return msgspec.json.decode(reply, type=_Reviewed).status
+
+
+def _unavailable(status: int) -> Refusal:
+    """The caller is still a stranger, so only the log has the server's address and its words."""
+    cause = f"it answered {status}" if status else "it does not answer"
+    return Refusal(503, f"the API server could not review the token: {cause}")
 
 
 class _Reviewed(msgspec.Struct):

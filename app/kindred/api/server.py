@@ -42,7 +42,8 @@ def serve(service: Service, ports: Sequence[Port], webhook: Webhook | None = Non
 
 
 def _verbs(service: Service, rest: ASGIApp) -> ASGIApp:
-    return Verbs(service.extender, service.preemptor, service.binder, service.metrics, rest=rest)
+    parts = service.extender, service.preemptor, service.binder, service.metrics
+    return Verbs(*parts, rest=rest, asked=service.bypass.asked)
 
 
 def _tune_interpreter() -> None:

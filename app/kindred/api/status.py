@@ -1,22 +1,29 @@
 """Health, metrics and the debug routes. None of them changes anything."""
 
 from collections.abc import Callable
-from functools import partial
 from typing import Annotated
 
 import msgspec
-from fastapi import APIRouter, FastAPI, HTTPException, Query, Response
+from fastapi import APIRouter, Depends, FastAPI, HTTPException, Query, Response
 from fastapi.responses import PlainTextResponse
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 
 from kindred import __version__
-from kindred.api.page import PageCache, page_routes
-from kindred.api.page_data import page_data
-from kindred.scheduler.cache.snapshots import SnapshotBuffer
+from kindred.api.page import page_routes
+from kindred.api.page_data import ServicePage, blindness
+from kindred.scheduler.debug.account import Filter
 from kindred.scheduler.debug.state import Json
 from kindred.service import Service
 
 _NOT_READY: Json = {"description": "What is missing"}
+
+
+async def _filter(pod: str = "", workload: str = "", node: str = "") -> Filter:
+    return Filter(pod, workload, node)
+
+
+_Only = Annotated[Filter, Depends(_filter)]
+_Limit = Annotated[int, Query(ge=1, le=10_000)]
 
 
 def status_app(service: Service) -> FastAPI:
@@ -39,33 +46,59 @@ def status_app(service: Service) -> FastAPI:
         return Response(generate_latest(service.metrics.registry), media_type=CONTENT_TYPE_LATEST)
 
     app.include_router(_debug_routes(service))
-    app.include_router(page_routes(PageCache(partial(page_data, service, SnapshotBuffer()))))
+    app.include_router(page_routes(ServicePage(service)))
     return app
 
 
 def _debug_routes(service: Service) -> APIRouter:
     """Plain functions, so that they run on threads and leave the event loop to the verbs."""
-    router = APIRouter(prefix="/debug")
+    router, debug = APIRouter(prefix="/debug"), service.debug
 
     def add(name: str, read: Callable[[], Json]) -> None:
         router.add_api_route(f"/{name}", lambda: _json(read()), name=name)
 
-    add("nodes", service.debug.nodes)
-    add("graph", service.debug.graph)
-    add("plan", service.debug.plan)
-    add("rebalance", service.rebalancing.status)
-    add("routing", service.routing.status)
+    def add_filtered(name: str, read: Callable[[Filter], Json]) -> None:
+        def route(only: _Only) -> Response:
+            return _json(read(only))
+
+        router.add_api_route(f"/{name}", route, name=name)
+
+    def rebalance(only: Filter) -> Json:
+        found, named = service.rebalancing.status(), debug.workloads_of(only._replace(node=""))
+        moves = [m for m in found["moves"] if only.node in ("", m["from"], m["to"])]
+        return found | {"moves": [move for move in moves if named(move["workload"])]}
+
+    def routing(only: Filter) -> Json:
+        found, wanted = service.routing.status(), debug.workloads_of(only)
+        with service.cache.read() as state:
+            services = state.ledger.services
+        kept = {key for key, one in services.items() if any(map(wanted, one.workloads))}
+        listed = {k: one for k, one in found["services"].items() if k in kept or not any(only)}
+        return found | {"services": listed}
+
+    add_filtered("nodes", debug.nodes)
+    add_filtered("graph", debug.graph)
+    add_filtered("plan", debug.plan)
+    add_filtered("rebalance", rebalance)
+    add_filtered("routing", routing)
     add("cache", service.replication.report)
 
     @router.get("/decisions")
-    def decisions(limit: Annotated[int, Query(ge=1, le=10_000)] = 100) -> Response:
-        return _json(service.explainer.decisions(limit))
+    def decisions(only: _Only, limit: _Limit = 100, search: str = "") -> Response:
+        return _json(service.explainer.decisions(limit, only, search))
 
-    @router.get("/explain/{namespace}/{pod}", responses={404: {"description": "No such pod"}})
-    def explain(namespace: str, pod: str) -> Response:
-        if (found := service.explainer.explain(namespace, pod)) is None:
-            raise HTTPException(404, f"Kindred knows no pod {namespace}/{pod}")
-        return _json(found)
+    @router.get("/pods")
+    def pods(only: _Only, limit: _Limit = 100, search: str = "") -> Response:
+        return _json(service.explainer.pods(limit, only, search))
+
+    @router.get("/explain/{namespace}/{pod}", responses={404: {"description": "No such name"}})
+    def explain(namespace: str, pod: str, kind: str = "") -> Response:
+        """A pod, or else a workload. `kind`, such as `pod` or `deployment`, says which."""
+        warning = blindness(service)
+        if (found := service.explainer.explain(namespace, pod, kind.lower())) is None:
+            detail = f"Kindred knows no {kind or 'pod or workload'} {namespace}/{pod}"
+            raise HTTPException(404, f"{detail}. {warning}" if warning else detail)
+        return _json(found | {"warning": warning or None})
 
     return router
 

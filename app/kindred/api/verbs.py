@@ -30,9 +30,11 @@ class Verbs:
         metrics: Metrics,
         *,
         rest: ASGIApp,
+        asked: Callable[[str], None] = lambda _: None,
     ) -> None:
+        """`asked` hears the UID of each pod that the scheduler brings."""
         self._extender, self._binder, self._rest = extender, binder, rest
-        self._preemptor = preemptor
+        self._preemptor, self._asked = preemptor, asked
         self._verbs: dict[str, _Verb] = {
             "/filter": self._filter,
             "/prioritize": self._prioritize,
@@ -63,6 +65,7 @@ class Verbs:
 
     async def _filter(self, body: bytes) -> tuple[str, bytes]:
         request, started = wire.NodesRequest(body), time.perf_counter()
+        self._asked(request.args.uid)
         outcome, decision = await self._extender.choose(request.args, filtering=True)
         if outcome == ROOM_HELD:
             return outcome, request.refused("room is held for a group that is starting")
@@ -74,6 +77,7 @@ class Verbs:
 
     async def _prioritize(self, body: bytes) -> tuple[str, bytes]:
         request = wire.NodesRequest(body)
+        self._asked(request.args.uid)
         outcome, decision = await self._extender.choose(request.args, filtering=False)
         return outcome, request.prioritized(decision.scores() if decision else {})
 

@@ -2,21 +2,42 @@
 
 import json
 import re
+from contextlib import suppress
 from typing import Annotated, Any
 
 import typer
 
 from kindred.cli.flags import Flag
 from kindred.cli.options import DEFAULT_LISTEN, Namespace, Output
+from kindred.formats.text_file import printable
 from kindred.model.errors import InputError, KindredError
 
 _NAME = re.compile(r"[a-z0-9][-a-z0-9.]{0,252}")
-_ROWS = 15
-_NAMED_NODES = 4
+_LONGEST = 1000
+_KINDS = {
+    name: kind
+    for kind, short in {
+        "pod": "po",
+        "deployment": "deploy",
+        "statefulset": "sts",
+        "daemonset": "ds",
+        "replicaset": "rs",
+        "replicationcontroller": "rc",
+        "job": "job",
+        "cronjob": "cj",
+        "rollout": "ro",
+    }.items()
+    for name in (kind, short)
+}
 
 
 def explain(
-    pod: Annotated[str, typer.Argument(metavar="POD", help="NAME or NAMESPACE/NAME.")],
+    pod: Annotated[
+        str,
+        typer.Argument(
+            metavar="NAME", help="A pod or a workload: NAME, NAMESPACE/NAME or KIND/NAME."
+        ),
+    ],
     namespace: Namespace,
     url: Annotated[
         str,
@@ -29,28 +50,39 @@ def explain(
     ],
     output: Output,
 ) -> None:
-    """Show why a pod went, or would go, where."""
-    found = _fetch(url, _key(pod, namespace))
+    """Show why a pod, or each pod of a workload, is where it is or has no node."""
+    *likelier, last = _readings(pod, namespace)
+    found = None
+    for key, kind in likelier:
+        with suppress(InputError):
+            found = _fetch(url, key, kind)
+    found = found or _fetch(url, *last)
     if output == "json":
         print(json.dumps(found, indent=2))
     else:
-        _show(found)
+        from kindred.report.explanation import show
+
+        show(found)
 
 
-def _key(pod: str, namespace: str | None) -> str:
-    written, _, name = pod.strip().rpartition("/")
-    if written in ("pod", "pods"):
-        # As `kubectl get -o name` prints it.
-        written = ""
+def _readings(text: str, namespace: str | None) -> list[tuple[str, str]]:
+    """Each key and kind that the argument may mean. A namespace may be named like a kind."""
+    *before, name = text.strip().split("/")
+    # As `kubectl get -o name` prints it, or as it is typed.
+    word = before[-1].lower().partition(".")[0] if before else ""
+    kind = _KINDS.get(word) or _KINDS.get(word.removesuffix("s"), "")
+    written = "/".join(before[:-1] if kind else before)
     if written and namespace and written != namespace:
-        raise InputError(f"POD is in the namespace {written!r}, but --namespace is {namespace!r}")
+        raise InputError(f"NAME is in the namespace {written!r}, but --namespace is {namespace!r}")
     parts = (written or namespace or "default", name)
     if not all(_NAME.fullmatch(part) for part in parts):
         raise InputError(f"expected NAME or NAMESPACE/NAME in lower case, not {'/'.join(parts)!r}")
-    return "/".join(parts)
+    ambiguous = bool(kind) and word not in ("pod", "pods") and before == [word]
+    ambiguous &= namespace in (None, word)
+    return [(f"{word}/{name}", "")] * ambiguous + [("/".join(parts), kind)]
 
 
-def _fetch(url: str, key: str) -> dict[str, Any]:
+def _fetch(url: str, key: str, kind: str) -> dict[str, Any]:
     import httpx
 
     try:
@@ -64,7 +96,7 @@ def _fetch(url: str, key: str) -> dict[str, Any]:
     address = base.copy_with(path=f"{base.path.rstrip('/')}/debug/explain/{key}")
     try:
         loopback = base.host in ("localhost", "127.0.0.1", "::1")
-        reply = httpx.get(address, timeout=30, trust_env=not loopback)
+        reply = httpx.get(address, params={"kind": kind}, timeout=30, trust_env=not loopback)
     except httpx.HTTPError as error:
         raise KindredError(
             f"no answer from Kindred at {shown}: {error}; start `kindred serve`, or give --url"
@@ -74,74 +106,12 @@ def _fetch(url: str, key: str) -> dict[str, Any]:
     except ValueError:
         found = None
     match reply.status_code, found:
-        case 200, {"candidates": list(), "refused": dict()}:
+        case 200, {"candidates": list(), "refused": dict()} | {"pods": list()}:
             return dict(found)
         case 404, {"detail": str(detail)} if key in detail:
-            raise InputError(f"Kindred knows no pod {key}")
-    raise KindredError(f"{shown} answered {reply.status_code}, with no explanation in it")
-
-
-def _show(found: dict[str, Any]) -> None:
-    from rich.console import Console
-    from rich.table import Table
-
-    from kindred.formats.text_file import printable
-    from kindred.report.measured import load_words, usage_words
-
-    console = Console(markup=False, emoji=False, highlight=False)
-
-    def say(text: str) -> None:
-        console.print(printable(text), soft_wrap=True)
-
-    if found["node"] is None:
-        say(f"{found['pod']} fits nowhere: {found['reason']}")
-    else:
-        verb = "went to" if found["bound"] else "would go to"
-        slot = " (a planned slot)" if found["planned"] else ""
-        say(f"{found['pod']} {verb} {found['node']}{slot}: {found['reason']}")
-    if found["basis"] == "recorded":
-        say(f"Decided at {found['time']}.")
-    else:
-        say(f"No decision is on record, so this is as of now. Its scheduler: {found['scheduler']}.")
-    if usage := found.get("usage"):
-        say(usage_words(usage))
-
-    if candidates := found["candidates"]:
-        best = candidates[0]
-        parts = [
-            part
-            for part, cost in best["parts"].items()
-            if any(abs(each["parts"][part] - cost) > 1e-12 for each in candidates)
-        ]
-        table = Table(box=None, pad_edge=False)
-        table.add_column("node", overflow="fold")
-        for title in ("score", *parts):
-            table.add_column(title, justify="right")
-        if measured := any(each.get("load") for each in candidates):
-            table.add_column("load now")
-        table.add_column("note")
-        for each in candidates[:_ROWS]:
-            more = [each["parts"][part] - best["parts"][part] for part in parts]
-            note = "planned slot" if each["has_slot"] else ""
-            table.add_row(
-                printable(each["node"]),
-                str(each["score"]),
-                *(f"{cost:+.3g}" if cost else "0" for cost in more),
-                *([printable(load_words(each["load"]))] if measured else []),
-                note if each["has_room"] else "no room",
+            raise InputError(printable(detail[:_LONGEST]))
+        case _, {"detail": str(detail)}:
+            raise KindredError(
+                f"{shown} answered {reply.status_code}: {printable(detail[:_LONGEST])}"
             )
-        console.print()
-        console.print(table)
-        if parts:
-            say("Each part is a cost relative to the first row; lower is better.")
-        if len(candidates) > _ROWS:
-            say(f"{len(candidates) - _ROWS} more candidates are in -o json.")
-
-    by_cause: dict[str, list[str]] = {}
-    for node, cause in found["refused"].items():
-        by_cause.setdefault(cause, []).append(node)
-    if by_cause:
-        console.print("\nRuled out:")
-    for cause, nodes in by_cause.items():
-        rest = len(nodes) - _NAMED_NODES
-        say(f"  {cause}: {', '.join(nodes[:_NAMED_NODES])}" + f" and {rest} more" * (rest > 0))
+    raise KindredError(f"{shown} answered {reply.status_code}, with no explanation in it")

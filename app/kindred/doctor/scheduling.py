@@ -1,51 +1,46 @@
 """Whether Kindred and its kube-scheduler are at work."""
 
-from collections.abc import Iterator
-from datetime import datetime
+from collections import defaultdict
+from collections.abc import Iterator, Mapping
+from difflib import get_close_matches
 
 import httpx
-from msgspec import field, json
+from msgspec import json
 from prometheus_client.parser import text_string_to_metric_families
 
 from kindred.doctor.findings import Finding, Outcome, listed
 from kindred.doctor.setup import Setup
-from kindred.kube.client import ApiError, Client
-from kindred.kube.lease import Lease, LeaseSpec, lease_path
-from kindred.kube.watch import pages
+from kindred.kube.client import ApiError
+from kindred.kube.lease import Lease, LeaseSpec, lease_path, pod_hostname
 from kindred.model.snapshot import Snapshot
-from kindred.placement.claims import left_out
+from kindred.placement.replicas import PATIENCE_SECONDS, pending, statuses_of
 from kindred.report.wording import count
-from kindred.sources.kubernetes.decode.wire import Wire
+from kindred.scheduler.extender.bypass import likely_cause
 
-# A pod that is younger may just be in the scheduler's queue.
-PATIENCE_SECONDS = 30
 # The Lease's time is from another machine's clock.
 _SKEW_SECONDS = 30
 _SHOWN_LENGTH = 300
-_LEFT_OUT_FIXES = {
-    "OverQuota": "Raise the namespace's ResourceQuota, or ask for less.",
-    "Gated": "Its Events say what a group waits for; `kindred release` opens Kindred's own gate.",
-}
 _LOG = "kubectl -n NAMESPACE logs deploy/kindred -c"
-
-
-class _Metadata(Wire):
-    uid: str = ""
-    creation_timestamp: datetime | None = None
-
-
-class _Condition(Wire):
-    type: str
-    message: str = ""
-
-
-class _Status(Wire):
-    conditions: tuple[_Condition, ...] = ()
-
-
-class _Pod(Wire):
-    metadata: _Metadata
-    status: _Status = field(default_factory=_Status)
+# By cause: what the replicas are, and the fix.
+_PENDING = {
+    "unschedulable": (
+        "that the scheduler cannot place",
+        "Change what the message names, or add a node that fits. For each node: kindred explain {}",
+    ),
+    "claim": (
+        "waiting for a claim",
+        "Create the claim, or see why it is not bound, with kubectl describe. No node would help.",
+    ),
+    "gated": (
+        "held before scheduling",
+        "Its Events say what a group waits for; `kindred release` opens Kindred's own gate.",
+    ),
+    "refused": (
+        "that cannot be created",
+        "Raise the namespace's ResourceQuota, or change the template as the message says.",
+    ),
+    "not_started": ("that the kubelet does not run", "Read the Events and the log of {}."),
+}
 
 
 def check_service(setup: Setup) -> Outcome:
@@ -72,13 +67,16 @@ def check_service(setup: Setup) -> Outcome:
             "kubectl -n NAMESPACE exec deploy/kindred -c kindred -- kindred doctor"
         )
         return Outcome(address, [Finding("warning", f"No Kindred answers at {address}.", fix)])
-    findings = []
+    totals: defaultdict[str, float] = defaultdict(float)
+    for one in samples:
+        totals[one.name] += one.value
+    findings = list(_bypassed(totals))
     read_log = f"Its log has the cause: {_LOG} kindred"
     if not ready.is_success:
         cause = "; ".join(ready.text[:_SHOWN_LENGTH].splitlines())
         fix = f"A first start takes up to a minute. {read_log}"
         findings.append(Finding("problem", f"Kindred is not ready: {cause}.", fix))
-    elif any(one.value for one in samples if one.name == "kindred_watch_problems"):
+    elif totals["kindred_watch_problems"]:
         message = "Kindred cannot watch the cluster, so its view is going stale."
         findings.append(Finding("problem", message, read_log))
     if parts := [
@@ -112,51 +110,52 @@ def check_lease(setup: Setup, now: float) -> Outcome:
 
 
 def check_pending(setup: Setup, snapshot: Snapshot, now: float) -> Outcome:
-    """Raises ApiError."""
-    ours = setup.scheduler
+    """Of Kindred's workloads, and of those whose schedulerName is nearly Kindred's."""
+    ours, statuses = setup.scheduler, statuses_of(snapshot)
     unseen: dict[str, list[str]] = {}
-    refused: dict[str, list[str]] = {}
-    why: dict[str, str] = {}
-    for item in _unbound(setup.client):
-        pod, created = snapshot.pods.get(item.metadata.uid), item.metadata.creation_timestamp
-        if not pod or pod.gated or pod.terminating or ours not in pod.spec.scheduler.lower():
+    findings, stuck = [], 0
+    for one in pending(statuses.values(), ours, now):
+        status = statuses[one.workload]
+        pod = next((pod for pod in status.pods if pod.key == one.pod), None)
+        name = pod.scheduler if pod else status.workload.spec.scheduler
+        young = pod and not pod.node and now - pod.pending_since < PATIENCE_SECONDS
+        if young or not _resembles(name, ours):
             continue
-        if created and now - created.timestamp() < PATIENCE_SECONDS:
-            continue
-        verdict = next((c.message for c in item.status.conditions if c.type == "PodScheduled"), "")
-        if not verdict:
-            unseen.setdefault(pod.spec.scheduler, []).append(pod.key)
-        elif pod.spec.scheduler == ours:
-            refused.setdefault(pod.workload, []).append(pod.key)
-            why[pod.workload] = verdict[:_SHOWN_LENGTH]
-    findings = [
+        stuck += one.without_node * bool(pod)
+        if one.cause == "unseen":
+            unseen.setdefault(name, []).append(one.pod)
+        elif one.cause in _PENDING:
+            state, fix = _PENDING[one.cause]
+            what = count(one.replicas, "pod") if one.replicas else "a rollout with a pod"
+            message = f"{one.workload} has {what} {state}: {one.message[:_SHOWN_LENGTH]}"
+            findings.append(Finding("warning", message, fix.format(one.pod)))
+    problems = [
         Finding(
             "problem",
-            f"No scheduler called {name} has looked at {listed(pods)}.",
-            f"Start the kube-scheduler with this profile, or read its log: {_LOG} kube-scheduler"
+            f"No scheduler called {name} has placed or refused {listed(pods)}.",
+            "Start the kube-scheduler with this profile, or see whether a volume is still being "
+            f"provisioned. Its log: {_LOG} kube-scheduler"
             if name == ours
             else f"Kindred's is called {ours}. Correct schedulerName in the pod template.",
         )
         for name, pods in sorted(unseen.items())
     ]
-    findings += [
-        Finding(
-            "warning",
-            f"{key} has {count(len(pods), 'pod')} that the scheduler cannot place: {why[key]}",
-            f"Add a node that fits, or ask for less. For each node: kindred explain {min(pods)}",
-        )
-        for key, pods in sorted(refused.items())
-    ]
-    findings += [
-        Finding("warning", f"{notice.workload}: {notice.message}", _LEFT_OUT_FIXES[notice.reason])
-        for notice in left_out(snapshot)
-        if snapshot.workloads[notice.workload].spec.scheduler == ours
-    ]
-    stuck = sum(map(len, (*unseen.values(), *refused.values())))
-    return Outcome(f"{count(stuck, 'pod')} Pending for over {PATIENCE_SECONDS} s", findings)
+    summary = f"{count(stuck, 'pod')} Pending for over {PATIENCE_SECONDS} s"
+    return Outcome(summary, problems + findings)
 
 
-def _unbound(client: Client) -> Iterator[_Pod]:
-    pending = "spec.nodeName=,status.phase=Pending"
-    for page in pages(client, "/api/v1/pods", fields=pending, type=_Pod):
-        yield from page.items
+def _resembles(name: str, ours: str) -> bool:
+    return ours in name.lower() or bool(get_close_matches(name.lower(), [ours], cutoff=0.7))
+
+
+def _bypassed(totals: Mapping[str, float]) -> Iterator[Finding]:
+    if not (unasked := int(totals["kindred_pods_unasked"])):
+        return
+    message = f"The scheduler has bound {count(unasked, 'pod')} without asking Kindred"
+    cause = likely_cause(ever_asked=bool(totals["kindred_requests_total"]))
+    fix = f"{cause} Its log has each failed call: {_LOG} kube-scheduler"
+    if totals["kindred_leader"] and totals["kindred_pods_bypassed_total"]:
+        yield Finding("problem", f"{message}, so without regard to traffic.", fix)
+    elif not (totals["kindred_leader"] or totals["kindred_requests_total"] or pod_hostname()):
+        # Outside a pod, a Kindred learns that it leads only by being asked.
+        yield Finding("warning", f"{message}. That is right only if this is a standby.", fix)

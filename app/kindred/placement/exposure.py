@@ -7,7 +7,7 @@ from msgspec import Struct
 from kindred.model.plan import Placement
 from kindred.model.snapshot import Snapshot
 from kindred.placement.ledger import NODE_BOUND_KINDS
-from kindred.placement.traffic import by_zone
+from kindred.placement.traffic import zone_name
 
 _NOT_SERVING = (*NODE_BOUND_KINDS, "Job", "CronJob")
 
@@ -35,9 +35,18 @@ def exposure(snapshot: Snapshot, placement: Placement) -> Exposure:
         if counts and key in snapshot.workloads and snapshot.workloads[key].kind not in _NOT_SERVING
     }
     several = {key: counts for key, counts in serving.items() if sum(counts.values()) > 1}
+    zones = {name: zone_name(snapshot.nodes, name) for name in snapshot.nodes}
+
+    def by_zone(counts: Mapping[str, int]) -> dict[str, int]:
+        total: dict[str, int] = {}
+        for name, count in counts.items():
+            zone = zones.get(name) or zone_name(snapshot.nodes, name)
+            total[zone] = total.get(zone, 0) + count
+        return total
+
     return Exposure(
         node=_worst(several),
-        zone=_worst({key: by_zone(counts, snapshot.nodes) for key, counts in several.items()}),
+        zone=_worst({key: by_zone(counts) for key, counts in several.items()}),
         single_replicas=len(serving) - len(several),
     )
 

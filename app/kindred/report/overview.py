@@ -1,6 +1,5 @@
-"""What the cluster page shows, worked out from a snapshot."""
+"""What the cluster page shows, worked out from what was copied out of the running service."""
 
-from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -8,54 +7,59 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from kindred.model.plan import Plan
-from kindred.model.pod import Pod
 from kindred.model.snapshot import Snapshot
-from kindred.model.workload import is_current
 from kindred.placement.exposure import Exposure, exposure
-from kindred.placement.fit import why_unplaced
-from kindred.placement.ledger import Ledger
 from kindred.placement.policy import Policy
-from kindred.placement.routing import delivered
-from kindred.rebalance.moves import Move
-from kindred.report.imbalances import Imbalanced, imbalanced
-from kindred.report.kept_routing import as_kept
-from kindred.report.page_advice import Advice
-from kindred.report.view import View, build_view
+from kindred.placement.replicas import Pending, WorkloadStatus, pending
+from kindred.rebalance.moves import Step
+from kindred.report.imbalances import Imbalanced
+from kindred.report.page_advice import Advised
+from kindred.report.page_planned import planned
+from kindred.report.page_traffic import Traffic, TrafficMemo
+from kindred.report.view import Placed, View, view_of
 from kindred.report.wording import count
-from kindred.routing.situation import situations
 
-MISTAKES_LISTED = 20
+LISTED = 200
 
 
 class PageData(Struct, frozen=True, kw_only=True):
-    """What was copied from the running service."""
-
-    snapshot: Snapshot
+    # Without its pods, which `statuses` has.
+    snapshot: Snapshot = Snapshot()
+    statuses: Mapping[str, WorkloadStatus] = {}
+    # Unix time.
+    now: float = 0.0
+    # Not everything has been read yet, so the rest would mislead.
+    starting: bool = False
     policy: Policy = Policy()
     scheduler: str = "kindred"
     plan: Plan = Plan()
-    # By workload: its replicas that have no node.
+    # By workload: its replicas that the planner has to place.
     waiting: Mapping[str, int] = {}
+    # By workload: why the plan has no room for some of them.
+    unplaced: Mapping[str, str] = {}
     # By workload: the measured CPU of its busiest pod, as a multiple of the mean.
     skews: Mapping[str, float] = {}
-    moves: Sequence[Move] = ()
-    # False once some of the moves may have been made: the snapshot would then count them twice.
-    moves_ahead: bool = True
+    steps: Sequence[Step] = ()
+    # False once some of the steps may have been made: the pods would then move twice.
+    steps_ahead: bool = True
     # A sentence on what the rebalancer is doing.
     rebalancer: str = ""
-    decisions: Sequence[Mapping[str, Any]] = ()
-    alerts: Sequence[str] = ()
-    # The cluster may have changed unseen.
-    stale: bool = False
+    # As `/debug/decisions` gives them.
+    decisions: Mapping[str, Any] = {}
 
 
 class Size(Struct, frozen=True, kw_only=True):
+    workloads: int
     nodes: int
     nodes_in_use: int
+    closed: int
     hot: int
     zones: int
+    # Those that have a node.
     pods: int
     own_pods: int
+    # Replicas that have none, whether or not their pods exist.
+    waiting: int
 
 
 class Outcome(Struct, frozen=True, kw_only=True):
@@ -65,117 +69,117 @@ class Outcome(Struct, frozen=True, kw_only=True):
     exposure: Exposure
 
 
+class Problem(Struct, frozen=True):
+    workload: str
+    what: str
+    why: str
+
+
 class Overview(Struct, frozen=True, kw_only=True):
+    starting: bool
     view: View
     goal: str
     size: Size
     now: Outcome
     planned: Outcome | None
     max_endpoint_load: float
-    advice: Sequence[Advice]
-    # The first few, the overloaded before the starved.
+    advised: Advised
+    # Of these two lists, the first few and the number of all.
     imbalances: list[Imbalanced]
     all_imbalances: int
-    waiting: int
-    unplaced: int
-    moves: Sequence[Move]
+    problems: list[Problem]
+    all_problems: int
+    steps: Sequence[Step]
+    # Steps of the last round that can no longer be made.
+    overtaken: int
     rebalancer: str
-    decisions: Sequence[Mapping[str, Any]]
-    # The first few, as a workload and a message.
-    mistakes: list[tuple[str, str]]
-    all_mistakes: int
-    alerts: Sequence[str]
-    stale: bool
+    decisions: Mapping[str, Any]
 
 
-def overview(data: PageData, advice: Sequence[Advice] = ()) -> Overview:
-    snapshot = data.snapshot
-    now = Ledger(snapshot, data.policy)
-    planned = _planned(data, now)
-    limit = data.policy.max_endpoint_load
-    uneven, marks = imbalanced(situations(snapshot, data.skews), limit)
-    scenes = {"Now": now, "Planned": planned} if planned else {"Now": now}
-    view = build_view(snapshot, scenes, {"Now": marks})
-    placed = [pod for pod in snapshot.pods.values() if pod.node in snapshot.nodes]
-    unplaced = {
-        key: min(number, data.waiting[key])
-        for key, number in sorted(data.plan.unplaced.items())
-        if key in data.waiting and key in snapshot.workloads
-    }
-    mistakes = [
-        (key, f"No room for {count(number, 'replica')} ({_why(planned or now, key)})")
-        for key, number in list(unplaced.items())[:MISTAKES_LISTED]
-    ]
-    notices = snapshot.graph.notices
-    mistakes += [(n.workload, n.message) for n in notices[: MISTAKES_LISTED - len(mistakes)]]
-    return Overview(
-        view=view,
-        goal=data.policy.goal,
-        size=Size(
-            nodes=len(view.nodes),
-            nodes_in_use=sum(
-                any(not view.workloads[w].daemon for w, _ in pods) for pods in view.scenes[0].pods
-            ),
-            hot=sum(node.hot for node in view.nodes),
-            zones=len({node.zone for node in view.nodes}),
-            pods=len(placed),
-            own_pods=sum(pod.spec.scheduler == data.scheduler for pod in placed),
-        ),
-        now=_outcome(snapshot, now, replace(data.policy, manage_routing=False)),
-        planned=_outcome(snapshot, planned, data.policy) if planned else None,
-        max_endpoint_load=limit,
-        imbalances=uneven[:MISTAKES_LISTED],
-        all_imbalances=len(uneven),
-        advice=advice,
-        waiting=sum(data.waiting.values()),
-        unplaced=sum(unplaced.values()),
-        moves=data.moves,
-        rebalancer=data.rebalancer,
-        decisions=data.decisions,
-        mistakes=mistakes,
-        all_mistakes=len(unplaced) + len(notices),
-        alerts=data.alerts,
-        stale=data.stale,
-    )
+class Overviews:
+    """Makes one after another, on one thread. Each reuses what it can of the last."""
+
+    def __init__(self) -> None:
+        self._now, self._planned = TrafficMemo(), TrafficMemo()
+
+    def make(self, data: PageData, advised: Advised) -> Overview:
+        snapshot, statuses, policy = data.snapshot, data.statuses, data.policy
+        in_force = replace(policy, manage_routing=False)
+        now = self._now.traffic(snapshot, statuses, in_force, data.skews)
+        scenes, outcome = {"Now": _placed(statuses, now)}, None
+        steps = data.steps if data.steps_ahead else ()
+        changed, possible = planned(snapshot.nodes, statuses, data.plan, data.waiting, steps)
+        if changed:
+            then = self._planned.traffic(snapshot, after := {**statuses, **changed}, policy, {})
+            scenes["Planned"] = _placed(after, then._replace(marks=[]))
+            outcome = _outcome(snapshot, after, then)
+        view = view_of(snapshot, policy, scenes)
+        held_up = pending(statuses.values(), data.scheduler, data.now)
+        problems = _problems(data, held_up)
+        return Overview(
+            starting=data.starting,
+            view=view,
+            goal=policy.goal,
+            size=_size(data, view, held_up),
+            now=_outcome(snapshot, statuses, now),
+            planned=outcome,
+            max_endpoint_load=policy.max_endpoint_load,
+            advised=advised.about(statuses),
+            imbalances=now.imbalances[:LISTED],
+            all_imbalances=len(now.imbalances),
+            problems=problems[:LISTED],
+            all_problems=len(problems),
+            steps=possible if data.steps_ahead else data.steps,
+            overtaken=len(steps) - len(possible),
+            rebalancer=data.rebalancer,
+            decisions=data.decisions,
+        )
 
 
-def _planned(data: PageData, now: Ledger) -> Ledger | None:
-    """The cluster after the moves, with the waiting replicas on their slots. None if the same."""
-    snapshot = data.snapshot
-    slots = {
-        key: [name for name in free.elements() if name in snapshot.nodes][:missing]
-        for key, missing in data.waiting.items()
-        if key in snapshot.workloads
-        and (free := Counter(data.plan.placement.get(key, {})) - Counter(now.placement_of(key)))
-    }
-    moves = data.moves if data.moves_ahead else ()
-    if not moves and not any(slots.values()):
-        return None
-    ledger = Ledger(snapshot, data.policy)
-
-    def replicas_on(key: str, node: str) -> list[Pod]:
-        members, workload = ledger.members.get(key, {}).values(), ledger.workloads.get(key)
-        return [pod for pod in members if pod.node == node and is_current(pod, workload)]
-
-    for move in moves:
-        if move.target in snapshot.nodes and (there := replicas_on(move.workload, move.source)):
-            ledger.place(there[0], move.target)
-    for key, names in slots.items():
-        pending, spec = replicas_on(key, ""), snapshot.workloads[key].spec
-        for number, name in enumerate(names):
-            ledger.place(pending.pop() if pending else Pod(f"{key}#{number}", "", key, spec), name)
-    return ledger
+def _placed(statuses: Mapping[str, WorkloadStatus], traffic: Traffic) -> Placed:
+    return Placed({key: one.pods for key, one in statuses.items()}, traffic.local, traffic.marks)
 
 
-def _why(ledger: Ledger, key: str) -> str:
-    return why_unplaced(ledger, ledger.workloads[key].spec)
-
-
-def _outcome(snapshot: Snapshot, ledger: Ledger, policy: Policy) -> Outcome:
-    placement = ledger.placement()
-    services = as_kept(snapshot, policy, placement).services
-    kept = delivered(ledger.edges, services, placement, snapshot.nodes, policy)
+def _outcome(snapshot: Snapshot, statuses: Mapping[str, WorkloadStatus], kept: Traffic) -> Outcome:
+    total = kept.total
     return Outcome(
-        traffic=(kept.node, kept.zone, kept.peak_load) if kept.services else None,
-        exposure=exposure(snapshot, placement),
+        traffic=(kept.node / total, kept.zone / total, kept.peak_load) if total else None,
+        exposure=exposure(snapshot, {key: one.serving for key, one in statuses.items()}),
     )
+
+
+def _size(data: PageData, view: View, held_up: Sequence[Pending]) -> Size:
+    schedulers = [p.scheduler for one in data.statuses.values() for p in one.pods if p.node]
+    return Size(
+        workloads=len(data.statuses),
+        nodes=len(view.nodes),
+        nodes_in_use=sum(
+            any(not view.workloads[w].daemon for w, _ in pods) for pods in view.scenes[0].pods
+        ),
+        closed=sum(bool(node.closed) for node in view.nodes),
+        hot=sum(node.hot for node in view.nodes),
+        zones=len({node.zone for node in view.nodes}),
+        pods=len(schedulers),
+        own_pods=schedulers.count(data.scheduler),
+        waiting=sum(one.without_node for one in held_up),
+    )
+
+
+def _problems(data: PageData, held_up: Sequence[Pending]) -> list[Problem]:
+    """Replicas that do not run, and then mistakes in labels."""
+    found, spoken_for = [], set()
+    for one in held_up:
+        if one.cause == "queued":
+            continue
+        if one.cause in ("unschedulable", "claim"):
+            spoken_for.add(one.workload)
+        state = "not running" if one.cause == "not_started" else "Pending" if one.pod else "missing"
+        what = f"{count(one.replicas, 'replica')} {state}" if one.replicas else "Rollout blocked"
+        says = f"The {one.source} says: " * (one.source != "kindred")
+        found.append(Problem(one.workload, what, says + one.message))
+    for key, why in sorted(data.unplaced.items()):
+        if key not in spoken_for:
+            replicas = count(min(data.plan.unplaced[key], data.waiting[key]), "replica")
+            found.append(Problem(key, f"No room for {replicas}", f"By Kindred's plan: {why}"))
+    notices = data.snapshot.graph.notices
+    return found + [Problem(one.workload, one.reason, one.message) for one in notices]

@@ -22,7 +22,10 @@ _TEMPLATES = jinja2.Environment(
 # An experiment's measures keep their order.
 _TEMPLATES.policies["json.dumps_kwargs"] = {}
 # They define `Kindred.draw(element, view)`, which may be called again with a newer view.
-_DRAWING_SCRIPTS = ("layout.js", "colours.js", "graph.js", "nodes.js", "drawing.js")
+_DRAWING_SCRIPTS = (
+    *("live.js", "layout.js", "elements.js", "colours.js"),
+    *("graph.js", "nodes.js", "finder.js", "drawing.js"),
+)
 
 
 def render_report(study: Study, origin: wording.Origin) -> str:

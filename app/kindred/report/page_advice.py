@@ -1,26 +1,61 @@
 """The cluster page's list of what would keep more calls local."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Container, Iterator, Mapping, Sequence
 
 from msgspec import Struct
+from msgspec.structs import replace
 
-from kindred.model.snapshot import Snapshot
+from kindred.model.snapshot import Snapshot, as_running
 from kindred.placement.ledger import Ledger
 from kindred.placement.policy import Policy
+from kindred.placement.replicas import WorkloadStatus
 from kindred.placement.routing import delivered
 from kindred.report import advice_text
 from kindred.report.advice.patches import advise_routing, label_command, unlabelled_namespaces
 from kindred.report.advice.replicas import advise_replicas
+from kindred.report.first_screen import FirstScreen
 from kindred.report.kept_routing import as_kept
 from kindred.report.wording import percent
 
 _LISTED = 5
+# Past this, the search would take the interpreter from the scheduler's requests for many seconds.
+MAX_PODS = 20_000
 
 
 class Advice(Struct, frozen=True, kw_only=True):
     workloads: Sequence[str]
     change: str
     gain: str
+
+
+class Advised(Struct, frozen=True, kw_only=True):
+    """What takes a search, and so is worked out less often than the rest of the page."""
+
+    advice: Sequence[Advice] = ()
+    too_large: bool = False
+    # Only while no pod is Kindred's.
+    outlook: FirstScreen | None = None
+
+    def about(self, workloads: Container[str]) -> "Advised":
+        """Without the advice on workloads that have gone since."""
+        left = [one for one in self.advice if all(key in workloads for key in one.workloads)]
+        return replace(self, advice=left)
+
+
+def advise(
+    snapshot: Snapshot, statuses: Mapping[str, WorkloadStatus], policy: Policy, scheduler: str
+) -> Advised:
+    # It imports the compiler, which takes long, and the port should answer before that.
+    from kindred.report.outlook import outlook
+
+    pods = {pod.uid: pod for status in statuses.values() for pod in status.pods}
+    snapshot, too_large = replace(snapshot, pods=pods), len(pods) > MAX_PODS
+    adopted = any(pod.node and pod.scheduler == scheduler for pod in pods.values())
+    return Advised(
+        advice=() if too_large else list(page_advice(as_running(snapshot), policy)),
+        too_large=too_large,
+        outlook=None if adopted else outlook(snapshot, policy),
+    )
 
 
 def page_advice(snapshot: Snapshot, policy: Policy) -> Iterator[Advice]:

@@ -64,7 +64,7 @@ rules:
     verbs: [create]
   - apiGroups: [""]
     resources: [events]
-    verbs: [create, patch]
+    verbs: [create, list, patch]
   # Its UID names this cluster's keys in Redis.
   - apiGroups: [""]
     resources: [namespaces]

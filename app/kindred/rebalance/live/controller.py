@@ -116,7 +116,8 @@ class RebalanceController(Controller):
             "staying": dict(last.staying) if last else {},
             "moves": [
                 {"workload": m.workload, "from": m.source, "to": m.target, "reason": m.reason}
-                for step in (last.steps if last else ())
+                | {"step": number, "gain": step.gain, "local": step.local, "zone": step.zone}
+                for number, step in enumerate(last.steps if last else ())
                 for m in step.moves
             ],
         }

@@ -1,215 +1,243 @@
-// The cluster page: asks for the overview (see overview.py) again and again, and draws what changed.
+// The cluster page. It follows three things, none of which waits for another: Kindred's status, the
+// overview (see overview.py), and the pods and decisions of whatever the reader looks up.
 {
   const POLL_MS = 2000;
-  const TIMEOUT_MS = 20000;
-  // An answer is late after this long, and data is old enough to say so.
-  const LATE_MS = 10000;
-  // After drawing anew, the page rests this many times as long.
+  // Data is old enough to say so.
+  const OLD_MS = 8000;
+  // After slow work, the page rests this many times as long.
   const REST = 4;
+  const PODS = 200;
 
-  const { element, percent, times, count, table, arrow, kept } = Kindred;
+  const { element, aside, link, percent, times, number, count, table, arrow } = Kindred;
   const part = (id) => document.getElementById(id);
-  const aside = (text) => element("span", "aside", text);
+  const show = (id, children) => Live.show(part(id), children);
   // Not a relative URL: `fetch` refuses one on a page whose own URL holds a password.
-  const source = `${location.origin}${location.pathname.replace(/\/?$/, "/")}debug/page`;
+  const base = `${location.origin}${location.pathname.replace(/\/?$/, "/")}debug/`;
+  const state = { status: null, data: null, tag: "", takenAt: 0, pick: { text: "" }, found: null, faults: {} };
   const memory = {};
-  const state = { data: null, tag: null, takenAt: 0, askAt: 0, failure: "", picked: null };
+  let drawing;
 
-  const fill = (id, input, make) => kept(memory, id, input, () => part(id).replaceChildren(...make()));
-  const isPicked = ({ workload }) => !state.picked || state.picked.has(workload);
+  const get = async (path, signal, headers = {}) => {
+    const reply = await fetch(base + path, { headers, signal, cache: "no-store" }).catch(() => {
+      throw new Error("Kindred does not answer. This page keeps trying.");
+    });
+    if (reply.ok || reply.status === 304) return reply;
+    const { detail = "see its log" } = await reply.json().catch(() => ({}));
+    const reload = [401, 403].includes(reply.status) ? " Reload to give a valid token." : "";
+    throw new Error(`Kindred answered ${reply.status}: ${detail}.${reload}`);
+  };
 
-  const figure = (title, value, ...note) =>
-    element("div", "figure", aside(title), element("b", "", value), ...note);
+  const figure = (title, value, ...note) => element("div", "figure", aside(title), element("b", "", value), ...note);
+  const worse = (n, words) => (n ? element("div", "worse", `${number(n)} ${words}`) : "");
 
   // `sign` is 1 if more is better.
-  const plannedNote = (now, planned, show, sign) => {
-    if (planned === undefined) return [aside("no change planned")];
+  const plannedNote = (now, planned, print, sign) => {
+    if (planned === undefined) return "";
     const gain = now === undefined ? 0 : sign * (planned - now);
     const verdict = gain > 0.0005 ? "better" : gain < -0.0005 ? "worse" : "";
-    return [element("span", verdict, show(planned)), aside(" planned")];
+    return element("div", "", element("span", verdict, print(planned)), aside(" planned"));
   };
 
-  const share = (title, scope, data) => {
-    const [now, planned] = [data.now.traffic?.[scope], data.planned?.traffic?.[scope]];
-    if ((now ?? planned) === undefined) return figure(title, "\u2013", aside("no traffic between running pods"));
-    return figure(title, now === undefined ? "\u2013" : percent(now), ...plannedNote(now, planned, percent, 1));
-  };
-
-  const busiest = ({ now, planned, max_endpoint_load: limit }) => {
-    if (!now.traffic) return "";
-    const load = now.traffic[2];
-    const note = element("span", load > limit + 1e-6 ? "worse" : "aside", `its share (limit ${limit})`);
-    const next = planned?.traffic ? element("div", "", ...plannedNote(load, planned.traffic[2], times, 0)) : "";
-    return figure("Busiest endpoint", times(load), note, next);
-  };
-
-  const loss = (scope, { now, planned, view }) => {
-    const worst = now.exposure[scope];
-    if (!worst) return "";
-    const { label } = view.workloads.find(({ key }) => key === worst.workload);
-    const others = worst.workloads > 1 ? ` and ${worst.workloads - 1} more` : "";
-    const then = planned?.exposure[scope]?.share;
-    const next = then === undefined ? "" : element("div", "", ...plannedNote(worst.share, then, percent, -1));
-    return figure(`Worst loss with one ${scope}`, percent(worst.share), aside(`of ${label}${others}`), next);
-  };
-
-  const figures = (data) => {
-    const { size, waiting, unplaced } = data;
-    const number = (n) => n.toLocaleString("en");
-    const hot = size.hot ? [aside(", "), element("span", "worse", `${size.hot} hot`)] : [];
+  const figures = ({ now, planned, size, view, max_endpoint_load: limit }) => {
+    const share = (title, scope) => {
+      const [value, then] = [now.traffic?.[scope], planned?.traffic?.[scope]];
+      const note = aside(value === undefined ? "no traffic between running pods" : "modelled");
+      return figure(title, value === undefined ? "\u2013" : percent(value), note, plannedNote(value, then, percent, 1));
+    };
+    const busiest = (load) => {
+      const note = element("span", load > limit + 1e-6 ? "worse" : "aside", `its share (limit ${limit})`);
+      return figure("Busiest endpoint", times(load), note, plannedNote(load, planned?.traffic?.[2], times, 0));
+    };
+    const loss = (scope, worst = now.exposure[scope]) => {
+      if (!worst) return "";
+      const { label } = view.workloads.find(({ key }) => key === worst.workload);
+      const others = worst.workloads > 1 ? ` and ${worst.workloads - 1} more` : "";
+      const next = plannedNote(worst.share, planned?.exposure[scope]?.share, percent, -1);
+      return figure(`Worst loss with one ${scope}`, percent(worst.share), aside(`of ${label}${others}`), next);
+    };
+    const unfit = [worse(size.hot, "hot"), worse(size.closed, "cordoned, tainted or not ready")];
     return [
-      share("Traffic on its node", 0, data),
-      size.zones > 1 ? share("Traffic in its zone", 1, data) : "",
-      busiest(data),
-      loss("node", data),
-      size.zones > 1 ? loss("zone", data) : "",
-      figure("Nodes in use", number(size.nodes_in_use), aside(`of ${number(size.nodes)}`), ...hot),
-      figure("Kindred's pods", number(size.own_pods), aside(`of ${number(size.pods)}`)),
-      figure(
-        "Replicas waiting",
-        number(waiting),
-        unplaced ? element("span", "worse", `no room for ${number(unplaced)}`) : aside("for a node"),
-      ),
+      share("Traffic on its node", 0),
+      size.zones > 1 && share("Traffic in its zone", 1),
+      now.traffic && busiest(now.traffic[2]),
+      loss("node"),
+      size.zones > 1 && loss("zone"),
+      figure("Nodes in use", number(size.nodes_in_use), aside(`of ${number(size.nodes)}`), ...unfit),
+      figure("Kindred's pods", number(size.own_pods), aside(`of ${number(size.pods)} on nodes`)),
+      figure("Replicas waiting", number(size.waiting), aside("for a node")),
     ];
   };
 
-  const none = (text) => element("p", "aside", state.picked ? "None for what is picked out." : text);
+  const isPicked = (workloads, nodes = []) =>
+    !state.pick.text ||
+    workloads.some((key) => state.pick.workloads.includes(key)) ||
+    nodes.some((name) => state.pick.nodes.includes(name));
+  const tableOr = (words, titles, rows) => (rows.length ? table(titles, rows) : aside(words, "p"));
+  const cut = (shown, total, where) => total > shown && aside(`These are ${shown} of ${number(total)}. ${where}`, "p");
 
-  const moves = (all, words) => {
-    const rows = all.filter(isPicked).map((one) => [one.workload, arrow(one.source, one.target), one.reason]);
-    const list = rows.length ? table(["One pod of", "Moves", "Why"], rows) : all.length ? none("") : "";
-    return [element("p", "aside", words), list];
+  const points = (share) => `${share > 0 ? "+" : ""}${(100 * share).toFixed(1)}`;
+  const gain = ({ local, zone }, moves) => {
+    const words = local || zone ? `${points(local)} points on the node, ${points(zone)} in the zone` : "None in traffic";
+    return moves > 1 ? `${words}, with ${count(moves - 1, "other move")}` : words;
+  };
+  const moves = ({ steps, overtaken, rebalancer }) => {
+    const rows = steps.flatMap((step) =>
+      step.batches
+        .flat()
+        .filter((one) => isPicked([one.workload], [one.source, one.target]))
+        .map((one) => [link(one.workload), arrow(one.source, one.target), one.reason, gain(step, step.batches.flat().length)]),
+    );
+    return [
+      aside(rebalancer, "p"),
+      overtaken && aside(`Left out: ${count(overtaken, "step")} that the cluster no longer allows.`, "p"),
+      steps.length && tableOr("None for what is looked up.", ["One pod of", "Moves", "Why", "Modelled gain"], rows),
+    ];
   };
 
-  const advice = (all) => {
-    const rows = all
-      .filter((one) => one.workloads.some((workload) => isPicked({ workload })))
-      .map((one) => [one.change, one.gain]);
-    return [rows.length ? table(["Change", "What for"], rows) : none("")];
+  const advice = ({ advice: all, too_large: tooLarge }) => {
+    if (tooLarge) return aside("On a cluster of this size, run kindred plan for advice.", "p");
+    const rows = all.filter((one) => isPicked(one.workloads)).map((one) => [one.change, one.gain]);
+    return tableOr("None for what is looked up.", ["Change", "What for"], rows);
   };
 
-  const decisions = (all) => {
-    const rows = all.filter(isPicked).map((one) => {
+  const decisions = ({ decisions: some = [], total }) => {
+    const rows = some.map((one) => {
       const at = new Date(one.time);
-      const today = at.toDateString() === new Date().toDateString();
-      const notes = [one.planned && "planned slot", !one.bound && "not bound yet"].filter(Boolean);
-      const time = today ? at.toLocaleTimeString() : at.toLocaleString();
-      return [aside(time), one.pod, one.node, one.reason, aside(notes.join(", "))];
+      const time = at.toDateString() === new Date().toDateString() ? at.toLocaleTimeString() : at.toLocaleString();
+      const notes = [one.deleted ? "deleted" : !one.bound && "not bound yet", one.planned && "planned slot"];
+      const pod = element("span", one.deleted ? "gone" : "", one.pod);
+      return [pod, link(one.node), one.reason, aside([time, ...notes].filter(Boolean).join(", "))];
     });
-    const titles = ["Time", "Pod", "Node", "Why", ""];
-    return [rows.length ? table(titles, rows) : none("None yet. A pod opts in with its schedulerName.")];
+    const none = `No decision is on record${state.pick.text ? " for what is looked up" : ""}.`;
+    return [tableOr(none, ["Pod", "Node", "Why", "When"], rows), cut(rows.length, total, "Look up a name for older ones.")];
   };
 
-  const more = (some, total) =>
-    total > some.length ? element("p", "aside", `And ${total - some.length} more: run kindred doctor.`) : "";
-
-  const mistakes = (some, total) => [table(["Workload", "What is wrong"], some), more(some, total)];
-
-  const imbalances = (some, total) => {
-    const rows = some.map(({ kind, message, fix }) => {
-      const [words, command] = fix.split("\n");
-      return [element("span", "worse", kind), message, [words, command ? element("pre", "", command) : ""]];
+  const pods = ({ pods: some, total }) => {
+    const rows = some.map((one) => {
+      const why = [one.waits ? element("div", "worse", one.waits) : "", one.reason, aside(one.basis === "recorded" ? " (recorded)" : "")];
+      return [one.pod, one.node ? link(one.node) : "", one.state, why];
     });
-    return [table(["", "What is wrong", "Fix"], rows), more(some, total)];
+    return [tableOr("No pod matches.", [count(total, "pod"), "Node", "State", "Why"], rows), cut(rows.length, total, "/debug/pods has more.")];
   };
 
-  const drawLists = () => {
-    const { data } = state;
-    const picked = state.picked && [...state.picked];
-    fill("moves", [data.moves, data.rebalancer, picked], () => moves(data.moves, data.rebalancer));
-    fill("advice", [data.advice, picked], () => advice(data.advice));
-    part("advice").parentNode.hidden = !data.advice.length;
-    fill("decisions", [data.decisions, picked], () => decisions(data.decisions));
+  // What the debug routes are asked, for the reader's text.
+  const query = () => {
+    const { text, workloads, nodes } = state.pick;
+    if (!text) return "";
+    const [workload, node] = workloads.length + nodes.length === 1 ? [workloads[0], nodes[0]] : [];
+    return String(new URLSearchParams(workload ? { workload } : node ? { node } : { search: text.toLowerCase() }));
   };
-  part("drawing").addEventListener("pick", ({ detail }) => ((state.picked = detail), drawLists()));
+
+  const drawPicked = () => {
+    const { data, found } = state;
+    const answer = found?.query === query() && found;
+    const waiting = aside(state.faults.found ?? "Looking it up\u2026", "p");
+    show("moves", moves(data));
+    show("advice", advice(data.advised));
+    part("advice").parentNode.hidden = !data.advised.advice.length && !data.advised.too_large;
+    show("decisions", !query() ? decisions(data.decisions) : answer ? decisions(answer.decisions) : waiting);
+    if (drawing) Live.show(drawing.more, answer ? pods(answer.pods) : waiting.cloneNode(true));
+  };
+
+  const listed = (id, titles, rows, total) => {
+    part(id).parentNode.hidden = !total;
+    Live.show(part(id).parentNode.querySelector(".total"), number(total));
+    show(id, [table(titles, rows), cut(rows.length, total, "Run kindred doctor for the rest.")]);
+  };
 
   const draw = () => {
     const { data } = state;
-    const { view, size, now, planned, waiting, unplaced } = data;
-    const scope =
-      `${count(view.workloads.length, "workload")} and ${count(view.edges.length, "edge")} on ` +
-      `${count(size.nodes, "node")} in ${count(size.zones, "zone")}. Goal: ${data.goal}.`;
-    fill("scope", scope, () => [scope]);
-    fill("figures", [size, now, planned, waiting, unplaced], () => figures(data));
-    fill("mistakes", [data.mistakes, data.all_mistakes], () => mistakes(data.mistakes, data.all_mistakes));
-    part("mistakes").parentNode.hidden = !data.all_mistakes;
-    fill("imbalances", [data.imbalances, data.all_imbalances], () => imbalances(data.imbalances, data.all_imbalances));
-    part("imbalances").parentNode.hidden = !data.all_imbalances;
+    const { view, size } = data;
+    show(
+      "scope",
+      `${count(size.workloads, "workload")} and ${count(view.edges.length, "edge")} on ` +
+        `${count(size.nodes, "node")} in ${count(size.zones, "zone")}. Goal: ${data.goal}.`,
+    );
+    show("outlook", !size.own_pods && data.advised.outlook && Kindred.firstScreen(data.advised.outlook));
+    show("figures", figures(data));
+    const problems = data.problems.map((one) => [link(one.workload), one.what, one.why]);
+    listed("mistakes", ["Workload", "What is wrong", "Why"], problems, data.all_problems);
+    const imbalances = data.imbalances.map(({ kind, message, fix }) => {
+      const [words, command] = fix.split("\n");
+      return [[element("span", "worse", `${kind} `), message], [words, command ? element("pre", "", command) : ""]];
+    });
+    listed("imbalances", ["What is wrong", "Fix"], imbalances, data.all_imbalances);
     document.querySelector("main").hidden = false;
-    kept(memory, "view", view, () => Kindred.draw(part("drawing"), view, { scene: 0 }));
-    drawLists();
+    const options = { scene: 0, prompt: "Find a workload, node or pod" };
+    drawing = Kindred.kept(memory, "view", view, () => Kindred.draw(part("drawing"), view, options));
+    drawPicked();
   };
 
-  // Drawing anew would take away text that the reader is about to copy.
-  const isSelecting = () => getSelection().toString() && document.activeElement.tagName !== "INPUT";
-
-  const span = (ms) =>
-    ms < 120e3 ? `${Math.round(ms / 1e3)} s` : ms < 7200e3 ? `${Math.round(ms / 60e3)} min` : `${Math.round(ms / 3600e3)} h`;
-
-  const tell = () => {
-    const { data, failure } = state;
+  const badge = ({ error, silent }) => {
+    const { status, data, faults } = state;
     const age = Date.now() - state.takenAt;
-    const status = () => {
-      if (!data) return failure ? ["stale", "No data"] : ["", "Loading"];
-      if (failure || Date.now() > state.askAt + LATE_MS) return ["stale", `Stale: as of ${span(age)} ago`];
-      if (data.stale) return ["stale", "Stale"];
-      if (isSelecting()) return ["", `Paused while text is selected: as of ${span(age)} ago`];
-      return age > LATE_MS ? ["", `As of ${span(age)} ago`] : ["live", "Live"];
-    };
-    const [className, text] = status();
+    if (error || silent || faults.data) return ["stale", data ? `Stale: as of ${Live.ago(age)}` : "No data"];
+    if (status?.state === "stale") return ["stale", "Stale"];
+    if (status?.state === "starting" || state.starting) return [data && state.starting ? "stale" : "", "Starting"];
+    if (!status || !data) return ["", "Loading"];
+    return age > OLD_MS ? ["old", `As of ${Live.ago(age)}`] : ["live", "Live"];
+  };
+
+  const tell = (contact) => {
+    const [className, text] = badge(contact);
     part("status").className = className;
-    fill("status", text, () => [text]);
-    const lines = failure ? [failure] : (data?.alerts ?? []);
-    fill("alerts", lines, () => lines.map((line) => element("p", "", line)));
+    show("status", text);
+    const lost = contact.error?.message ?? (contact.silent && "Kindred does not answer. This page keeps trying.");
+    const lines = lost ? [lost] : [state.faults.data, ...(state.status?.alerts ?? [])].filter(Boolean);
+    show("alerts", lines.map((line) => element("p", "", line)));
     part("alerts").hidden = !lines.length;
   };
 
-  // Returns how long the drawing took. The first does not count: it lays the graph out.
-  const refresh = async () => {
-    let reply, fresh;
-    try {
-      const headers = state.tag ? { "If-None-Match": state.tag } : {};
-      reply = await fetch(source, { headers, cache: "no-store", signal: AbortSignal.timeout(TIMEOUT_MS) });
-      fresh = reply.status === 200 && (await reply.json());
-    } catch {
-      state.failure = "Kindred does not answer. This page keeps trying.";
-      return 0;
-    }
-    if (!fresh && reply.status !== 304) {
-      const advice = [401, 403].includes(reply.status) ? "Reload to give a valid token." : "See its log.";
-      state.failure = `Kindred answered ${reply.status}. ${advice}`;
-      return 0;
-    }
-    const [started, first] = [performance.now(), !state.data];
-    if (fresh) {
-      state.data = fresh;
-      draw();
-    }
+  // Follows with pauses that leave a slow machine, at either end, most of its time.
+  const follow = (name, ask, told = () => {}) => {
+    let took = 0;
+    const timed = async (signal) => {
+      took = 0;
+      took = await ask(signal);
+    };
+    const note = ({ error }) => state.faults[name] !== error?.message && ((state.faults[name] = error?.message), told());
+    return Live.follow(timed, note, () => Math.max(POLL_MS, REST * took));
+  };
+
+  Live.follow(async (signal) => (state.status = await (await get("page/status", signal)).json()), tell);
+
+  follow("data", async (signal) => {
+    const reply = await get("page", signal, state.tag ? { "If-None-Match": state.tag } : {});
     const takenAt = Date.now() - 1000 * Number(reply.headers.get("Age"));
-    Object.assign(state, { tag: reply.headers.get("ETag"), failure: "", takenAt });
+    const fresh = reply.status === 200 && (await reply.json());
+    const [started, first] = [performance.now(), !state.data];
+    // After a restart, the last picture is better than an empty one.
+    if (fresh) state.starting = fresh.starting;
+    if (fresh && !fresh.starting) ((state.data = fresh), draw());
+    state.tag = reply.headers.get("ETag");
+    if (!state.starting) state.takenAt = takenAt;
+    // The first drawing lays the graph out, which the next need not do.
     return first ? 0 : performance.now() - started;
-  };
+  });
 
-  const pause = (ms) =>
-    new Promise((resume) => {
-      setTimeout(resume, ms);
-      document.onvisibilitychange = resume;
-    });
+  const lookUp = follow(
+    "found",
+    async (signal) => {
+      const [asked, started] = [query(), performance.now()];
+      if (!asked) return 0;
+      const json = async (route) => (await get(`${route}?limit=${PODS}&${asked}`, signal)).json();
+      const [pods, decisions] = await Promise.all([json("pods"), json("decisions")]);
+      state.found = { query: asked, pods, decisions };
+      drawPicked();
+      return performance.now() - started;
+    },
+    () => state.data && drawPicked(),
+  );
 
-  const follow = async () => {
-    for (;;) {
-      let took = 0;
-      try {
-        if (!state.data || !(document.hidden || isSelecting())) took = await refresh();
-      } catch (error) {
-        state.failure = `This page cannot draw what Kindred sent (${error}). Reload it.`;
-      }
-      const rest = Math.max(POLL_MS, REST * took);
-      state.askAt = Date.now() + rest;
-      tell();
-      await pause(rest);
-    }
-  };
-  setInterval(tell, 1000);
-  follow();
+  part("drawing").addEventListener("pick", ({ detail }) => {
+    const before = query();
+    state.pick = detail;
+    drawPicked();
+    if (query() !== before) lookUp();
+  });
+  document.querySelector("main").addEventListener("click", ({ target }) => {
+    if (!target.matches(".link") || part("drawing").contains(target) || !target.isConnected) return;
+    drawing.lookUp(target.value);
+    drawing.panel.scrollIntoView({ block: "nearest" });
+  });
 }

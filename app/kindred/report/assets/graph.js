@@ -5,6 +5,7 @@
   const MAX_VERTICES = 300;
   const MAX_LINKS = 1500;
   const MAX_LABELS = 45;
+  const LABEL_LENGTH = 28;
   const HUBS = 14;
   const STILL_GOOD = 0.98;
 
@@ -15,12 +16,10 @@
     return element;
   };
 
-  const clip = (text, length) => (text.length > length ? `${text.slice(0, length - 1)}\u2026` : text);
-
   // The heaviest edges, as far as they stay legible. The earlier choice stands while it is nearly
   // as good, so that measured weights do not shuffle the picture each time they waver.
-  const choose = (view, memory) => {
-    const edges = view.edges.map((edge, index) => ({ ...edge, index, id: Kindred.edgeId(view, edge) }));
+  const choose = (view, ids, memory) => {
+    const edges = view.edges.map((edge, index) => ({ ...edge, index, id: ids[index] }));
     const [ends, heaviest] = [new Set(), []];
     for (const edge of edges.sort((p, q) => q.share - p.share)) {
       const fresh = [edge.source, edge.target].filter((w) => !ends.has(w));
@@ -56,10 +55,7 @@
     return { path, head: `M${x - way},${y - 5}l${way * 9},5l${-way * 9},5z` };
   };
 
-  const caption = ({ label, replicas }) => [clip(label, 30), replicas > 1 ? `\u00d7${replicas}` : ""];
-
-  const box = ({ x, y, half }, workload) => {
-    const [label, count] = caption(workload);
+  const box = ({ x, y, half }, [label, count]) => {
     const [left, width] = [x - half, 2 * half];
     return [
       svg("rect", { class: "box", x: left, y: y - 16, width, height: 32, rx: 7 }),
@@ -77,8 +73,8 @@
       x > 0 &&
       x + w < WIDTH &&
       !boxes.some(([X, Y, W, H]) => x < X + W && X < x + w && y < Y + H && Y < y + h);
-    return (v, name) => {
-      const [{ x, y }, r, text] = [points[v], radii[v] + 2, clip(name, 26)];
+    return (v, text) => {
+      const [{ x, y }, r] = [points[v], radii[v] + 2];
       const w = text.length * 6.1;
       const corners = [[x - w / 2, y - r - 12], [x - w / 2, y + r], [x + r, y - 6], [x - r - w, y - 6]];
       const [spots, names] = [corners.map((corner) => [...corner, w, 12]), taken.slice(points.length)];
@@ -89,22 +85,28 @@
     };
   };
 
-  // Returns the picture, and `show(scene)`, which colours its edges.
-  Kindred.graph = (view, { tag, traffic, explain, memory }) => {
-    const { workloads, links } = choose(view, memory);
+  Kindred.graph = (view, scene, { tag, traffic, ids, memory }) => {
+    const { workloads, links } = choose(view, ids, memory);
     const n = workloads.length;
-    const widths = workloads.map((w) => 42 + 7.5 * caption(view.workloads[w]).join("").length);
+    const drawn = workloads.map((w) => view.workloads[w]);
+    const labels = Kindred.shortened(drawn.map(({ label }) => label), LABEL_LENGTH);
+    const captions = drawn.map(({ replicas }, v) => [labels[v], replicas > 1 ? `\u00d7${replicas}` : ""]);
+    const widths = captions.map((caption) => 42 + 7.5 * caption.join("").length);
     const small = n <= MAX_BOXES && links.length <= 3 * MAX_BOXES;
     const layout =
       (small && Kindred.layered(widths, links, WIDTH)) ||
       Kindred.kept(memory, "layout", memory.chosen, () => Kindred.organic(n, links, WIDTH));
     const { points, routes, boxes } = layout;
+    // Boxes seldom fill the width, and a phone would open on the empty margin.
+    const margin = boxes ? Math.max(Math.min(...points.map(({ x, half }) => Math.min(x, WIDTH - x) - half)) - 4, 0) : 0;
     const picture = svg("svg", {
       class: "graph",
-      viewBox: `0 0 ${WIDTH} ${layout.height}`,
+      viewBox: `${margin} 0 ${WIDTH - 2 * margin} ${layout.height}`,
       role: "img",
       "aria-label": "Calls between workloads",
     });
+
+    picture.style.setProperty("--filled", 1 - (2 * margin) / WIDTH);
 
     const shares = links.map((link) => link.share);
     const heaviest = Math.max(...shares);
@@ -115,13 +117,15 @@
         ? curve(routes[i])
         : { path: `M${from.x},${from.y}L${to.x},${to.y}`, head: "" };
       const width = Math.max(widest * Math.sqrt(link.share / heaviest), boxes ? 1.2 : 0.7);
+      const local = scene.local[link.index];
       const line = svg(
         "g",
-        { class: width < 1 ? "edge light" : "edge" },
+        { class: `edge${width < 1 ? " light" : ""}${local?.[1] < 0.5 ? " far" : ""}`, "data-e": link.index },
         svg("path", { class: "reach", d: path }),
         svg("path", { class: "line", d: path, "stroke-width": width }),
         svg("path", { class: "head", d: head }),
       );
+      line.style.color = Kindred.edgeColour(local);
       return tag(line, [link.source, link.target]);
     });
     picture.append(...[...lines].reverse());
@@ -131,20 +135,12 @@
     const name = labeller(points, radii);
     workloads.forEach((w, v) => {
       const shapes = boxes
-        ? box(points[v], view.workloads[w])
+        ? box(points[v], captions[v])
         : [svg("circle", { class: "mark", cx: points[v].x, cy: points[v].y, r: radii[v] })];
-      picture.append(tag(svg("g", { class: "vertex" }, ...shapes), [w]));
+      picture.append(tag(svg("g", { class: "vertex", "data-key": drawn[v].key }, ...shapes), [w]));
     });
     const byTraffic = [...workloads.entries()].sort(([, p], [, q]) => traffic[q] - traffic[p]);
-    if (!boxes) picture.append(...byTraffic.map(([v, w]) => tag(name(v, view.workloads[w].label), [w])));
-
-    const show = (scene) =>
-      links.forEach((link, i) => {
-        const local = scene.local[link.index];
-        lines[i].style.color = Kindred.edgeColour(local);
-        lines[i].classList.toggle("far", Boolean(local) && local[1] < 0.5);
-        explain(lines[i], () => Kindred.describeEdge(view, link, local));
-      });
-    return { picture, show, edges: links.length, vertices: n };
+    if (!boxes) picture.append(...byTraffic.map(([v, w]) => tag(name(v, labels[v]), [w])));
+    return { picture, edges: links.length, vertices: n };
   };
 }

@@ -17,12 +17,18 @@ from kindred.scheduler.extender.decisions import DecisionLog, Record
 
 _log = logging.getLogger(__name__)
 
+PLACED = "Placed"
 _CONCURRENT_BINDS = 32
 # The scheduler keeps 25 idle connections; more binds at once would each need a new one.
 _BACKLOG = 24
 _MAX_PAUSE_SECONDS = 0.1
 # By then the scheduler has given up, and may have promised the node's room to another pod.
 _STALE_SECONDS = 5.0
+
+
+def placed_on(node: str) -> str:
+    """How the Event's message starts."""
+    return f"Placed on {node}: "
 
 
 class Binder(CacheListener):
@@ -102,10 +108,10 @@ class Binder(CacheListener):
                 return
             if record:
                 record.bound_to = node
-        self._events.record(Event(pod, "Placed", partial(self._message, pod, node, record)))
+        self._events.record(Event(pod, PLACED, partial(self._message, pod, node, record)))
 
     def _message(self, pod: Pod, node: str, record: Record | None) -> str:
         why = self._decisions.why(pod, node, record)
         if record:
             record.reason = why
-        return f"Placed on {node}: {why}"
+        return placed_on(node) + why

@@ -4,14 +4,11 @@ from collections.abc import Callable
 from typing import Any, ClassVar
 
 import msgspec
-import numpy as np
 
 from kindred.model.errors import KindredError
 from kindred.model.plan import Plan
 from kindred.model.pod import Pod, PodSpec
-from kindred.placement.decision import Decision
-from kindred.placement.objective import PARTS
-from kindred.scheduler.extender.decisions import DecisionLog, Record
+from kindred.scheduler.extender.decisions import DecisionLog, Record, unscored
 from kindred.scheduler.planning.memo import PlanMemo
 from kindred.scheduler.planning.state import PlanState
 from kindred.scheduler.replication.cooldowns import Cooldowns
@@ -24,7 +21,6 @@ from kindred.store.formats import StoredDecision, StoredPlan, StoredSearch, Unix
 from kindred.store.interface import Unusable
 
 SHARED_DECISIONS = 1000
-_NO_COSTS, _NO_FLAGS = np.zeros((len(PARTS), 0)), np.zeros(0, np.bool_)
 
 
 class Part:
@@ -108,7 +104,9 @@ class DecisionsPart(Part):
     def take(self, payload: bytes) -> None:
         for stored in formats.from_json(payload, list[StoredDecision])[-SHARED_DECISIONS:]:
             known = self._decisions.get(f"{stored.namespace}/{stored.name}")
-            if known is None or known.at < stored.at:
+            # A record that was made from an Event says less.
+            poorer = known and known.pod.uid == stored.uid and known.attempt == 0 < stored.attempt
+            if known is None or known.at < stored.at or (poorer and stored.reason):
                 self._decisions.add(self._record(stored))
             elif known.at == stored.at:
                 known.bound_to = known.bound_to or stored.bound_to
@@ -118,7 +116,7 @@ class DecisionsPart(Part):
         spec = PodSpec(stored.namespace, scheduler=self._scheduler)
         return Record(
             Pod(stored.uid, stored.name, stored.workload, spec),
-            Decision(stored.node, stored.planned, (), _NO_COSTS, _NO_FLAGS, _NO_FLAGS),
+            unscored(stored.node, planned=stored.planned),
             at=stored.at,
             attempt=stored.attempt,
             bound_to=stored.bound_to,
