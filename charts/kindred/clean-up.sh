@@ -20,26 +20,38 @@ kubectl --namespace "$home" delete pods --selector "$own" --timeout 5m >/dev/nul
 
 # Prints "NAMESPACE NAME KEY-..." for each pod with Kindred's annotations. A deletion cost is
 # Kindred's only while its mark matches.
-marked=$(kubectl get pods --all-namespaces -o go-template='{{range .items}}{{$m := .metadata}}
-  {{- with $m.annotations}}{{$mark := index . "kindred/deletion-cost"}}
-  {{- if or $mark (index . "kindred/move") (index . "kindred/retry")}}
-  {{- $m.namespace}} {{$m.name}} kindred/deletion-cost- kindred/move- kindred/retry-
-  {{- $cost := index . "controller.kubernetes.io/pod-deletion-cost"}}
-  {{- if eq (or $mark "") (printf "v1 %v %s" $cost $m.uid)}} controller.kubernetes.io/pod-deletion-cost-
-  {{- end}}{{println}}{{end}}{{end}}{{end}}')
+marked() {
+  kubectl get pods --all-namespaces -o go-template='{{range .items}}{{$m := .metadata}}
+    {{- with $m.annotations}}{{$mark := index . "kindred/deletion-cost"}}
+    {{- if or $mark (index . "kindred/move") (index . "kindred/retry")}}
+    {{- $m.namespace}} {{$m.name}} kindred/deletion-cost- kindred/move- kindred/retry-
+    {{- $cost := "controller.kubernetes.io/pod-deletion-cost"}}
+    {{- if eq (or $mark "") (printf "v1 %v %s" (index . $cost) $m.uid)}} {{$cost}}-
+    {{- end}}{{println}}{{end}}{{end}}{{end}}'
+}
 
-# One command for each namespace and set of keys. It fails if a pod has gone meanwhile.
-echo "$marked" | awk 'NF {
-  name = $2; $2 = ""; pods[$0] = pods[$0] " pod/" name
-  if (++count[$0] == 200) { print $1 pods[$0], $3, $4, $5, $6; delete pods[$0]; delete count[$0] }
-} END { for (group in pods) { $0 = group; print $1 pods[group], $2, $3, $4, $5 } }' |
-  while read -r namespace arguments; do
-    # shellcheck disable=SC2086
-    kubectl --namespace "$namespace" annotate $arguments >/dev/null || {
-      echo "Some pods keep Kindred's annotations. Run this again." >&2
-      exit 1
-    }
-  done
+# Joins up to 200 such lines that differ only in the name, since kubectl is slow to start.
+batches() {
+  awk 'function flush(group, parts) {
+    split(group, parts); print parts[1] pods[group], parts[2], parts[3], parts[4], parts[5]
+    pods[group] = count[group] = ""
+  }
+  NF { name = $2; $2 = ""; pods[$0] = pods[$0] " pod/" name; if (++count[$0] == 200) flush($0) }
+  END { for (group in pods) if (pods[group]) flush(group) }'
+}
+
+pods=$(marked)
+echo "$pods" | batches | while read -r namespace arguments; do
+  # A pod may have gone meanwhile. What counts is whether any is left.
+  # shellcheck disable=SC2086
+  kubectl --namespace "$namespace" annotate $arguments >/dev/null || true
+done
+pods=$(marked)
+if [ -n "$pods" ]; then
+  echo "These pods keep Kindred's annotations:" >&2
+  echo "$pods" | cut -d ' ' -f 1,2 >&2
+  exit 1
+fi
 
 kubectl --namespace "$home" delete leases kindred-scheduler kindred-scheduler-moves \
   --ignore-not-found >/dev/null

@@ -19,8 +19,8 @@ def test_the_charts_scheduler_is_not_throttled_in_a_burst(cluster):
     scheduler = cluster.start("kube-scheduler", command)
     await_placement(cluster.api, 500)
     assert "client-side throttling" not in scheduler.log()
-    # Much faster than the fixture's one pod at a time.
+    # Much faster than the fixture, which deletes one object at a time.
     scheduler.kill()
-    cluster.api.request(
-        "DELETE", cluster.api.collection("Pod", "default"), {"gracePeriodSeconds": 0}
-    )
+    for kind in ("Pod", "Event"):
+        everything = cluster.api.collection(kind, "default")
+        cluster.api.request("DELETE", everything, {"gracePeriodSeconds": 0})
