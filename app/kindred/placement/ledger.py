@@ -24,6 +24,8 @@ NODE_BOUND_KINDS = ("DaemonSet", "Node")
 # A pod that was never measured is taken to use this share of its requests, or these amounts.
 _USED_OF_REQUEST = 0.7
 _ASSUMED_REQUEST = {CPU: 100, MEMORY: 200 << 20}
+# More than any machine has. Far larger amounts would leave rounding errors in a node's sum.
+_MOST_USED = {CPU: 10_000_000, MEMORY: 1 << 47}
 
 
 class Ledger:
@@ -132,18 +134,20 @@ class Ledger:
         """Keeps the mapping, which must not change. Returns the workloads that are affected."""
         old, self.services = self.services, services
         touched: set[str] = set()
+        fronts: dict[str, set[str]] = {}
         for name in () if old is services else old.keys() | services.keys():
             before, after = old.get(name), services.get(name)
             if before is after or before == after:
                 continue
-            for key in before.workloads if before else ():
-                if rest := tuple(other for other in self.services_of.pop(key) if other != name):
-                    self.services_of[key] = rest
-            for key in after.workloads if after else ():
-                self.services_of[key] = tuple(sorted((*self.services_of.get(key, ()), name)))
+            for one, change in ((before, set.discard), (after, set.add)):
+                for key in one.workloads if one else ():
+                    if key not in fronts:
+                        fronts[key] = set(self.services_of.pop(key, ()))
+                    change(fronts[key], name)
             if calls := self.calls_to.get(name):
                 touched.update(edge.source for edge in calls)
                 touched.update(*(one.workloads for one in (before, after) if one))
+        self.services_of |= {key: tuple(sorted(names)) for key, names in fronts.items() if names}
         return touched
 
     def set_graph(self, graph: Graph) -> None:
@@ -259,7 +263,7 @@ class Ledger:
         """What one replica really uses, by class."""
         usage = self.load.workloads.get(key)
         use = {
-            name: _USED_OF_REQUEST * (spec.requests.get(name) or assumed)
+            name: _USED_OF_REQUEST * min(spec.requests.get(name) or assumed, _MOST_USED[name])
             for name, assumed in _ASSUMED_REQUEST.items()
         }
         use.update(usage.per_pod.items() if usage else ())
@@ -315,7 +319,7 @@ class Ledger:
             return
         row = table.row(pod.node)
         for column, amount in table.needs(pod.spec):
-            table.requested[row, column] += change * amount
+            table.add(row, column, change * amount)
         if pod.spec.host_ports:
             table.ports.count(pod.spec, row, change)
         if pod.spec.shared_volumes:

@@ -22,6 +22,8 @@ _T = TypeVar("_T")
 PORT_PREFIX = "host port "
 _UNLIMITED = 1_000_000
 _MAX_DERIVED = 4096
+# Below this a float holds every whole number.
+_EXACT = float(1 << 53)
 _MATRICES = ("capacity", "requested", "utilization", "utilization_per_unit", "classed")
 
 
@@ -40,6 +42,8 @@ class NodeTable:
         self.columns = {CPU: 0, MEMORY: 1, PODS: 2}
         self.capacity: Floats = np.zeros((0, 3))
         self.requested: Floats = np.zeros((0, 3))
+        # By row and column: the sums in `requested` that are too large for it to hold exactly.
+        self._large: dict[tuple[int, int], int] = {}
         # Pods that keep a node from being removed.
         self.tenants: Floats = np.zeros(0)
         # By resource class: the share in use, what one unit adds to it, and pods of that class.
@@ -59,6 +63,7 @@ class NodeTable:
         other = copy(self)
         for name in (*_MATRICES, "tenants", "rows", "names", "nodes", "columns", "ports", "_spare"):
             setattr(other, name, getattr(self, name).copy())
+        other._large = self._large.copy()
         other.shared = {volume: rows.copy() for volume, rows in self.shared.items()}
         return other
 
@@ -86,6 +91,15 @@ class NodeTable:
             self._derived = {}
             self.release(row)
 
+    def add(self, row: int, column: int, amount: float) -> None:
+        """To `requested`. However large an amount is, taking it off again leaves no trace."""
+        before = self.requested.item(row, column)
+        if (total := before + amount) >= _EXACT or before >= _EXACT:
+            total = self._large.pop((row, column), int(before)) + int(amount)
+            if total >= _EXACT:
+                self._large[row, column] = total
+        self.requested[row, column] = total
+
     def share(self, spec: PodSpec, row: int, change: int) -> None:
         """Counts a pod's shared volumes, and takes back from `requested` those already there."""
         for volume in spec.shared_volumes:
@@ -93,7 +107,7 @@ class NodeTable:
             before = rows[row]
             rows[row] += change
             if before and rows[row] and volume.attachment in self.columns:
-                self.requested[row, self.columns[volume.attachment]] -= change
+                self.add(row, self.columns[volume.attachment], -change)
             if not rows[row]:
                 del rows[row]
             if not rows:
@@ -101,15 +115,15 @@ class NodeTable:
 
     def count_late(self, name: str, pods: Iterable[Pod]) -> None:
         """Fills a new column, for the pods that were bound before any node offered its resource."""
-        column = self.requested[:, self.columns[name]]
+        column = self.columns[name]
         for pod in pods:
             if pod.node and (
                 name in pod.spec.requests or pod.spec.holds or pod.spec.shared_volumes
             ):
-                column[self.rows[pod.node]] += rules.demands(pod.spec).get(name, 0)
+                self.add(self.rows[pod.node], column, float(rules.demands(pod.spec).get(name, 0)))
         for volume, rows in self.shared.items():
-            if volume.attachment == name:
-                column[list(rows)] -= [count - 1 for count in rows.values()]
+            for row, count in rows.items() if volume.attachment == name else ():
+                self.add(row, column, 1 - count)
 
     def reset_utilization_per_unit(self, rows: int | slice) -> None:
         """Until something else is measured, a node's CPU and memory are what it offers."""

@@ -2,12 +2,18 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping
+from itertools import islice
 from typing import TypeAlias
 
 from kindred.model.pod import BINDING_LABELS, REPLICA_LABELS, PeerRule, PodSpec
 from kindred.model.selectors import Labels, matches
 
 CURRENT, OUTDATED, TERMINATING = range(3)
+
+# Of the rules of placed pods, so many count for one pod: its own namespace's, and all others'.
+MAX_OWN_RULES, MAX_FOREIGN_RULES = 64, 16
+# For each that may count, so many are looked at.
+_TRIED = 32
 
 _OWN_LABELS = frozenset(REPLICA_LABELS + BINDING_LABELS)
 _NAME_LABEL = "kubernetes.io/metadata.name"
@@ -23,7 +29,8 @@ class PeerIndex:
         self.places: dict[PodSpec, Counter[tuple[int, int]]] = {}
         self.owners: dict[PeerRule, set[PodSpec]] = {}
         self._specs: defaultdict[_Label, set[PodSpec]] = defaultdict(set)
-        self._rules: defaultdict[_Label, set[PeerRule]] = defaultdict(set)
+        # Under `_key_of`, oldest first, each with the number of specs that have it.
+        self._rules: defaultdict[tuple[str, _Label], Counter[PeerRule]] = defaultdict(Counter)
 
     def count(self, spec: PodSpec, row: int, state: int, change: int) -> None:
         places = self.places.get(spec)
@@ -64,17 +71,21 @@ class PeerIndex:
         specs = self._specs.get(_label_of(rule), ())
         return (spec for spec in specs if self.selects(rule, spec))
 
-    def selecting(self, spec: PodSpec) -> Iterator[PeerRule]:
+    def selecting(self, spec: PodSpec, *, limited: bool = False) -> Iterator[PeerRule]:
         """The rules of placed pods that select this one."""
-        for label in _labels_of(spec):
-            yield from (rule for rule in self._rules.get(label, ()) if self.selects(rule, spec))
+        labels = _labels_of(spec)
+        for scope, limit in ((spec.namespace, MAX_OWN_RULES), ("", MAX_FOREIGN_RULES)):
+            found = (rule for label in labels for rule in self._rules.get((scope, label), ()))
+            tried = islice(found, _TRIED * limit if limited else None)
+            selecting = (rule for rule in tried if self.selects(rule, spec))
+            yield from islice(selecting, limit if limited else None)
 
     def _learn(self, spec: PodSpec) -> None:
         for label in _labels_of(spec):
             self._specs[label].add(spec)
-        for rule in spec.peer_rules:
+        for rule in dict.fromkeys(spec.peer_rules):
             self.owners.setdefault(rule, set()).add(spec)
-            self._rules[_label_of(rule)].add(rule)
+            self._rules[_key_of(rule, spec)][rule] += 1
 
     def _forget(self, spec: PodSpec) -> None:
         del self.places[spec]
@@ -86,10 +97,12 @@ class PeerIndex:
             self.owners[rule].discard(spec)
             if not self.owners[rule]:
                 del self.owners[rule]
-                label = _label_of(rule)
-                self._rules[label].discard(rule)
-                if not self._rules[label]:
-                    del self._rules[label]
+            rules = self._rules[key := _key_of(rule, spec)]
+            rules[rule] -= 1
+            if not rules[rule]:
+                del rules[rule]
+            if not rules:
+                del self._rules[key]
 
 
 def tells_replicas_apart(rule: PeerRule) -> bool:
@@ -100,6 +113,12 @@ def tells_replicas_apart(rule: PeerRule) -> bool:
 def _labels_of(spec: PodSpec) -> tuple[_Label, ...]:
     labels = None, *spec.labels.items()
     return (*labels, *{("", v.id) for v in spec.shared_volumes}) if spec.shared_volumes else labels
+
+
+def _key_of(rule: PeerRule, owner: PodSpec) -> tuple[str, _Label]:
+    """With the owner's namespace if the rule stays in it: then no other's pods pay for it."""
+    stays = rule.namespaces == (owner.namespace,) and rule.namespace_selector is None
+    return owner.namespace if stays else "", _label_of(rule)
 
 
 def _label_of(rule: PeerRule) -> _Label:

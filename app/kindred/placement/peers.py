@@ -49,6 +49,8 @@ def tally(
     found = Tally(domain_of, count(owners), count(matching), count(owners & matching))
     # Such a rule is rare, so the pods are visited for it rather than indexed.
     for pod in ledger.pods.values() if tells_replicas_apart(rule) else ():
+        if rule.namespace_selector is None and pod.spec.namespace not in rule.namespaces:
+            continue
         if pod.node and pod.own_labels and (domain := domain_of[ledger.table.rows[pod.node]]):
             current = is_current(pod, ledger.workloads.get(pod.workload))
             if (CURRENT if current else TERMINATING if pod.terminating else OUTDATED) <= last_state:
@@ -73,7 +75,8 @@ def rules_of(spec: PodSpec) -> list[PeerRule]:
 
 def rules_about(ledger: Ledger, spec: PodSpec) -> list[PeerRule]:
     """The pod's own rules, and those of placed pods that have a say in where it goes."""
-    theirs = (r for r in ledger.peers.selecting(spec) if r.weight or r.kind == "anti-affinity")
+    selecting = ledger.peers.selecting(spec, limited=True)
+    theirs = (r for r in selecting if r.weight or r.kind == "anti-affinity")
     return list(dict.fromkeys([*rules_of(spec), *theirs]))
 
 
@@ -92,6 +95,8 @@ def required(
         return found
 
     hard = [rule for rule in rules_about(ledger, spec) if not rule.weight]
+    joint = (remaining(r, terminating=True) for r in hard if _is_joint(r))
+    is_first = not any(found.matching.any() for found in joint)
     for rule in hard:
         domain_of, owners, matching, _ = remaining(rule, terminating=rule.kind == "anti-affinity")
         selected = ledger.peers.selects(rule, spec)
@@ -99,8 +104,7 @@ def required(
             allowed = (rule in spec.peer_rules) * matching + selected * owners == 0
         elif rule.kind == "affinity":
             # The first of pods that want each other may start anywhere.
-            joint = (remaining(r, terminating=True) for r in hard if _is_joint(r))
-            allowed = (matching > 0) | (selected and not any(t.matching.any() for t in joint))
+            allowed = (matching > 0) | (selected and is_first)
         else:
             counted = np.unique(domain_of[domain_of > 0])
             least = matching[counted].min() if len(counted) >= max(rule.min_domains, 1) else 0

@@ -1,6 +1,7 @@
 """The spread rule: how many of a workload's replicas a node, a zone and spot nodes may hold."""
 
 import math
+from bisect import bisect_left
 from functools import lru_cache
 from typing import NamedTuple
 
@@ -41,8 +42,12 @@ def caps_for(replicas: int, max_share: float | None, nodes_by_zone: tuple[int, .
         zone = max(zone, node)
     # The node's cap yields, since losing a node never costs more than losing its zone.
     node = max(node, math.ceil(replicas / sum(nodes_by_zone)))
-    while sum(min(zone, nodes * node) for nodes in nodes_by_zone) < replicas:
-        node += 1
+
+    def holds_all(cap: int) -> bool:
+        return sum(min(zone, nodes * cap) for nodes in nodes_by_zone) >= replicas
+
+    if not holds_all(node):
+        node = bisect_left(range(zone + 1), True, lo=node, key=holds_all)
     return Caps(min(node, zone), zone)
 
 

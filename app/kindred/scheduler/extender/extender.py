@@ -21,6 +21,7 @@ from kindred.scheduler.planning.batcher import QUIET_SECONDS
 from kindred.scheduler.planning.controller import PlanningController
 from kindred.scheduler.planning.state import PlanState
 from kindred.scheduler.token_bucket import TokenBucket
+from kindred.sources.kubernetes.decode.limits import is_set_aside
 
 _log = logging.getLogger(__name__)
 
@@ -123,6 +124,8 @@ class Extender(CacheListener):
             pod = cache.observe(args.uid, args.pod_json)
             assumed = state.assumed.get(pod.uid)
             if pod.node or (assumed and assumed.state == "bound") or not args.offered:
+                return Choice("no_choice")
+            if is_set_aside(pod.spec):
                 return Choice("no_choice")
             decided = not filtering and assumed is not None and bool(assumed.node)
             if not (offered := self._open_to(pod, args.offered, filtering)):

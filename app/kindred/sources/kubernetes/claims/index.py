@@ -11,6 +11,7 @@ from kindred.model.pod import Pod, PodSpec
 from kindred.sources.kubernetes.claims.devices import DEVICE_KINDS, Devices
 from kindred.sources.kubernetes.claims.needs import Needs, Readers
 from kindred.sources.kubernetes.claims.storage import STORAGE_KINDS, Storage
+from kindred.sources.kubernetes.decode.limits import MAX_VOLUMES
 from kindred.sources.kubernetes.decode.owners import Owner
 from kindred.sources.kubernetes.decode.pods import PodRecord
 
@@ -77,9 +78,9 @@ class Claims:
                 self._storage.mount(needs, key, user, by_all=True)
             for _, claim in template.ephemeral:
                 self._storage.mount_new(needs, claim)
-            for key, claim in owner.last_claims:
+            for key, claim in owner.last_claims[:MAX_VOLUMES]:
                 self._storage.mount_new(needs, claim, like=key)
-            for ref in template.spec.resource_claims:
+            for ref in template.spec.resource_claims[:MAX_VOLUMES]:
                 self._devices.claim(needs, ref, owner.namespace, user, by_all=True)
             if template.ephemeral:
                 needs.topics.add(("StorageClass", ""))

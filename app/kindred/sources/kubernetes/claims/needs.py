@@ -2,7 +2,6 @@
 
 from collections import Counter
 from collections.abc import Collection, Hashable, Iterable
-from itertools import islice
 from typing import TypeAlias
 
 from frozendict import frozendict
@@ -52,6 +51,8 @@ class Readers:
         self.stale_nodes: set[str] = set()
         self._topics: dict[Hashable, frozenset[Topic]] = {}
         self._readers: dict[Topic, set[Hashable]] = {}
+        # Those of them that are pods, given by their UIDs.
+        self._pods: dict[Topic, set[Hashable]] = {}
 
     def __contains__(self, reader: Hashable) -> bool:
         return reader in self._topics
@@ -63,25 +64,26 @@ class Readers:
         readers = self.of(topic)
         return len(readers) > (reader in readers)
 
-    def few_pods(self, topic: Topic, but: Hashable = None) -> int:
-        """How many pods have looked at it, up to two. A pod is given by its UID."""
-        pods = (each for each in self.of(topic) if isinstance(each, str) and each != but)
-        return len(list(islice(pods, 2)))
+    def has_other_pods(self, topic: Topic, reader: Hashable) -> bool:
+        pods = self._pods.get(topic, ())
+        return len(pods) > (reader in pods)
 
     def record(self, reader: Hashable, topics: Iterable[Topic]) -> None:
         old, new = self._topics.pop(reader, frozenset()), frozenset(topics)
         if new:
             self._topics[reader] = new
         for topic in old ^ new:
-            readers = self._readers.setdefault(topic, set())
-            readers.discard(reader)
-            if topic[0] in _SHAREABLE and (len(readers) == 1 or self.few_pods(topic) == 1):
-                # The others begin or cease to share.
-                self.changed(topic)
-            if topic in new:
-                readers.add(reader)
-            elif not readers:
-                del self._readers[topic]
+            among_pods = topic[0] == MOUNT and isinstance(reader, str)
+            for index in (self._readers, self._pods)[: 1 + among_pods]:
+                readers = index.setdefault(topic, set())
+                readers.discard(reader)
+                if topic[0] in _SHAREABLE and len(readers) == 1:
+                    # The other begins or ceases to share.
+                    self.stale.update(dict.fromkeys(readers))
+                if topic in new:
+                    readers.add(reader)
+                elif not readers:
+                    del index[topic]
 
     def changed(self, topic: Topic) -> None:
         self.stale.update(dict.fromkeys(self.of(topic)))

@@ -138,7 +138,7 @@ class Storage:
         if (volume := self._volumes.get(claim.volume)) and volume.local:
             return f"{LOCAL_DATA} in the claim {name}"
         one_node = not claim.access_modes & {"ReadWriteMany", "ReadOnlyMany"}
-        if one_node and self._readers.few_pods((MOUNT, key), but=user):
+        if one_node and self._readers.has_other_pods((MOUNT, key), user):
             return f"it shares the ReadWriteOnce claim {name}"
         return ""
 

@@ -122,7 +122,7 @@ def _unmodelled(pod: _Pod) -> Iterator[str]:
 def _volumes(pod: wire.Pod, whole: _Pod) -> Iterator[tuple[str, str]]:
     annotations = pod.metadata.annotations
     safe = annotations.get(_SAFE_TO_EVICT) == "true"
-    listed = [v.strip() for v in annotations.get(f"{_SAFE_TO_EVICT}-local-volumes", "").split(",")]
+    listed = {v.strip() for v in annotations.get(f"{_SAFE_TO_EVICT}-local-volumes", "").split(",")}
     for volume, fields in zip(pod.spec.volumes, _objects(whole.spec["volumes"]) or (), strict=True):
         name = volume.name
         # The API server makes a volume without a source an `emptyDir`.

@@ -17,10 +17,11 @@ from kindred.sources.kubernetes.decode import wire
 from kindred.sources.kubernetes.decode.config import ConfigRefs, parse_config_refs
 from kindred.sources.kubernetes.decode.declarations import PREFIXES, Declared, declared
 from kindred.sources.kubernetes.decode.deletion_cost import MARK, DeletionCost, deletion_cost
+from kindred.sources.kubernetes.decode.limits import MAX_VOLUMES, is_inline_disk
 from kindred.sources.kubernetes.decode.membership import membership
 from kindred.sources.kubernetes.decode.pinning import Pins, pins_of
 from kindred.sources.kubernetes.decode.requests import Resize
-from kindred.sources.kubernetes.decode.specs import is_inline_disk, pod_spec
+from kindred.sources.kubernetes.decode.specs import pod_spec
 from kindred.sources.kubernetes.decode.verdicts import condition_message, waiting_message
 from kindred.sources.kubernetes.decode.volumes import Claim, claim_of
 
@@ -31,6 +32,8 @@ REVISION_LABELS = (DEPLOYMENT_HASH, ROLLOUT_HASH, "controller-revision-hash")
 POD_NAME_LABEL = "statefulset.kubernetes.io/pod-name"
 # With this annotation, `kindred rebalance` asks for a slot for the pod's replacement.
 MOVE = "kindred/move"
+# A change to this annotation makes kube-scheduler try a pending pod again.
+RETRY = "kindred/retry"
 
 # Their pods come from a template, and carry its revision or a label of their owner.
 _TEMPLATED = ("ReplicaSet", "StatefulSet", "DaemonSet", "Job", "ReplicationController")
@@ -106,8 +109,9 @@ def decode_pod(raw: bytes | Raw) -> tuple[str, PodRecord | None]:
         elif condition.type == "PodResizePending":
             infeasible = condition.reason == "Infeasible"
     owner, cost = owner_of(meta), deletion_cost(uid, meta.annotations)
-    # It differs from replica to replica, and is no setting.
+    # These differ from replica to replica, and are no settings.
     meta.annotations.pop(MARK, None)
+    meta.annotations.pop(RETRY, None)
     node, gates = sys.intern(spec.node_name), tuple(gate.name for gate in spec.scheduling_gates)
     pins, own_labels = pins_of(pod, raw, owner.kind if owner else ""), _take_own_labels(pod)
     claims = claims_of(spec, meta.namespace, pod=meta.name)
@@ -160,7 +164,7 @@ def claims_of(spec: wire.PodSpec, namespace: str, *, pod: str = "") -> tuple[str
             claims.append(f"{namespace}/{volume.persistent_volume_claim.claim_name}")
         elif volume.ephemeral and pod:
             claims.append(f"{namespace}/{pod}-{volume.name}")
-    return tuple(claims)
+    return tuple(claims[:MAX_VOLUMES])
 
 
 def ephemeral_claims(spec: wire.PodSpec) -> tuple[tuple[str, Claim], ...]:
@@ -168,7 +172,7 @@ def ephemeral_claims(spec: wire.PodSpec) -> tuple[tuple[str, Claim], ...]:
         (each.name, claim_of(each.ephemeral.volume_claim_template))
         for each in spec.volumes
         if each.ephemeral
-    )
+    )[:MAX_VOLUMES]
 
 
 def _shape(pod: wire.Pod, raw: bytes | Raw, owner: Ref | None, infeasible: bool) -> Shape:
@@ -178,7 +182,9 @@ def _shape(pod: wire.Pod, raw: bytes | Raw, owner: Ref | None, infeasible: bool)
         # It names the node that the pod is on already.
         spec.affinity.node_affinity = None
     spec.node_name, spec.scheduling_gates = "", ()
-    spec.volumes = tuple(each for each in spec.volumes if each.ephemeral or is_inline_disk(each))
+    # With more, its claims may be what sets it aside.
+    if len(spec.volumes) + len(spec.resource_claims) <= MAX_VOLUMES:
+        spec.volumes = tuple(v for v in spec.volumes if v.ephemeral or is_inline_disk(v))
     annotations = {k: v for k, v in meta.annotations.items() if k.startswith(PREFIXES)}
     whole = None
     if spec.resources and status.resources:
@@ -203,7 +209,7 @@ def _shape(pod: wire.Pod, raw: bytes | Raw, owner: Ref | None, infeasible: bool)
             None if admitted else spec,
             membership(meta.labels, annotations),
             ephemeral_claims(spec),
-            spec.resource_claims,
+            spec.resource_claims[:MAX_VOLUMES],
         )
     return shape
 

@@ -87,12 +87,15 @@ def container_demands(spec: wire.PodSpec, defaults: Demand) -> list[Demand]:
 def aggregate(spec: wire.PodSpec, parts: Iterable[Amounts]) -> Amounts:
     """The most that the containers need at any one time. `parts` are as `container_demands`."""
     running: Amounts = {}
-    peaks = []
+    peak: Amounts = {}
     for position, part in enumerate(parts):
-        peaks.append(_sum([running, part]))
-        if position >= len(spec.init_containers) or spec.init_containers[position].is_sidecar:
-            running = peaks[-1]
-    return largest(peaks)
+        stays = position >= len(spec.init_containers) or spec.init_containers[position].is_sidecar
+        for name, value in part.items():
+            total = running.get(name, 0) + value
+            peak[name] = max(peak.get(name, 0), total)
+            if stays:
+                running[name] = total
+    return peak
 
 
 def pod_level(spec: wire.PodSpec) -> Demand:

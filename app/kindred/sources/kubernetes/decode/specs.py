@@ -18,6 +18,7 @@ from kindred.model.pod import (
 from kindred.model.resources import ATTACHMENTS
 from kindred.model.selectors import NOTHING, Requirement, Selector, equal_to
 from kindred.sources.kubernetes.decode import wire
+from kindred.sources.kubernetes.decode.limits import over_limit
 from kindred.sources.kubernetes.decode.requests import Demand, Resize, charge, count
 
 _interned: WeakValueDictionary[tuple[Any, ...], PodSpec] = WeakValueDictionary()
@@ -43,6 +44,15 @@ def pod_spec(
 ) -> PodSpec:
     """`defaults` and `priority` are what admission would add. Raises InputError."""
     requests, qos = count(spec, defaults or Demand(), resize or Resize())
+    if aside := over_limit(spec, len(requests)):
+        spec = replace(
+            spec,
+            node_selector={},
+            affinity=None,
+            topology_spread_constraints=(),
+            tolerations=(),
+            volumes=(),
+        )
     affinity = spec.affinity or wire.Affinity()
     nodes = affinity.node_affinity or wire.NodeAffinity()
     disks = dict(_inline_disks(spec))
@@ -70,7 +80,7 @@ def pod_spec(
             preempts=spec.preemption_policy != "Never",
             charge=charge(spec, defaults or Demand()),
             shared_volumes=tuple(disks),
-            blocked=blocked,
+            blocked=aside or blocked,
         )
     )
 
@@ -78,10 +88,6 @@ def pod_spec(
 def sole_use(volume: str, topology_key: str) -> PeerRule:
     """No other pod in the domain may have the volume."""
     return PeerRule("anti-affinity", topology_key, NOTHING, (), volume=volume)
-
-
-def is_inline_disk(volume: wire.Volume) -> bool:
-    return any(getattr(volume, kind) for kind in wire.Disks.__struct_fields__)
 
 
 def _inline_disks(spec: wire.PodSpec) -> Iterator[tuple[SharedVolume, bool]]:
