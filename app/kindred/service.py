@@ -24,6 +24,7 @@ from kindred.scheduler.extender.decisions import DecisionLog
 from kindred.scheduler.extender.extender import Extender
 from kindred.scheduler.extender.history import HistoryController
 from kindred.scheduler.extender.preemption import Preemptor
+from kindred.scheduler.extender.retries import RetryController
 from kindred.scheduler.groups.controller import PodGroupController
 from kindred.scheduler.housekeeping import Housekeeping
 from kindred.scheduler.measuring import MeasuringController
@@ -134,7 +135,6 @@ class Service:
             manager,
             client,
             cache,
-            plans,
             events,
             strategy=strategy,
             leadership=leadership,
@@ -142,6 +142,7 @@ class Service:
         )
 
         self.extender = Extender(cache, plans, planning, decisions, metrics, synced=synced)
+        RetryController(manager, client, cache, ready=synced)
         self.preemptor = Preemptor(cache, metrics, synced=synced)
         HistoryController(manager, client, cache, decisions, ready=synced)
         self.bypass = bypass = BypassDetector(cache, synced=synced, leading=manager.leading)

@@ -6,7 +6,7 @@ import sys
 
 from kindred.sandbox import objects
 from kindred.sandbox.processes import wait_for
-from tests.fit.manifests import GPU, device_class, resource_slice
+from tests.fit.manifests import GPU, device_class, manifest, resource_slice, wants
 
 GATE = {"name": "kindred/group"}
 
@@ -86,6 +86,30 @@ def test_released_room_is_held_against_a_pod_that_is_ahead_in_the_queue(stack):
 
     stack.api.delete("Pod", "a-0")
     wait_for(lambda: "default/rival" in stack.placement(), "the rival to get its turn")
+
+
+def test_a_refused_pod_gets_the_room_of_a_group_that_cannot_bind(stack):
+    """Nothing else happens in the cluster, so the scheduler alone would wait five minutes."""
+    stack.add_nodes(objects.node("x"))
+    # Kindred does not read a claim's own selectors, and the scheduler finds no device.
+    claim = manifest("ResourceClaim", "default/none", spec=wants("gpu", 1))
+    claim["spec"]["devices"]["requests"][0]["exactly"]["selectors"] = [
+        {"cel": {"expression": "false"}}
+    ]
+    stack.api.create_all(
+        [device_class("gpu", "true"), resource_slice("x", [{"name": "gpu"}]), claim]
+    )
+    stuck = objects.pod("a-0", **member("a", 1))
+    stuck["spec"]["resourceClaims"] = [{"name": "gpu", "resourceClaimName": "none"}]
+    stack.api.create(stuck)
+    wait_for(lambda: states(stack, "a") == ["pending"], "the group to be released")
+    stack.api.create(objects.pod("rival", cpu="3"))
+    [event, *_] = stack.events(reason="FailedScheduling", involvedObject_name="rival")
+    assert "room is held for a group" in event["message"]
+    # That ends the hold sooner than its 30 s.
+    stack.restart_kindred()
+    wait_for(lambda: "default/rival" in stack.placement(), "the rival to be tried again")
+    assert "kindred/retry" in stack.api.get("Pod", "rival")["metadata"]["annotations"]
 
 
 def test_a_command_releases_groups_while_kindred_is_down(stack):

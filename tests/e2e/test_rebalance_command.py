@@ -138,6 +138,7 @@ def test_the_service_s_spread_rule_outlasts_a_command(stack, rebalance, monkeypa
 
 def test_a_request_that_nobody_follows_up_expires(stack):
     m.apart(stack)
+    m.opt_in(stack)
     key = f"shop/{m.pods(stack, 'web')[0]['metadata']['name']}"
 
     def ask(seconds):

@@ -10,7 +10,7 @@ from kindred.model.group import Membership
 from kindred.planner.strategies import STRATEGIES
 from kindred.planner.task import Effort
 from kindred.sandbox import objects
-from kindred.scheduler.groups.controller import PodGroupController
+from kindred.scheduler.groups.controller import MAX_KINDS, PRECEDENCE_SECONDS, PodGroupController
 from kindred.sources.kubernetes.decode.membership import membership
 from tests.scheduler.rig import NODES, Rig, pod
 
@@ -22,13 +22,13 @@ class Gates(Rig):
         super().__init__()
         self.documents, self.opened, self.events, self.refusing = {}, [], [], set()
         self.leadership, self.strategy = SimpleNamespace(confirm=lambda: True), strategy
+        self.searches, self.search_seconds = 0, 0.0
         self.recorder = EventRecorder(None, clock=self.cache.clock)
         self.recorder.send = lambda event: self.events.append((event.reason, event.message))
         self.keeper = PodGroupController(
             self.manager,
             self,
             self.cache,
-            self.plans,
             self.recorder,
             strategy=self._search_for_room,
             leadership=self.leadership,
@@ -43,7 +43,16 @@ class Gates(Rig):
         action, self.meanwhile = self.meanwhile, None
         if action:
             action()
+        self.searches += 1
+        self.now += self.search_seconds
         return STRATEGIES[self.strategy](task, Effort(steps=5000))
+
+    def add_pool(self, pool, count):
+        """Returns the spec of a pod that runs there alone."""
+        taints = [{"key": "pool", "value": pool, "effect": "NoSchedule"}]
+        for number in range(count):
+            self.load(objects.node(f"{pool}{number}", labels={"pool": pool}, taints=taints))
+        return {"nodeSelector": {"pool": pool}, "tolerations": [{"key": "pool", "value": pool}]}
 
     def group(self, name, count, *, size=None, age=0, start=0, cpu="4", spec=None, **settings):
         labels = {"kindred/group": name, "kindred/group-size": str(size or count)}
@@ -176,6 +185,89 @@ def test_only_the_leader_releases(gates, deposed):
     gates.leadership.confirm = lambda: None if gates.leading else True
     gates.group("a", 2)
     assert (gates.step(), gates.state.assumed) == ([], {})
+
+
+def test_a_group_that_cannot_bind_holds_up_only_those_who_want_its_room(gates):
+    pool = gates.add_pool("gpu", 1)
+    gates.group("stuck", 4, cpu="3", age=61, timeout="1m", on_timeout="release")
+    assert len(gates.step()) == 4
+    gates.group("apart", 1, spec=pool)
+    gates.group("crumb", 1, cpu="500m")
+    gates.group("rival", 1, cpu="3")
+    assert {"apart-0", "crumb-0", "rival-0"}.intersection(gates.step()) == {"apart-0", "crumb-0"}
+    assert "rival-0" not in gates.step(PRECEDENCE_SECONDS - 40)
+    assert "rival-0" in gates.step(41)
+
+
+def test_groups_without_room_cost_no_search_and_no_look_until_their_nodes_change(
+    gates, monkeypatch
+):
+    pool = gates.add_pool("gpu", 1)
+    gates.load(busy := pod("busy-1", "gpu0", cpu="4"))
+    for number in range(100):
+        gates.group(f"big{number}", 1, age=500 - number, spec=pool)
+    for number in range(10):
+        gates.group(f"tiny{number}", 2, cpu="10m")
+    assert (len(gates.step()), gates.searches) == (20, 10)
+    looks, look = [], gates.keeper._consider
+    monkeypatch.setattr(gates.keeper, "_consider", lambda wait: looks.append(look(wait)))
+    gates.load(elsewhere := pod("other-1", "n1"))
+    gates.delete(elsewhere)
+    assert (len(gates.step(1)), looks) == (20, [])
+    gates.delete(busy)
+    assert [name for name in gates.step() if "big" in name] == ["big0-0"]
+
+
+def test_groups_whose_searches_fail_use_up_only_their_own_time(gates):
+    pool, gates.search_seconds = gates.add_pool("gpu", 2), 0.1
+    for number in range(100):
+        # There is CPU enough for each kind of pod, and in all, but three pods need three nodes.
+        gates.group(f"hard{number}", 2, size=3, age=9, cpu="2500m", spec=pool)
+        gates.group(f"hard{number}", 1, size=3, age=9, cpu="2", spec=pool, start=2)
+    for number in range(10):
+        gates.group(f"tiny{number}", 1, cpu="10m")
+    while len(gates.step()) < 10 and gates.searches < 110:
+        pass
+    assert gates.searches < 20
+
+
+@pytest.mark.parametrize("topology", ["kubernetes.io/hostname", "pool"])
+def test_a_group_that_shuns_itself_needs_no_search_to_lack_nodes(gates, topology):
+    term = {"labelSelector": {"matchLabels": {"app": "a"}}, "topologyKey": topology}
+    apart = {"podAntiAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": [term]}}
+    gates.group("a", 3, age=400, cpu="1m", spec=gates.add_pool("x", 2) | {"affinity": apart})
+    assert (gates.step(), gates.searches) == ([], 0)
+    assert f"2 nodes: pod anti-affinity on {topology}" in gates.events[0][1]
+
+
+def test_a_large_group_is_released_in_parts(gates, monkeypatch):
+    monkeypatch.setattr("kindred.scheduler.groups.controller._GATES_AT_ONCE", 2)
+    gates.group("a", 5, age=5, cpu="1")
+    gates.group("b", 1, cpu="1")
+    assert gates.step() == ["a-0", "a-1", "b-0"]
+    assert (len(gates.step()), len(gates.step())) == (5, 6)
+
+
+def test_a_group_that_is_over_a_limit_is_released_whole_with_a_warning(gates):
+    gates.group("a", 1, size=2, spec={"tolerations": [{"key": f"k{n}"} for n in range(101)]})
+    assert gates.step() == []
+    gates.group("a", 1, size=2, start=1)
+    for number in range(MAX_KINDS + 1):
+        gates.group("b", 1, size=MAX_KINDS + 1, start=number, cpu=f"{number + 1}m")
+    assert (len(gates.step()), gates.searches) == (2 + MAX_KINDS + 1, 0)
+    assert {reason for reason, _ in gates.events} == {"OverLimit"}
+
+
+def test_a_refused_pod_is_tried_again_once_when_the_hold_ends(gates):
+    gates.group("a", 3)
+    gates.step()
+    gates.load(other := pod("other-1"))
+    assert gates.choose(other).outcome == "room_held"
+    retries = gates.cache.reservations.take_retries
+    gates.step(20)
+    assert retries() == []
+    gates.step(11)
+    assert ([each.name for each in retries()], retries()) == (["other-1"], [])
 
 
 def test_a_refusal_leaves_the_group_whole_and_holds_nothing(gates):

@@ -1,7 +1,9 @@
 import time
+from types import SimpleNamespace
 
 import pytest
 
+from kindred.rebalance.live import slots
 from kindred.sandbox import objects
 from kindred.scheduler.cache.cache import move_request
 from tests.scheduler.rig import pod
@@ -19,6 +21,12 @@ def replica(name, node="", **metadata):
 def scene(rig):
     rig.load(objects.node("n4"), *(objects.deployment(app, replicas=2, cpu="3") for app in "ab"))
     rig.load(replica("a-0", "n1"), replica("a-1", "n3"), replica("b-0", "n2"), replica("a-new"))
+    rig.load(objects.namespace("default", labels={"kindred/rebalance": "enabled"}))
+    rig.answers = []
+    events = SimpleNamespace(record=rig.answers.append)
+    rig.slots = slots.SlotController(
+        rig.manager, rig.cache, events, barred=str, obstacle=lambda _: "", ready=lambda: True
+    )
 
 
 def cpu_on(rig, node):
@@ -33,8 +41,9 @@ def claim(rig, uid, *offered):
     return rig.cache.reservations.claim(rig.ledger.pods[uid], list(offered))
 
 
-def request(rig, text):
-    rig.load(replica("a-0", "n1", annotations={"kindred/move": text}))
+def request(rig, text, name="a-0", node="n1"):
+    rig.load(replica(name, node, annotations={"kindred/move": text}))
+    rig.slots.reconcile()
 
 
 def test_room_is_reserved_until_the_first_new_pod_claims_it(rig):
@@ -55,6 +64,18 @@ def test_a_pod_is_turned_away_only_while_a_deletion_is_to_wake_it(rig):
     rig.delete(replica("b-0", "n2"))
     rig.now += 2
     assert claim(rig, "a-new", "n1") == ["n1"]
+
+
+def test_a_pod_is_tried_again_if_the_pod_in_its_way_outlasts_the_move(rig):
+    reserve(rig, "a-0", "n2")
+    reserve(rig, "b-0", "n1")
+    rig.load(replica("b-0", "n2", **LEAVING))
+    assert claim(rig, "a-new", "n1") == []
+    rig.now += 5
+    assert rig.cache.reservations.take_retries() == []
+    rig.now += 6
+    rig.cache.expire()
+    assert [pod.name for pod in rig.cache.reservations.take_retries()] == ["a-new"]
 
 
 def test_no_pod_is_turned_away_for_a_pod_that_is_not_leaving(rig):
@@ -79,6 +100,31 @@ def test_a_stale_or_garbled_request_reserves_nothing(rig, text):
     assert cpu_on(rig, "n4") == 3000
     request(rig, text)
     assert (rig.cache.replacements(), cpu_on(rig, "n4")) == ([], 0)
+
+
+@pytest.mark.parametrize(
+    ("change", "cause"),
+    [
+        (objects.namespace("default"), "lacks the label kindred/rebalance"),
+        (objects.node("n5", taints=[{"key": "team", "effect": "NoSchedule"}]), "taint team"),
+        (objects.node("n6"), "knows no node n5"),
+    ],
+)
+def test_a_request_that_the_operator_has_not_allowed_never_holds_room(rig, change, cause):
+    rig.load(change, replica("a-0", "n1", annotations={"kindred/move": "v1 n5 9999999999"}))
+    assert rig.state.assumed == {}
+    rig.slots.reconcile()
+    [answer] = rig.answers
+    assert (rig.state.assumed, answer.reason) == ({}, "SlotRefused")
+    assert cause in answer.message
+
+
+def test_a_namespace_holds_only_so_many_slots(rig, monkeypatch):
+    monkeypatch.setattr(slots, "MAX_SLOTS", 1)
+    request(rig, "v1 n4 9999999999")
+    request(rig, "v1 n4 9999999999", "b-0", "n2")
+    assert [answer.reason for answer in rig.answers] == ["SlotHeld", "SlotRefused"]
+    assert cpu_on(rig, "n4") == 3000
 
 
 def test_no_request_reserves_room_for_good(rig):

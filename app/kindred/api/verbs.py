@@ -10,6 +10,7 @@ from kindred.api import wire
 from kindred.scheduler.extender.binder import Binder
 from kindred.scheduler.extender.extender import MAX_WAIT_SECONDS, ROOM_HELD, Extender
 from kindred.scheduler.extender.preemption import Preemptor
+from kindred.scheduler.extender.retries import BEING_VACATED, HELD_FOR_GROUP
 from kindred.scheduler.metrics import Metrics
 
 # Room for 5,000 whole Node objects of 25 kB each.
@@ -68,11 +69,11 @@ class Verbs:
         self._asked(request.args.uid)
         outcome, decision = await self._extender.choose(request.args, filtering=True)
         if outcome == ROOM_HELD:
-            return outcome, request.refused("room is held for a group that is starting")
+            return outcome, request.refused(HELD_FOR_GROUP)
         if decision and time.perf_counter() - started < MAX_WAIT_SECONDS / 2:
             await self._binder.catch_up()
         if outcome == "awaiting_slot":
-            return outcome, request.refused("its slot is being vacated")
+            return outcome, request.refused(BEING_VACATED)
         return outcome, request.filtered(decision.node if decision else None)
 
     async def _prioritize(self, body: bytes) -> tuple[str, bytes]:

@@ -13,7 +13,6 @@ it shows the pod bound or gone.
 Every method is atomic. The lock is never held during I/O or a search: slow work takes a snapshot.
 """
 
-import re
 import threading
 import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -27,7 +26,6 @@ from kindred.model.graph import Graph
 from kindred.model.load import Load
 from kindred.model.pod import Pod
 from kindred.model.snapshot import Snapshot
-from kindred.placement import fit
 from kindred.placement.policy import Policy
 from kindred.scheduler.cache.listener import CacheListener
 from kindred.scheduler.cache.reservations import Replacement, Reservations
@@ -39,12 +37,10 @@ from kindred.sources.kubernetes.watch import Watcher
 ASSUME_SECONDS = 30.0
 # A pod that is known to be bound stays assumed through an outage of the watch.
 BOUND_SECONDS = 300.0
-# The value of the annotation with which `kindred rebalance` asks: version, node and Unix expiry.
-_MOVE_REQUEST = re.compile(r"v1 ([a-z0-9][-a-z0-9.]{0,252}) ([0-9]{1,11}(?:\.[0-9]{1,6})?)")
-_LONGEST_MOVE_SECONDS = 4000.0
 
 
 def move_request(node: str, expires: float) -> str:
+    """The value of the annotation with which `kindred rebalance` asks for a slot."""
     return f"v1 {node} {expires:.3f}"
 
 
@@ -79,7 +75,7 @@ class SchedulerCache:
         self._reading = _Reading(self._lock, state)
         self._reservations = Reservations(state, clock)
         state.listeners.append(self._reservations)
-        state.on_move_requested = self._move_requested
+        state.on_move_requested = self._reservations.move_requested
 
     def subscribe(self, listener: CacheListener) -> None:
         self._state.listeners.append(listener)
@@ -187,19 +183,14 @@ class SchedulerCache:
             return sum(map(bool, overdue.values()))
 
     def reserve_group(self, pods: Sequence[Pod], nodes: Mapping[str, str]) -> bool:
-        """Reserves each pod's node, by UID, or none if the cluster has changed too much."""
+        """Reserves each pod's node, by UID, or none if one of the pods has changed."""
         with self._reading as state:
             if any(state.index.pods.get(pod.uid) != pod for pod in pods):
                 return False
             for pod in pods:
                 self._reservations.add_member(pod, nodes[pod.uid], ASSUME_SECONDS)
-            # Each is checked among all the others, since one may need another beside it.
-            placed = [state.ledger.pods[pod.uid] for pod in pods]
-            if not any(fit.refusal(state.ledger, p.spec, p.node, without=[p]) for p in placed):
-                self.assumed_at = self.clock()
-                return True
-            self.unreserve(pods)
-            return False
+            self.assumed_at = self.clock()
+            return True
 
     def prolong(self, pods: Iterable[Pod]) -> None:
         """Starts the time of these pods' reservations afresh."""
@@ -229,14 +220,3 @@ class SchedulerCache:
     def reservations(self) -> Reservations:
         """For the extender, inside `read`."""
         return self._reservations
-
-    def _move_requested(self, pod: Pod, request: str) -> None:
-        """A request that is stale or garbled reserves nothing."""
-        if not pod.node or pod.spec.scheduler != self.scheduler:
-            return
-        reservations = self._reservations
-        if (move := reservations.replacements.get(pod.workload)) and move.request:
-            reservations.drop_replacement(pod)
-        match = _MOVE_REQUEST.fullmatch(request)
-        if match and (left := float(match[2]) - time.time()) > 0:
-            reservations.add_replacement(pod, match[1], min(left, _LONGEST_MOVE_SECONDS), request)

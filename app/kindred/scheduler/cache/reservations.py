@@ -6,13 +6,15 @@ from collections.abc import Callable, Sequence
 from msgspec import Struct
 from msgspec.structs import replace
 
-from kindred.model.pod import Pod
+from kindred.model.pod import Pod, PodSpec
 from kindred.placement import fit
 from kindred.scheduler.cache.listener import CacheListener
 from kindred.scheduler.cache.state import AssumedPod, ClusterState
 
 # The scheduler's picture of a node may be this far behind Kindred's.
 _LAG_SECONDS = 1.0
+# By then the scheduler has put a refused pod back in its queue, and will notice a change to it.
+_REQUEUE_SECONDS = 0.5
 
 
 def group_key(pod: Pod) -> str:
@@ -41,15 +43,28 @@ class Reservations(CacheListener):
         self._state, self._clock = state, clock
         # By UID, until the scheduler comes to the pod.
         self._members: dict[str, AssumedPod] = {}
+        self._members_on: dict[str, set[str]] = {}
+        # By UID: the pods that were left no node, and when.
+        self._refused: dict[str, tuple[Pod, float]] = {}
+        # By UID: the `kindred/move` annotations that wait for an answer. They hold no room.
+        self.requests: dict[str, str] = {}
         # By workload, which has one at most.
         self.replacements: dict[str, Replacement] = {}
 
     def add_member(self, pod: Pod, node: str, seconds: float) -> None:
         self._members[pod.uid] = self._reserve(pod, node, seconds)
+        self._members_on.setdefault(node, set()).add(pod.uid)
+
+    def move_requested(self, pod: Pod, request: str) -> None:
+        if (move := self.replacements.get(pod.workload)) and move.request:
+            self.drop_replacement(pod)
+        self.requests.pop(pod.uid, None)
+        if request and pod.node:
+            self.requests[pod.uid] = request
 
     def add_replacement(self, old: Pod, node: str, seconds: float, request: str = "") -> bool:
         """False if another pod of the workload is being moved."""
-        self.expire()
+        self._expire_replacements()
         self.drop_replacement(old)
         if old.workload in self.replacements:
             return False
@@ -65,14 +80,26 @@ class Reservations(CacheListener):
             self._state.forget(old.placeholder_uid)
 
     def expire(self) -> None:
+        assumed = self._state.assumed
+        self._members = {uid: a for uid, a in self._members.items() if assumed.get(uid) is a}
+        self._members_on = {}
+        for uid, reserved in self._members.items():
+            self._members_on.setdefault(reserved.node, set()).add(uid)
+        self._expire_replacements()
+
+    def _expire_replacements(self) -> None:
         state, pods = self._state, self._state.ledger.pods
-        self._members = {uid: a for uid, a in self._members.items() if state.assumed.get(uid) is a}
         for key, move in list(self.replacements.items()):
             done = (new := pods.get(move.claimant)) and new.ready and move.old.uid not in pods
             if done or move.expires <= self._clock() or key not in state.ledger.workloads:
                 self.drop_replacement(move.old)
 
+    def pod_bound(self, pod: Pod) -> None:
+        self._refused.pop(pod.uid, None)
+
     def pod_leaving(self, pod: Pod) -> None:
+        self._refused.pop(pod.uid, None)
+        self.requests.pop(pod.uid, None)
         if (gone := self.replacements.get(pod.workload)) and gone.old.uid == pod.uid:
             for move in self.replacements.values():
                 if move.node == pod.node and not self._has_room(move):
@@ -84,22 +111,47 @@ class Reservations(CacheListener):
         That may leave no node, but only for a pod that has none once the group is bound. A pod of
         higher priority would preempt the group anyway, so it is not kept out.
         """
+        self._refused.pop(pod.uid, None)
         if not self._members:
             return offered
-        self.expire()
-        ledger = self._state.ledger
-        if (own := self._members.get(pod.uid)) and own.node in offered:
+        if (own := self._reservation(pod.uid)) and own.node in offered:
             return [own.node]
-        reserved = {
-            other.node
-            for other in (ledger.pods[uid] for uid in self._members)
-            if other.spec.priority >= pod.spec.priority and group_key(other) != group_key(pod)
-        }
-        return [
-            n
-            for n in offered
-            if n not in reserved or not fit.refusal(ledger, pod.spec, n, without=[pod])
+        if not (held := [node for node in offered if self._is_held_against(pod, node)]):
+            return offered
+        ledger = self._state.ledger
+        free, rows = fit.feasible(ledger, pod.spec, without=[pod]), ledger.table.rows
+        closed = {node for node in held if not free[rows[node]]}
+        if not (left := [node for node in offered if node not in closed]):
+            self._refused[pod.uid] = pod, self._clock()
+        return left
+
+    def take_retries(self) -> list[Pod]:
+        """The pods that were left no node, for a reason that has since ended. Each comes once."""
+        ledger, latest = self._state.ledger, self._clock() - _REQUEUE_SECONDS
+        shut_out: dict[tuple[PodSpec, str], bool] = {}
+
+        def is_shut_out(pod: Pod) -> bool:
+            if (key := (pod.spec, group_key(pod))) not in shut_out:
+                allowed, rows = ledger.table.allowed(pod.spec), ledger.table.rows
+                held = (node for node in self._members_on if self._is_held_against(pod, node))
+                shut_out[key] = (
+                    any(allowed[rows[node]] for node in held)
+                    and not fit.feasible(ledger, pod.spec).any()
+                )
+            return shut_out[key]
+
+        def waits_for_trade(pod: Pod) -> bool:
+            move = self.replacements.get(pod.workload)
+            return bool(move and move.claimant == pod.uid and self._will_be_offered(move))
+
+        due = [
+            pod
+            for pod, at in self._refused.values()
+            if at <= latest and not (waits_for_trade(pod) or is_shut_out(pod))
         ]
+        for pod in due:
+            del self._refused[pod.uid]
+        return due
 
     def is_replacement(self, pod: Pod) -> bool:
         """Whether a pending pod is one: the first of its workload to come."""
@@ -118,6 +170,7 @@ class Reservations(CacheListener):
         move = self.replacements[pod.workload]
         move.claimant = pod.uid
         if move.node not in offered and self._will_be_offered(move):
+            self._refused[pod.uid] = pod, self._clock()
             return []
         self._state.forget(move.old.placeholder_uid)
         return [move.node] if move.node in offered else offered
@@ -136,6 +189,18 @@ class Reservations(CacheListener):
         if own and own.node == node and pod.workload not in self._state.ledger.edges_of:
             return f"room was held here for its group {group_key(pod)}"
         return ""
+
+    def _reservation(self, uid: str) -> AssumedPod | None:
+        reserved = self._members.get(uid)
+        return reserved if self._state.assumed.get(uid) is reserved else None
+
+    def _is_held_against(self, pod: Pod, node: str) -> bool:
+        for uid in self._members_on.get(node, ()):
+            if (reserved := self._reservation(uid)) and reserved.node == node:
+                other = self._state.ledger.pods[uid]
+                if other.spec.priority >= pod.spec.priority and group_key(other) != group_key(pod):
+                    return True
+        return False
 
     def _reserve(self, pod: Pod, node: str, seconds: float) -> AssumedPod:
         self._state.assume(pod, reserved := AssumedPod(node, self._clock() + seconds, "reserved"))

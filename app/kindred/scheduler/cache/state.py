@@ -11,7 +11,6 @@ from msgspec.structs import replace
 
 from kindred.model.claiming import Claiming
 from kindred.model.graph import Graph
-from kindred.model.group import GROUP
 from kindred.model.node import Node
 from kindred.model.pod import Pod
 from kindred.model.selectors import Labels
@@ -75,8 +74,6 @@ class ClusterState(Listener):
         self.ledger = Ledger(Snapshot(), policy)
         self.assumed: dict[str, AssumedPod] = {}
         self.graph, self.graph_builder = Graph(), GraphBuilder(self.index, traffic, clock)
-        # By UID, as watched: the pods that name a group or wait at its gate.
-        self.group_members: dict[str, Pod] = {}
         # By UID: the workload of each pending pod with a nominated node, whatever its scheduler.
         self.nominees: dict[str, str] = {}
         self.changes = ChangeLog()
@@ -134,7 +131,6 @@ class ClusterState(Listener):
             replace(watched, pods=pods, graph=self.graph, load=old.load), old.policy
         )
         self.ledger.set_namespaces(index.namespaces)
-        self.group_members = {uid: pod for uid, pod in index.pods.items() if _is_member(pod)}
         self.nominees = {uid: pod.workload for uid, pod in pods.items() if _is_nominee(pod)}
         self._quota_caps = QuotaCaps(index)
         self._quota_caps.refresh(self.ledger)
@@ -146,10 +142,6 @@ class ClusterState(Listener):
     @_contained
     def pod_changed(self, old: Pod | None, new: Pod | None) -> None:
         uid = new.uid if new else old.uid if old else ""
-        if new and _is_member(new):
-            self.group_members[uid] = new
-        else:
-            self.group_members.pop(uid, None)
         for listener in self.listeners if old and new is None else ():
             listener.pod_leaving(self.ledger.pods[uid])
         if new is None or new.node:
@@ -239,10 +231,6 @@ class ClusterState(Listener):
         resized = ledger.size(pod.workload) != size
         for listener in self.listeners:
             listener.pod_changed(old, new, resized=resized)
-
-
-def _is_member(pod: Pod) -> bool:
-    return bool(pod.group or GROUP in pod.gates)
 
 
 def _is_nominee(pod: Pod) -> bool:

@@ -6,14 +6,15 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from kindred.model.group import GROUP
 from kindred.model.pod import Pod, PodSpec
 from kindred.model.snapshot import Snapshot
 from kindred.model.workload import Workload, is_current
 from kindred.placement.fit import feasible, why_unplaced
+from kindred.placement.ledger import Ledger
 from kindred.placement.policy import Policy
 from kindred.planner.task import Board, Effort, Strategy, Task
 from kindred.scheduler.cache.reservations import group_key
+from kindred.scheduler.groups.shortage import no_room
 
 
 class Room(NamedTuple):
@@ -22,16 +23,19 @@ class Room(NamedTuple):
     missing: str = ""
 
 
-def has_started(pod: Pod) -> bool:
-    """Whether the pod shows that its group was released. One with a mistake went alone."""
-    return bool(pod.group and not (pod.group.mistake or pod.gated or pod.terminating))
-
-
 def find_room(
-    snapshot: Snapshot, policy: Policy, members: Sequence[Pod], strategy: Strategy, effort: Effort
+    snapshot: Snapshot,
+    policy: Policy,
+    members: Sequence[Pod],
+    strategy: Strategy,
+    effort: Effort,
+    *,
+    ahead: Sequence[Pod] = (),
+    rest: Ledger | None = None,
 ) -> Room:
-    trial, parts = _trial(snapshot, members)
-    task = Task(snapshot=trial, policy=policy, schedulers={members[0].spec.scheduler})
+    """The pods `ahead` have no node either, and go first. `rest` is as in a `Task`."""
+    trial, parts = _trial(snapshot, members, ahead)
+    task = Task(snapshot=trial, rest=rest, policy=policy, schedulers={members[0].spec.scheduler})
     room = _search(task, parts, strategy, effort)
     if room.missing and any(edge.node_only and edge.source in parts for edge in trial.graph.edges):
         # No pod waits for a node-only Service.
@@ -42,18 +46,13 @@ def find_room(
 def _search(task: Task, parts: dict[str, list[Pod]], strategy: Strategy, effort: Effort) -> Room:
     members = [pod for pods in parts.values() for pod in pods]
     plan, board = strategy(task, effort), Board(task)
-    ledger, own = board.ledger, {pod.uid for pod in members}
-    # A group that has started is finished first, or the two could each get half.
-    owed = [
-        pod
-        for pod in ledger.pods.values()
-        if has_started(pod) and not pod.node and pod.uid not in own
-        if feasible(ledger, pod.spec).any()
-    ]
     board.follow(plan)
-    nodes = {uid: ledger.pods[uid].node for uid in own}
-    for pod in owed:
-        if pod.workload in plan.unplaced:
+    ledger = board.ledger
+    nodes = {pod.uid: ledger.pods[pod.uid].node for pod in members}
+    # A group that has started is finished first, or the two could each get half.
+    left_out = (pod for pod in ledger.pods.values() if pod.group and not pod.node)
+    for spec, pod in {pod.spec: pod for pod in left_out if pod.uid not in nodes}.items():
+        if feasible(ledger, spec, without=members).sum() > feasible(ledger, spec).sum():
             return Room({}, f"the room goes to group {group_key(pod)}, which has started")
     if not (short := [key for key, pods in parts.items() if not all(nodes[p.uid] for p in pods)]):
         return Room(nodes)
@@ -63,24 +62,16 @@ def _search(task: Task, parts: dict[str, list[Pod]], strategy: Strategy, effort:
         if feasible(ledger, pod.spec).any()
         else why_unplaced(ledger, pod.spec)
     )
-    return Room({}, f"no room for {count} of its {len(members)} pods ({pod.workload}: {why})")
+    return Room({}, no_room(count, len(members), pod.workload, why))
 
 
-def _trial(snapshot: Snapshot, members: Sequence[Pod]) -> tuple[Snapshot, dict[str, list[Pod]]]:
+def _trial(
+    snapshot: Snapshot, members: Sequence[Pod], ahead: Sequence[Pod]
+) -> tuple[Snapshot, dict[str, list[Pod]]]:
     """The members without their gates, among the pods that go before them. Also by workload."""
-    rank, scheduler = min(pod.spec.priority for pod in members), members[0].spec.scheduler
     workloads = dict(snapshot.workloads)
-    pods: dict[str, Pod] = {}
-    started = {group_key(p) for p in snapshot.pods.values() if has_started(p)}
-    for uid, found in snapshot.pods.items():
-        overdue = found.gates == (GROUP,) and group_key(found) in started
-        pod = replace(found, gates=()) if overdue else found
-        if pod.node or pod.nominated_node:
-            pods[uid] = pod
-        elif pod.gated or pod.spec.scheduler != scheduler:
-            continue
-        elif pod.group or pod.spec.priority > rank:
-            pods[uid] = pod
+    pods = {uid: pod for uid, pod in snapshot.pods.items() if pod.node or pod.nominated_node}
+    pods |= {pod.uid: replace(pod, gates=()) for pod in ahead}
     pending = {pod.workload for pod in pods.values() if not pod.node}
 
     # One owner may have a leader and workers, and a plan only counts pods that are alike.
