@@ -1,0 +1,237 @@
+"""What each kind of tenant input costs at one and at ten times its size.
+
+    python -m benchmarks.tenants [KIND...]
+
+The service's parts run on one thread, fed by hand in place of a watch, and every figure is CPU
+time. It exits 1 if ten times the size costs over 12 times as much, or another tenant's pods over
+1.5 times as much as on a cluster without the input.
+"""
+
+import argparse
+import asyncio
+import gc
+import statistics
+import sys
+import time
+import tracemalloc
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any, NamedTuple, cast
+
+from msgspec import json
+from msgspec.structs import replace
+
+from kindred.kube.client import Client
+from kindred.kube.events import EventRecorder
+from kindred.kube.lease import Leadership
+from kindred.model.plan import Plan
+from kindred.placement.policy import Policy
+from kindred.planner.search import search, warm_up
+from kindred.planner.task import Effort, Task
+from kindred.rebalance.live.slots import SlotController
+from kindred.sandbox import objects
+from kindred.sandbox.client import Object
+from kindred.scaledown.controller import DeletionOrderController
+from kindred.scheduler.cache.cache import SchedulerCache
+from kindred.scheduler.cache.snapshots import SnapshotBuffer
+from kindred.scheduler.controller import Manager
+from kindred.scheduler.extender.decisions import DecisionLog
+from kindred.scheduler.extender.extender import Extender, ExtenderArgs
+from kindred.scheduler.groups.controller import PodGroupController
+from kindred.scheduler.housekeeping import Housekeeping
+from kindred.scheduler.metrics import Metrics
+from kindred.scheduler.planning.controller import PlanningController
+from kindred.scheduler.planning.state import PlanState
+from kindred.scheduler.planning.task import build_task
+from kindred.sources.kubernetes.decode.kinds import decode
+from testing.tenants import KINDS, NAMESPACE
+
+MAX_GROWTH, MAX_SLOWDOWN = 12.0, 1.5
+_NODES = [f"node-{n}" for n in range(200)]
+_PODS = 40
+
+
+class _Accepting:
+    """Stands for the API server and the Lease."""
+
+    def request(self, *_: Any, **__: Any) -> bytes:
+        return b"{}"
+
+    def confirm(self) -> bool:
+        return True
+
+
+def _search(task: Task, effort: Effort) -> Plan:
+    # A search takes the time that it is given. What grows is all that surrounds it.
+    return search(task, replace(effort, steps=2000, workers=1))
+
+
+def _encoded(document: Object) -> bytes:
+    metadata = document["metadata"]
+    metadata["uid"] = f"{document['kind']}/{metadata.get('namespace')}/{metadata['name']}"
+    return json.encode(document)
+
+
+class Bench:
+    def __init__(self) -> None:
+        self._now = 0.0
+        self.cache = cache = SchedulerCache(Policy(), scheduler="kindred", clock=lambda: self._now)
+        self._plans, self._buffer, metrics = PlanState(cache), SnapshotBuffer(), Metrics()
+        self._manager = manager = Manager(metrics, clock=cache.clock)
+        client, leadership = cast(Client, _Accepting()), cast(Leadership, _Accepting())
+        events = EventRecorder(client, clock=cache.clock)
+        planning = PlanningController(manager, cache, self._plans, strategy=_search, budget=0)
+        self._controllers = [
+            Housekeeping(manager, cache, events),
+            PodGroupController(
+                manager, client, cache, events, strategy=_search, leadership=leadership
+            ),
+            DeletionOrderController(manager, client, cache, ready=lambda: True),
+            SlotController(
+                manager, cache, events, barred=str, obstacle=lambda _: "", ready=lambda: True
+            ),
+        ]
+        decisions = DecisionLog(cache, self._plans)
+        self._extender = Extender(
+            cache, self._plans, planning, decisions, metrics, synced=lambda: True
+        )
+        self._loop = asyncio.new_event_loop()
+        # The longest that a request would have waited for the cache's lock or the event loop.
+        self.stall = 0.0
+        # One zone is small, which is the hard case for the spread rule.
+        nodes = [objects.node(name, cpu="16", zone="ab"[name in _NODES[:2]]) for name in _NODES]
+        opted_in = objects.namespace(NAMESPACE, labels={"kindred/rebalance": "enabled"})
+        self.put([(each["kind"], _encoded(each)) for each in (*nodes, opted_in)])
+
+    @contextmanager
+    def _blocking(self) -> Iterator[None]:
+        started = time.process_time()
+        yield
+        self.stall = max(self.stall, time.process_time() - started)
+
+    def put(self, documents: Sequence[tuple[str, bytes]]) -> None:
+        for kind, raw in documents:
+            item = decode(kind, raw)
+            with self._blocking(), self.cache.read() as state:
+                state.index.put(item)
+
+    def settle(self) -> None:
+        """A round of planning, and a few of each other controller."""
+        with self._blocking():
+            self.cache.refresh(force=True)
+        version, _, task = build_task(self.cache, self._plans, self._buffer, repair=True)
+        self._plans.publish(_search(task, Effort()) if task else Plan(), version)
+        for _ in range(4):
+            self._now += 3
+            for controller in self._controllers:
+                controller.reconcile()
+
+    def filter(self, raw: bytes) -> None:
+        args = ExtenderArgs(json.decode(raw)["metadata"]["uid"], "kindred", raw, _NODES)
+        with self._blocking():
+            choice = self._loop.run_until_complete(self._extender.choose(args, filtering=True))
+        assert choice.outcome != "error"
+
+    def admit(self, documents: Sequence[tuple[str, bytes]]) -> None:
+        self.put(documents)
+        self.settle()
+        for kind, raw in documents:
+            if kind == "Pod" and b'"nodeName"' not in raw and b'"schedulingGates"' not in raw:
+                self.filter(raw)
+
+    def another_tenants_pods(self) -> tuple[float, float]:
+        """The round of planning for two Deployments, and the median filter of their pods."""
+        template: dict[str, Any] = {"annotations": {"kindred/depends-on": "db"}}
+        web, db = (
+            objects.deployment("shop/web", replicas=_PODS // 2, **template),
+            objects.deployment("shop/db", replicas=_PODS // 2),
+        )
+        started = time.process_time()
+        self.admit([("Deployment", _encoded(each)) for each in (web, db)])
+        planning, filters = time.process_time() - started, []
+        for number in range(_PODS):
+            app = ("web", "db")[number % 2]
+            raw = _encoded(objects.pod(f"shop/{app}-{number}", labels={"app": app}))
+            self.put([("Pod", raw)])
+            started = time.process_time()
+            self.filter(raw)
+            filters.append(time.process_time() - started)
+        self._loop.close()
+        return planning, statistics.median(filters)
+
+
+class Cost(NamedTuple):
+    seconds: float
+    stall: float
+    planning: float
+    filter: float
+
+
+def _time(documents: Sequence[tuple[str, bytes]]) -> Cost:
+    bench = Bench()
+    gc.collect()
+    gc.freeze()
+    bench.stall, started = 0.0, time.process_time()
+    bench.admit(documents)
+    cost = Cost(time.process_time() - started, bench.stall, *bench.another_tenants_pods())
+    gc.unfreeze()
+    return cost
+
+
+def _least(documents: Sequence[tuple[str, bytes]], runs: int) -> Cost:
+    return Cost(*map(min, zip(*(_time(documents) for _ in range(runs)), strict=True)))
+
+
+def _memory(documents: Sequence[tuple[str, bytes]]) -> int:
+    bench = Bench()
+    tracemalloc.start()
+    try:
+        bench.admit(documents)
+        return tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+
+
+def measure(kind: str, runs: int, *, memory: bool) -> bool:
+    size, build = KINDS[kind]
+    small, large = ([(d["kind"], _encoded(d)) for d in build(n)] for n in (size, 10 * size))
+    one, ten, usual = _least(small, runs), _least(large, runs), _least([], runs)
+    less, more = (_memory(small), _memory(large)) if memory else (1, 0)
+    growth, slowdown = ten.seconds / one.seconds, ten.filter / usual.filter
+    holds = max(growth, more / less) <= MAX_GROWTH and slowdown <= MAX_SLOWDOWN
+    cells = (
+        f"`{kind}`",
+        f"{10 * size:,}",
+        f"{ten.seconds:.2f} s ({growth:.1f}x)",
+        f"{more / 2**20:.1f} MiB ({more / less:.1f}x)" if memory else "",
+        f"{1000 * ten.stall:.0f} ms",
+        f"{slowdown:.1f}x",
+        f"{1000 * ten.planning:.0f} ms ({ten.planning / usual.planning:.1f}x)",
+    )
+    print("|", " | ".join(cells), "|" if holds else "| FAILED", flush=True)
+    return holds
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
+    parser.add_argument("kinds", nargs="*", metavar="KIND", help=", ".join(KINDS))
+    parser.add_argument("--runs", type=int, default=3, help="of which the least counts")
+    parser.add_argument(
+        "--no-memory", action="store_true", help="tracing it takes most of the time"
+    )
+    options = parser.parse_args()
+    if unknown := set(options.kinds) - KINDS.keys():
+        parser.error(f"no such kind: {', '.join(sorted(unknown))}")
+    warm_up()
+    _time([])
+    print("| Kind | Size | CPU | Memory | Longest stall | Others' filter | Others' next plan |")
+    print("|---|---|---|---|---|---|---|")
+    kinds = options.kinds or KINDS
+    held = [measure(kind, options.runs, memory=not options.no_memory) for kind in kinds]
+    sys.exit(not all(held))
+
+
+if __name__ == "__main__":
+    main()
