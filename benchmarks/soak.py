@@ -45,6 +45,9 @@ def summarize(soak: Soak) -> None:
     print("Pods placed by Kindred:", len(soak.logged('"Placed"')))
     started, failed = (len(soak.logged(f'"{r}"')) for r in ("Rebalanced", "RebalanceFailed"))
     print(f"Moves of the rebalancer: {started}, of which {failed} failed")
+    for line in soak.logged('"RebalanceFailed"'):
+        print(" ", line)
+    print("Changes of routing:", len(soak.logged('"RoutingChanged"')))
     print(f"Anonymous resident MiB in each third of the later stretches: {sizes}")
 
 

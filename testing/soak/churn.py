@@ -1,4 +1,4 @@
-"""What happens to the cluster: rollouts, scaling, nodes coming and going, and deletions.
+"""What happens to the cluster: rollouts, scaling, lost nodes and zones, deletions and neighbours.
 
 A change is repeated until the API server takes it, so a seed always gives the same sequence.
 Names are never used twice, so that anything kept by name shows as a leak.
@@ -17,6 +17,7 @@ from kindred.sandbox import objects
 from kindred.sandbox.client import ApiError, Client, key_of
 from testing.exporters.series import Flow, istio, node_series
 from testing.exporters.servers import Exporter
+from testing.soak.neighbours import Neighbours
 from testing.soak.trap import Trap
 
 NAMESPACE = "shop"
@@ -32,7 +33,10 @@ class Churn:
         # Each workload, and the one whose measured calls go to it.
         self._callers: dict[str, str] = {}
         self.done: Counter[str] = Counter()
-        api.create(objects.namespace(NAMESPACE, labels={"kindred/rebalance": "enabled"}))
+        self._lost_zone = ""
+        self._neighbours = Neighbours(api, self._draw, _insist)
+        opted_in = dict.fromkeys(("kindred/rebalance", "kindred/routing"), "enabled")
+        api.create(objects.namespace(NAMESPACE, labels=opted_in))
         # It never fits, so there is always a Pending pod that the checks must excuse.
         api.create(objects.deployment(f"{NAMESPACE}/giant", cpu="64"))
         for zone in "abcabc":
@@ -51,19 +55,33 @@ class Churn:
             self._new_workload: 1,
             self._node: 2,
             self._cordon: 1,
+            self._zone: 0.5,
+            self._neighbours.over_quota: 1,
+            self._neighbours.hostile_tenant: 1,
         }
+        # However short the run is, it has one of each.
+        unused = self._draw.sample(list(weights), len(weights))
         start = time.monotonic()
         for index in range(round(seconds * per_second)):
             time.sleep(max(start + index / per_second - time.monotonic(), 0))
             [change] = self._draw.choices(list(weights), list(weights.values()))
+            change = unused.pop() if unused else change
             change()
             self.done[change.__name__.strip("_").replace("_", " ")] += 1
         self._trap.armed = False
+        self._neighbours.remove_hostile_pods()
+        if self._lost_zone:
+            self._zone()
 
     def collect_orphans(self) -> None:
-        """Deletes the pods of nodes that are gone, as a cluster's pod collector would."""
-        for pod in _insist(self._api.list, "Pod", fields="spec.nodeName!="):
-            if pod["spec"]["nodeName"] not in self._nodes:
+        """Deletes the pods that a cluster's pod collector would.
+
+        Those are on nodes that are gone, or have no node and were left half deleted by an API
+        server that was killed. The scheduler skips those, and no kubelet ends them.
+        """
+        for pod in _insist(self._api.list, "Pod"):
+            node = pod["spec"].get("nodeName")
+            if node not in self._nodes if node else "deletionTimestamp" in pod["metadata"]:
                 _insist(self._api.delete, "Pod", key_of(pod), grace=0)
 
     def _rollout(self) -> None:
@@ -84,7 +102,8 @@ class Churn:
 
     def _new_workload(self) -> None:
         del self._callers[name := self._workload()]
-        _insist(self._api.delete, "Deployment", f"{NAMESPACE}/{name}")
+        for kind in ("Deployment", "Service"):
+            _insist(self._api.delete, kind, f"{NAMESPACE}/{name}")
         self._add_workload()
         self._export()
 
@@ -95,6 +114,20 @@ class Churn:
             self.collect_orphans()
         else:
             self._add_node(self._draw.choice("abc"))
+        self._export()
+
+    def _zone(self) -> None:
+        """A zone loses all its nodes, or the lost one gets new ones."""
+        if zone := self._lost_zone:
+            self._lost_zone = ""
+            for _ in range(2):
+                self._add_node(zone)
+        elif len(zones := sorted({name[0] for name in self._nodes})) > 1:
+            self._lost_zone = zone = self._draw.choice(zones)
+            for name in [name for name in self._nodes if name[0] == zone]:
+                self._nodes.remove(name)
+                _insist(self._api.delete, "Node", name)
+            self.collect_orphans()
         self._export()
 
     def _cordon(self) -> None:
@@ -125,6 +158,7 @@ class Churn:
         )
         item["spec"]["revisionHistoryLimit"] = 1
         _insist(self._api.create, item)
+        _insist(self._api.create, objects.service(f"{NAMESPACE}/{name}"))
 
     def _export(self) -> None:
         flows = [Flow(a, b, 50, 1e5, 1e6) for b, a in self._callers.items() if a in self._callers]

@@ -23,7 +23,7 @@ _MAIN = (
 _FLAGS = (
     *("--budget", "0", "--poll-interval", "2", "--rebalance", "on"),
     *("--rebalance-interval", "2", "--rebalance-cooldown", "2", "--rebalance-timeout", "30"),
-    *("--rebalance-per-hour", "100000"),
+    *("--rebalance-per-hour", "100000", "--manage-routing", "on", "--routing-quiet-time", "1"),
 )
 
 

@@ -24,7 +24,7 @@ def soak(control_plane):
 def test_after_every_kind_of_fault_the_checks_hold(soak):
     soak.stretch(8, kill_kindred=True, per_second=2)
     assert soak.calm(patience=200, steady=1).complaints == {}
-    assert len(soak.faults) == 8
+    assert (len(soak.faults), len(soak.churn.done)) == (8, 10)
     assert soak.logged("Traceback") == []
 
 
@@ -57,10 +57,25 @@ def test_each_check_can_fail(soak):
     rig.api.create(objects.deployment("heap", replicas=4, spec={"nodeName": "z1"}))
     wait_for(lambda: len(rig.api.list("Pod", labels="app=heap")) == 4, "the heap")
     rig.controllers.pause()
+    # Three callers beside one of two endpoints, with a routing that is not Kindred's.
+    calling = {"labels": {"app": "caller", "kindred/depends-on": "called"}}
+    for number in range(3):
+        rig.api.create(objects.pod(f"caller-{number}", spec={"nodeName": "z1"}, **calling))
+    for node in ("z1", "z2"):
+        rig.api.create(objects.pod(node, labels={"app": "called"}, spec={"nodeName": node}))
+    rig.api.create(objects.service("called", spec={"trafficDistribution": "PreferSameNode"}))
+    forgotten = rig.api.get("Pod", "forgotten")["metadata"]
+    move = {
+        "reason": "Rebalanced",
+        "message": "Moving",
+        "lastTimestamp": forgotten["creationTimestamp"],
+    }
+    names = {"name": "forgotten", "namespace": "default"}
+    rig.api.create({"kind": "Event", "metadata": names, "involvedObject": names, **move})
     rig.api.create(objects.deployment("unseen"))
     ghost = objects.pod("ghost")
     ghost["metadata"]["uid"] = "unknown to the API server"
-    passing = {"unfinished", "pending", "spread", "held", "view", "recovered"}
+    passing = {"unfinished", "pending", "spread", "held", "view", "recovered", "lost", "overloaded"}
 
     def all_fail():
         offer = {"Pod": ghost, "NodeNames": ["z1"]}
