@@ -49,6 +49,7 @@ from testing.tenants import KINDS, NAMESPACE
 MAX_GROWTH, MAX_SLOWDOWN = 12.0, 1.5
 _NODES = [f"node-{n}" for n in range(200)]
 _PODS = 40
+_RUNNER = asyncio.Runner()
 
 
 class _Accepting:
@@ -95,7 +96,6 @@ class Bench:
         self._extender = Extender(
             cache, self._plans, planning, decisions, metrics, synced=lambda: True
         )
-        self._loop = asyncio.new_event_loop()
         # The longest that a request would have waited for the cache's lock or the event loop.
         self.stall = 0.0
         # One zone is small, which is the hard case for the spread rule.
@@ -115,67 +115,68 @@ class Bench:
             with self._blocking(), self.cache.read() as state:
                 state.index.put(item)
 
-    def settle(self) -> None:
-        """A round of planning, and a few of each other controller."""
+    def plan(self) -> None:
         with self._blocking():
             self.cache.refresh(force=True)
         version, _, task = build_task(self.cache, self._plans, self._buffer, repair=True)
         self._plans.publish(_search(task, Effort()) if task else Plan(), version)
-        for _ in range(4):
-            self._now += 3
-            for controller in self._controllers:
-                controller.reconcile()
 
     def filter(self, raw: bytes) -> None:
         args = ExtenderArgs(json.decode(raw)["metadata"]["uid"], "kindred", raw, _NODES)
         with self._blocking():
-            choice = self._loop.run_until_complete(self._extender.choose(args, filtering=True))
+            choice = _RUNNER.run(self._extender.choose(args, filtering=True))
         assert choice.outcome != "error"
 
     def admit(self, documents: Sequence[tuple[str, bytes]]) -> None:
         self.put(documents)
-        self.settle()
+        self.plan()
+        for _ in range(4):
+            self._now += 3
+            for controller in self._controllers:
+                controller.reconcile()
         for kind, raw in documents:
             if kind == "Pod" and b'"nodeName"' not in raw and b'"schedulingGates"' not in raw:
                 self.filter(raw)
 
-    def another_tenants_pods(self) -> tuple[float, float]:
-        """The round of planning for two Deployments, and the median filter of their pods."""
-        template: dict[str, Any] = {"annotations": {"kindred/depends-on": "db"}}
-        web, db = (
-            objects.deployment("shop/web", replicas=_PODS // 2, **template),
-            objects.deployment("shop/db", replicas=_PODS // 2),
-        )
+    def plan_for_another_tenant(self) -> float:
+        calls = {"kindred/depends-on": "db"}
+        web = objects.deployment("shop/web", replicas=_PODS // 2, annotations=calls)
+        db = objects.deployment("shop/db", replicas=_PODS // 2)
         started = time.process_time()
-        self.admit([("Deployment", _encoded(each)) for each in (web, db)])
-        planning, filters = time.process_time() - started, []
-        for number in range(_PODS):
-            app = ("web", "db")[number % 2]
-            raw = _encoded(objects.pod(f"shop/{app}-{number}", labels={"app": app}))
-            self.put([("Pod", raw)])
-            started = time.process_time()
-            self.filter(raw)
-            filters.append(time.process_time() - started)
-        self._loop.close()
-        return planning, statistics.median(filters)
+        self.put([("Deployment", _encoded(each)) for each in (web, db)])
+        self.plan()
+        return time.process_time() - started
+
+    def filter_for_another_tenant(self, number: int) -> float:
+        app = ("web", "db")[number % 2]
+        raw = _encoded(objects.pod(f"shop/{app}-{number}", labels={"app": app}))
+        self.put([("Pod", raw)])
+        started = time.process_time()
+        self.filter(raw)
+        return time.process_time() - started
 
 
 class Cost(NamedTuple):
     seconds: float
     stall: float
+    # Another tenant's, as multiples of the same on a cluster without the input.
     planning: float
     filter: float
 
 
 def _time(documents: Sequence[tuple[str, bytes]]) -> Cost:
-    bench = Bench()
+    both = bench, _ = Bench(), Bench()
     gc.collect()
     gc.freeze()
     bench.stall, started = 0.0, time.process_time()
     bench.admit(documents)
-    cost = Cost(time.process_time() - started, bench.stall, *bench.another_tenants_pods())
+    seconds, stall = time.process_time() - started, bench.stall
+    planning, usual_planning = (each.plan_for_another_tenant() for each in both)
+    # By turns, so that both meet the same noise.
+    filters = [[each.filter_for_another_tenant(n) for each in both] for n in range(_PODS)]
+    slowdown = statistics.median(one / usual for one, usual in filters)
     gc.unfreeze()
-    return cost
+    return Cost(seconds, stall, planning / usual_planning, slowdown)
 
 
 def _least(documents: Sequence[tuple[str, bytes]], runs: int) -> Cost:
@@ -195,9 +196,9 @@ def _memory(documents: Sequence[tuple[str, bytes]]) -> int:
 def measure(kind: str, runs: int, *, memory: bool) -> bool:
     size, build = KINDS[kind]
     small, large = ([(d["kind"], _encoded(d)) for d in build(n)] for n in (size, 10 * size))
-    one, ten, usual = _least(small, runs), _least(large, runs), _least([], runs)
+    one, ten = _least(small, runs), _least(large, runs)
     less, more = (_memory(small), _memory(large)) if memory else (1, 0)
-    growth, slowdown = ten.seconds / one.seconds, ten.filter / usual.filter
+    growth, slowdown = ten.seconds / one.seconds, ten.filter
     holds = max(growth, more / less) <= MAX_GROWTH and slowdown <= MAX_SLOWDOWN
     cells = (
         f"`{kind}`",
@@ -206,7 +207,7 @@ def measure(kind: str, runs: int, *, memory: bool) -> bool:
         f"{more / 2**20:.1f} MiB ({more / less:.1f}x)" if memory else "",
         f"{1000 * ten.stall:.0f} ms",
         f"{slowdown:.1f}x",
-        f"{1000 * ten.planning:.0f} ms ({ten.planning / usual.planning:.1f}x)",
+        f"{ten.planning:.1f}x",
     )
     print("|", " | ".join(cells), "|" if holds else "| FAILED", flush=True)
     return holds

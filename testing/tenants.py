@@ -150,6 +150,7 @@ def running_pods_with_rules(size: int) -> Iterator[Object]:
         others = ({"key": "app", "operator": "NotIn", "values": [f"{n}-{k}"]} for k in range(8))
         terms = [{"labelSelector": {"matchExpressions": [each]}} for each in others]
         yield _pod(f"rules-{n}", spec={"nodeName": f"node-{n % 50}", **_shunning(terms)})
+    yield _pod("selected")
 
 
 @_kind(200)

@@ -106,8 +106,6 @@ def test_a_refused_pod_gets_the_room_of_a_group_that_cannot_bind(stack):
     stack.api.create(objects.pod("rival", cpu="3"))
     [event, *_] = stack.events(reason="FailedScheduling", involvedObject_name="rival")
     assert "room is held for a group" in event["message"]
-    # That ends the hold sooner than its 30 s.
-    stack.restart_kindred()
     wait_for(lambda: "default/rival" in stack.placement(), "the rival to be tried again")
     assert "kindred/retry" in stack.api.get("Pod", "rival")["metadata"]["annotations"]
 

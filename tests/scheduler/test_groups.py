@@ -1,3 +1,4 @@
+import json
 import time
 from datetime import UTC, datetime
 from types import SimpleNamespace
@@ -10,6 +11,7 @@ from kindred.model.group import Membership
 from kindred.planner.strategies import STRATEGIES
 from kindred.planner.task import Effort
 from kindred.sandbox import objects
+from kindred.scheduler.extender.retries import HELD_FOR_GROUP, RetryController
 from kindred.scheduler.groups.controller import MAX_KINDS, PRECEDENCE_SECONDS, PodGroupController
 from kindred.sources.kubernetes.decode.membership import membership
 from tests.scheduler.rig import NODES, Rig, pod
@@ -263,11 +265,28 @@ def test_a_refused_pod_is_tried_again_once_when_the_hold_ends(gates):
     gates.step()
     gates.load(other := pod("other-1"))
     assert gates.choose(other).outcome == "room_held"
-    retries = gates.cache.reservations.take_retries
-    gates.step(20)
-    assert retries() == []
-    gates.step(11)
-    assert ([each.name for each in retries()], retries()) == (["other-1"], [])
+    # An earlier Kindred refused one of these two.
+    said = {"old": f"0/3 nodes are available: 3 {HELD_FOR_GROUP}.", "big": "Insufficient cpu"}
+    pending = [
+        {
+            "metadata": {"namespace": "a", "name": name},
+            "status": {"conditions": [{"message": text}]},
+        }
+        for name, text in said.items()
+    ]
+    patched = []
+
+    def request(method, path, body=None, **_):
+        if method == "PATCH":
+            patched.append((path.rpartition("/")[2], *body["metadata"]["annotations"]))
+        return json.dumps({"metadata": {"resourceVersion": "1"}, "items": pending}).encode()
+
+    client = SimpleNamespace(request=request)
+    retries = RetryController(gates.manager, client, gates.cache, ready=lambda: True)
+    for seconds, count in ((1, 0), (19, 1), (11, 2), (5, 2)):
+        gates.step(seconds)
+        retries.reconcile()
+        assert patched == [("old", "kindred/retry"), ("other-1", "kindred/retry")][:count]
 
 
 def test_a_refusal_leaves_the_group_whole_and_holds_nothing(gates):

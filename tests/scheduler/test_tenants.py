@@ -92,7 +92,7 @@ def test_the_caps_of_any_number_of_replicas_are_found_at_once():
 
 
 def test_only_so_many_rules_of_placed_pods_count_for_a_pod(rig):
-    running = list(hostile("running-pods-with-rules", 20))
+    *running, _ = hostile("running-pods-with-rules", 20)
     own, other = (objects.pod(key) for key in ("hostile/new", "shop/new"))
     rig.load(*running, own, other)
 

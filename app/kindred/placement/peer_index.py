@@ -2,7 +2,7 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping
-from itertools import islice
+from itertools import chain, islice
 from typing import TypeAlias
 
 from kindred.model.pod import BINDING_LABELS, REPLICA_LABELS, PeerRule, PodSpec
@@ -14,6 +14,7 @@ CURRENT, OUTDATED, TERMINATING = range(3)
 MAX_OWN_RULES, MAX_FOREIGN_RULES = 64, 16
 # For each that may count, so many are looked at.
 _TRIED = 32
+_MAX_ALIKE = 256
 
 _OWN_LABELS = frozenset(REPLICA_LABELS + BINDING_LABELS)
 _NAME_LABEL = "kubernetes.io/metadata.name"
@@ -79,6 +80,11 @@ class PeerIndex:
             tried = islice(found, _TRIED * limit if limited else None)
             selecting = (rule for rule in tried if self.selects(rule, spec))
             yield from islice(selecting, limit if limited else None)
+
+    def counted(self) -> Iterable[PeerRule]:
+        """The rules of placed pods, but only so many that could all select the same pods."""
+        some = (islice(rules, _MAX_ALIKE) for rules in self._rules.values())
+        return dict.fromkeys(chain.from_iterable(some))
 
     def _learn(self, spec: PodSpec) -> None:
         for label in _labels_of(spec):

@@ -114,7 +114,7 @@ def required(
 
 def unmet_preferences(ledger: Ledger) -> float:
     total = 0.0
-    for rule in ledger.peers.owners:
+    for rule in ledger.peers.counted():
         if rule.weight:
             _, owners, matching, both = tally(ledger, rule)
             unmet = terms.unmet(int(rule.kind == "affinity"), owners, matching, both)

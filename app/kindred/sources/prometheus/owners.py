@@ -52,9 +52,9 @@ class Owners:
             return ()
         # Spelt out, so that a name never matches its namesake in another namespace.
         name = f"{end.namespace}/{end.name}" if end.namespace else end.name
-        found = self._names.resolve(name).workloads
+        found = self._names.resolve(name, hint=False).workloads
         if not any(key in self._workloads and self._workloads[key].replicas for key in found):
-            found = self._names.resolve(name, as_host=True).workloads
+            found = self._names.resolve(name, as_host=True, hint=False).workloads
         if found:
             return found
         # Most meshes give the pod's own name when they know of no owner.

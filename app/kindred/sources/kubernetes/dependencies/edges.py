@@ -13,7 +13,7 @@ from kindred.sources.kubernetes.workloads import Facts
 
 # For each namespace. A name or an address counts once for each workload that it stands for.
 MAX_EDGES = 20_000
-MAX_ADDRESSES_READ = 100_000
+MAX_ADDRESSES_READ = 50_000
 MAX_UNKNOWN_TOLD = 10
 # Looking for a close name takes a thousand times as long as looking one up.
 _HINTS = 20
