@@ -93,8 +93,10 @@ class EdgeBuilder:
             found = self._names.resolve(
                 dependency.name, self._namespace, as_host=True, hint=self._hints >= 0
             )
-            reason = "OverLimit" if found.too_wide else "UnknownDependency"
-            self._notices.append(Notice(source, reason, f"{dependency.evidence}: {found.problem}"))
+            message = f"{dependency.evidence}: {found.problem}"
+            self._notices.append(
+                Notice(source, "OverLimit" if found.too_wide else "UnknownDependency", message)
+            )
         if (more := len(unknown) - MAX_UNKNOWN_TOLD) > 0:
             message = f"{more:,} more of its dependencies give no edge"
             self._notices.append(Notice(source, "UnknownDependency", message))
