@@ -119,6 +119,15 @@ def test_a_request_that_the_operator_has_not_allowed_never_holds_room(rig, chang
     assert cause in answer.message
 
 
+def test_a_renewed_request_holds_its_room_throughout(rig, monkeypatch):
+    monkeypatch.setattr(slots, "MAX_SLOTS", 1)
+    request(rig, "v1 n4 9999999998")
+    rig.load(replica("a-0", "n1", annotations={"kindred/move": "v1 n4 9999999999"}))
+    assert cpu_on(rig, "n4") == 3000
+    rig.slots.reconcile()
+    assert [answer.reason for answer in rig.answers] == ["SlotHeld", "SlotHeld"]
+
+
 def test_a_namespace_holds_only_so_many_slots(rig, monkeypatch):
     monkeypatch.setattr(slots, "MAX_SLOTS", 1)
     request(rig, "v1 n4 9999999999")

@@ -79,6 +79,8 @@ class SlotController(Controller):
         for uid in uids:
             with cache.read() as state:
                 request, pod = cache.reservations.requests.pop(uid, ""), state.index.pods.get(uid)
+                if pod and cache.reservations.drop_requested(pod):
+                    held[pod.spec.namespace] -= 1
                 match = _REQUEST.fullmatch(request)
                 if not (match and pod and pod.spec.scheduler == cache.scheduler):
                     continue

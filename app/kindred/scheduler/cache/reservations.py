@@ -56,11 +56,19 @@ class Reservations(CacheListener):
         self._members_on.setdefault(node, set()).add(pod.uid)
 
     def move_requested(self, pod: Pod, request: str) -> None:
-        if (move := self.replacements.get(pod.workload)) and move.request:
-            self.drop_replacement(pod)
+        """An earlier request keeps its room until this one is taken up."""
         self.requests.pop(pod.uid, None)
-        if request and pod.node:
+        if not request:
+            self.drop_requested(pod)
+        elif pod.node:
             self.requests[pod.uid] = request
+
+    def drop_requested(self, pod: Pod) -> bool:
+        """Frees the room that the pod's annotation holds, and says whether there was any."""
+        move = self.replacements.get(pod.workload)
+        if held := bool(move and move.request and move.old.uid == pod.uid):
+            self.drop_replacement(pod)
+        return held
 
     def add_replacement(self, old: Pod, node: str, seconds: float, request: str = "") -> bool:
         """False if another pod of the workload is being moved."""
