@@ -19,4 +19,4 @@ strategies: [default, binpack, greedy]
 failures:
   - {lose: zone, pick: worst}
 search: {survival: 0}
-iterations: 5
+iterations: 8

@@ -100,6 +100,12 @@ def test_curves_are_exact_means_and_end_at_the_tables(modifiers):
     assert outcome.curves["pods_refused"] == pytest.approx(expected, abs=1e-6)
 
 
+def test_the_refusal_that_stops_a_run_counts_against_nobody():
+    rules = ("end", "first-refusal", "full")
+    measures = (lab_of(f"stop: {rule}").outline.measures for rule in rules)
+    assert [one["pods_refused"].better for one in measures] == ["lower", None, None]
+
+
 def test_a_stored_curve_without_its_last_arrival_still_ends_right():
     mean = MeanCurve()
     mean.add({2: [0.0] * 5, 4: [0.0] * 5}, dict.fromkeys(CURVES, 1.0))

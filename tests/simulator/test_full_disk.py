@@ -42,16 +42,16 @@ def disk(tmp_path):
 
 
 def test_a_run_fails_keeps_what_it_has_and_goes_on_later(disk, environment):
-    changes = "iterations: 120"
+    changes = "iterations: 80"
     with serving(disk.folder / "db", environment, inside=disk.inside) as server:
         server.post(f"{(old := create(server, 'iterations: 100'))}/run")
         ended(server, old)
         path = create(server, changes)
-        disk.fill(leave=80 << 10)
+        disk.fill(leave=64 << 10)
         server.post(f"{path}/run")
         record = ended(server, path)
         assert record["error"] == "the server cannot use its database: database or disk is full"
-        assert (record["state"], 0 < record["done"] < 120) == ("failed", True)
+        assert (record["state"], 0 < record["done"] < 80) == ("failed", True)
         disk.fill()
         for refused in (server.post(f"{path}/run"), server.post("/experiments", json=document())):
             assert (refused.status_code, refused.json()["detail"]) == (507, record["error"])

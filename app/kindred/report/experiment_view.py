@@ -1,6 +1,6 @@
 """An experiment's answer and tables in words, which the terminal and the pages both show."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterator
 from typing import Literal
 
@@ -168,19 +168,20 @@ def _refusals(topology: OnTopology) -> Iterator[Table]:
 
 def _cheapest(results: Results, search: Demands) -> Answer:
     topologies = {one.name: one for one in results.topologies}
-    details, prices = [], {}
+    # Strategies by what is to be said of them.
+    answers, prices = defaultdict[str, list[str]](list), {}
     for index, (strategy, name) in enumerate((results.cheapest or {}).items()):
-        if name is None:
-            details.append(f"{strategy}: none {'of these' if results.complete else 'so far'}.")
-            continue
-        found = topologies[name]
-        held = _held(found, found.strategies[index])
-        prices[strategy] = found.monthly_price
-        details.append(
-            f"{strategy}: {name}, which is {_size(found)}, for {dollars(found.monthly_price)} a "
-            f"month. It held in {held:,} of {count(found.iterations, 'iteration')}, so with 95% "
-            f"confidence it holds at least {least_share(held, found.iterations):.0%} of the time."
-        )
+        text = f"none {'of these' if results.complete else 'so far'}."
+        if found := topologies.get(name or ""):
+            held, prices[strategy] = _held(found, found.strategies[index]), found.monthly_price
+            least = least_share(held, found.iterations)
+            text = (
+                f"{name}, which is {_size(found)}, for {dollars(found.monthly_price)} a month. "
+                f"It held in {held:,} of {count(found.iterations, 'iteration')}, so with 95% "
+                f"confidence it holds at least {least:.0%} of the time."
+            )
+        answers[text].append(strategy)
+    details = [f"{_listed(strategies)}: {text}" for text, strategies in answers.items()]
     details.append(_meaning_of_held(search))
     if not prices:
         return Answer(f"No cluster {'holds' if results.complete else 'has held so far'}.", details)

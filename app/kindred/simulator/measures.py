@@ -5,6 +5,7 @@ from typing import Literal
 
 import numpy as np
 from msgspec import Struct
+from msgspec.structs import replace
 
 from kindred.model.pod import PodSpec
 from kindred.model.resources import CPU, MEMORY, PODS
@@ -56,6 +57,10 @@ CURVES = ("pods_refused", "cpu_utilisation", "memory_utilisation", "fragmentatio
 def catalogue(experiment: Experiment) -> dict[str, Measure]:
     """The experiment's measures, in the order in which they are stored and shown."""
     found = dict(_OF_A_RUN)
+    if experiment.stop != "end":
+        # Refusals are what stops the run, so their number is no merit of a strategy.
+        for key in ("pods_refused", "placement_rate"):
+            found[key] = replace(found[key], better=None)
     for name in _extended(experiment):
         found[f"utilisation:{name}"] = Measure(f"{name} requested", "share")
     if experiment.timed:

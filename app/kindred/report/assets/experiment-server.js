@@ -38,7 +38,7 @@ async function call(path, options) {
 }
 
 function summaryOf({id, state, done, total, created}) {
-  const when = new Date(created).toLocaleString([], {dateStyle: "medium", timeStyle: "short"});
+  const when = new Date(created).toLocaleString([], {dateStyle: "short", timeStyle: "short"});
   return [
     html("div", {}, html("span", {class: state}, state), `, ${done} of ${total} iterations`),
     html("div", {class: "aside"}, `${id}, ${when}`),
