@@ -32,6 +32,7 @@ def read(path):
         ("iterations: '1,000'", "iterations: expected a whole number"),
         ("iterations: '0'", "iterations: expected greater than or equal to 1"),
         ("iterations: '3'\nseed: on", "seed: expected a valid integer"),
+        ("name:", "name: has no value"),
         ("name: 2024", "name: expected text; put it in quotes"),
         ("decide_by: [cpu_utilisation]", "decide_by[0]: expected one of pods_placed, "),
         ("stop: never", "stop: expected 'end', 'first-refusal' or 'full'"),

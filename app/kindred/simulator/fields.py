@@ -163,6 +163,8 @@ def describe(errors: Iterable[Mapping[str, Any]]) -> str:
         steps = (step for step in error["loc"] if step not in ("<one>", "<list>", "<mapping>"))
         path = "".join(f"[{s}]" if isinstance(s, int) else f".{s[:60]}" for s in steps).lstrip(".")
         cause = _CAUSES.get(error["type"]) or str(error["msg"]).removeprefix("Value error, ")
+        if error["type"] == "string_type" and error.get("input") is None:
+            cause = "has no value"
         cause = cause.replace("Input should be", "expected").replace(" after validation", "")
         lines.append(printable(f"{path}: {cause}" if path else cause))
     if (more := len(lines) - _PROBLEMS_SHOWN) > 0:
