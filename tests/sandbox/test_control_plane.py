@@ -1,4 +1,5 @@
 import httpx
+import psutil
 import pytest
 
 from kindred.model.errors import KindredError
@@ -53,6 +54,13 @@ def test_objects_survive_a_restart_of_the_api_server(cluster):
         cluster.api.list("Node")
     cluster.start_api_server()
     assert cluster.api.get("Service", "web")["spec"]["selector"] == {"app": "other"}
+
+
+def test_etcd_has_no_port_and_only_its_owner_can_reach_its_sockets(cluster):
+    (etcd,) = (psutil.Process(one.pid) for one in cluster.processes if one.name == "etcd")
+    assert etcd.net_connections("inet") == []
+    assert len([file for file in cluster.directory.iterdir() if file.is_socket()]) == 2
+    assert cluster.directory.stat().st_mode & 0o077 == 0
 
 
 def test_reset_removes_all_that_a_test_made(cluster):

@@ -18,6 +18,7 @@ from kindred.sandbox.gates import gate_flags
 from kindred.sandbox.processes import Process, ProcessGroup, free_port
 from kindred.sandbox.programs import KUBERNETES_VERSION, program
 
+_ETCD_SOCKET = "localhost:2379"
 _CONTROLLERS = (
     "deployment,replicaset,statefulset,daemonset,job,disruption,resourcequota,namespace,"
     "garbagecollector,endpointslice"
@@ -94,6 +95,7 @@ class ControlPlane:
         *,
         url: str = "",
         env: Mapping[str, str] | None = None,
+        cwd: Path | None = None,
     ) -> Process:
         """Run a program that ends with the sandbox, and sees none of the user's own settings."""
         inherited = {
@@ -103,10 +105,12 @@ class ControlPlane:
             and not key.upper().endswith("_PROXY")
         }
         environment = {**inherited, "KUBECONFIG": str(self.kubeconfig), **(env or {})}
-        return self._group.start(name, command, url=url, env=environment)
+        return self._group.start(name, command, url=url, env=environment, cwd=cwd)
 
     def _start_etcd(self) -> Process:
-        url, peer_url = (f"http://127.0.0.1:{free_port()}" for _ in range(2))
+        # It asks for no credentials, so it has no port: only sockets in the private directory.
+        # etcd 3.4 wants them named like HOST:PORT, and makes them where it runs.
+        url, peer_url = f"unix://{_ETCD_SOCKET}", "unix://localhost:2380"
         flags = [
             f"--data-dir={self.directory / 'etcd'}",
             f"--listen-client-urls={url}",
@@ -114,17 +118,18 @@ class ControlPlane:
             f"--listen-peer-urls={peer_url}",
             f"--initial-advertise-peer-urls={peer_url}",
             f"--initial-cluster=default={peer_url}",
+            "--enable-grpc-gateway=false",
             "--unsafe-no-fsync",
             "--log-level=warn",
         ]
-        etcd = self.start("etcd", [self.program("etcd"), *flags], url=url)
-        self._wait_until_ready(etcd, "/health")
+        etcd = self.start("etcd", [self.program("etcd"), *flags], cwd=self.directory)
+        etcd.wait_until((self.directory / _ETCD_SOCKET).exists)
         return etcd
 
     def start_api_server(self) -> Process:
         """Start it again after `api_server.kill()`, at the same address and with the same data."""
         flags = [
-            f"--etcd-servers={self._etcd.url}",
+            f"--etcd-servers=unix://{_ETCD_SOCKET}",
             f"--cert-dir={self.directory}",
             "--bind-address=127.0.0.1",
             "--advertise-address=127.0.0.1",
@@ -143,7 +148,7 @@ class ControlPlane:
             *self._api_flags,
         ]
         command: list[str | Path] = [self.program("kube-apiserver"), *flags]
-        self.api_server = self.start("kube-apiserver", command, url=self.url)
+        self.api_server = self.start("kube-apiserver", command, url=self.url, cwd=self.directory)
         self.api_server.wait_until(lambda: self.ca_file.exists() and self._key_file.exists())
         self._wait_until_ready(self.api_server, "/readyz")
         return self.api_server

@@ -118,6 +118,7 @@ class ProcessGroup:
         *,
         url: str = "",
         env: Mapping[str, str] | None = None,
+        cwd: Path | None = None,
     ) -> Process:
         log_path = self.directory / f"{len(self.processes)}-{name}.log"
         with log_path.open("wb") as log:
@@ -127,6 +128,7 @@ class ProcessGroup:
                 stdout=log,
                 stderr=subprocess.STDOUT,
                 env=env,
+                cwd=cwd,
                 process_group=self._leader.pid,
             )
         self.processes.append(Process(name, child, log_path, url))
