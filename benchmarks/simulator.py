@@ -26,7 +26,7 @@ import yaml
 from kindred.planner.strategies import STEPS
 from kindred.sandbox.control_plane import ControlPlane
 from kindred.simulator.trial import run_iteration
-from testing.scheduler_model import SERVICES, lab_of, schedule_for_real
+from testing.scheduler_model import SERVICES, prepared_of, schedule_for_real
 
 CLUSTER = f"""
 topologies: [{{zones: 3, nodes: [{{count: 32, cpu: 24, memory: 96Gi}}]}}]
@@ -39,16 +39,16 @@ def speed(options: argparse.Namespace) -> None:
     rates = []
     for run in range(options.runs):
         with ControlPlane() as cluster:
-            real = schedule_for_real(cluster, lab_of(CLUSTER), run)
+            real = schedule_for_real(cluster, prepared_of(CLUSTER), run)
         rates.append(real.pods_per_second)
         print(f"kube-scheduler: {len(real.nodes)} pods, {real.pods_per_second:.0f} a second")
     peer = statistics.median(rates)
     print(f"{'':<12}{'placing':>10}{'ratio':>8}{'in all':>10}{'ratio':>8}")
     for name in ("default", *STEPS):
-        lab, placing, whole = lab_of(CLUSTER, strategies=[name], timed=True), [], []
+        prepared, placing, whole = prepared_of(CLUSTER, strategies=[name], timed=True), [], []
         for run in range(options.runs):
             started = time.perf_counter()
-            values = run_iteration(lab, 0, run, lambda: False).trials[0].values
+            values = run_iteration(prepared, 0, run, lambda: False).trials[0].values
             whole.append(values["pods_placed"] / (time.perf_counter() - started))
             placing.append(values["pods_per_second"])
         medians = map(statistics.median, (placing, whole))

@@ -16,14 +16,14 @@ from random import Random
 
 from kindred.sandbox.control_plane import ControlPlane
 from kindred.simulator.default_scheduler import DefaultScheduler
-from kindred.simulator.lab import Lab
+from kindred.simulator.prepared import PreparedExperiment
 from testing.scheduler_model import (
     WORKLOADS,
     figures_of,
-    lab_of,
+    prepared_of,
     replayed,
     schedule_for_real,
-    world_of,
+    simulated_of,
 )
 
 SHOWN = (
@@ -37,12 +37,12 @@ SHOWN = (
 TRIES = 10
 
 
-def modelled(lab: Lab, run: int) -> list[dict[str, float]]:
+def modelled(prepared: PreparedExperiment, run: int) -> list[dict[str, float]]:
     tries = []
     for seed in range(TRIES):
-        world, pods = world_of(lab, run)
-        world.schedule(pods, DefaultScheduler(world, Random(seed)))
-        tries.append(figures_of(world))
+        simulated, pods = simulated_of(prepared, run)
+        simulated.schedule(pods, DefaultScheduler(simulated, Random(seed)))
+        tries.append(figures_of(simulated))
     return tries
 
 
@@ -64,13 +64,15 @@ def main() -> None:
     options = parser.parse_args()
     print(f"{'':<22}" + "".join(f"{key:>20}" for key in SHOWN))
     for name in options.only:
-        lab, reals, agreements = lab_of(WORKLOADS[name]), [], []
+        prepared, reals, agreements = prepared_of(WORKLOADS[name]), [], []
         for run in range(options.runs):
             with ControlPlane() as cluster:
-                figures, agreement = replayed(lab, run, schedule_for_real(cluster, lab, run))
+                figures, agreement = replayed(
+                    prepared, run, schedule_for_real(cluster, prepared, run)
+                )
             reals.append(figures)
             agreements.append(agreement)
-        runs = [modelled(lab, run) for run in range(options.runs)]
+        runs = [modelled(prepared, run) for run in range(options.runs)]
         real, model = _means(reals), _means([figures for tries in runs for figures in tries])
         error = {key: model[key] - real[key] for key in SHOWN}
         rows = {"real": real, "model": model, "error": error, "noise": _noise(runs)}
@@ -79,7 +81,7 @@ def main() -> None:
                 f"{row[k]:>20.1f}" if k == "pods_placed" else f"{row[k]:>20.2%}" for k in SHOWN
             )
             print(f"{name + ' ' + title:<22}" + "".join(cells))
-        if lab.layouts[0].domains["node"] < 100:
+        if prepared.layouts[0].domains["node"] < 100:
             print(f"{name + ' agreement':<22}{statistics.fmean(agreements):>20.2%}", flush=True)
 
 

@@ -11,10 +11,10 @@ from kindred.placement.ledger import Ledger
 from kindred.sandbox import objects
 from kindred.sandbox.control_plane import ControlPlane
 from kindred.simulator import measures
+from kindred.simulator.cluster import SimulatedCluster
 from kindred.simulator.default_scheduler import DefaultScheduler
-from kindred.simulator.lab import Lab, prepare
+from kindred.simulator.prepared import PreparedExperiment, prepare
 from kindred.simulator.schema import Experiment
-from kindred.simulator.world import World
 from testing.progress import Progress
 
 SERVICES = """
@@ -59,24 +59,26 @@ class Real(NamedTuple):
     pods_per_second: float
 
 
-def lab_of(text: str, **fields: object) -> Lab:
+def prepared_of(text: str, **fields: object) -> PreparedExperiment:
     usual = {"name": "benchmark", "strategies": ["default"]}
     return prepare(Experiment.model_validate(usual | yaml.safe_load(text) | fields))
 
 
-def world_of(lab: Lab, run: int) -> tuple[World, list[Pod]]:
-    world = World(Ledger(lab.layouts[0].build(), lab.policy(lab.contenders[0])))
-    arrivals = lab.source.arrivals(f"{lab.experiment.seed}/{run}")
-    return world, [pod for arrival in arrivals for pod in world.admit(arrival)]
+def simulated_of(prepared: PreparedExperiment, run: int) -> tuple[SimulatedCluster, list[Pod]]:
+    simulated = SimulatedCluster(
+        Ledger(prepared.layouts[0].build(), prepared.policy(prepared.contenders[0]))
+    )
+    arrivals = prepared.source.arrivals(f"{prepared.experiment.seed}/{run}")
+    return simulated, [pod for arrival in arrivals for pod in simulated.admit(arrival)]
 
 
-def schedule_for_real(cluster: ControlPlane, lab: Lab, run: int) -> Real:
+def schedule_for_real(cluster: ControlPlane, prepared: PreparedExperiment, run: int) -> Real:
     """All pods exist before the scheduler starts, which then takes them in the order of names."""
-    world, pods = world_of(lab, run)
+    simulated, pods = simulated_of(prepared, run)
     api, owners, items = cluster.api, {}, []
-    for node in world.nodes.values():
+    for node in simulated.nodes.values():
         items.append(objects.node(node.name, labels=node.labels, **_size(node.allocatable)))
-    for key, owner in world.ledger.workloads.items():
+    for key, owner in simulated.ledger.workloads.items():
         name = key.replace("/", "-").replace(".", "-")
         item = objects.deployment(name, replicas=owner.replicas) | {"kind": "ReplicaSet"}
         owners[key] = api.create(item)["metadata"]
@@ -114,20 +116,22 @@ def _size(amounts) -> dict[str, str]:
     return {"cpu": f"{amounts['cpu']}m", "memory": str(amounts["memory"])}
 
 
-def figures_of(world: World) -> dict[str, float]:
-    return measures.measure(world, None) | {"pods_placed": len(world.ledger.pods)}
+def figures_of(simulated: SimulatedCluster) -> dict[str, float]:
+    return measures.measure(simulated, None) | {"pods_placed": len(simulated.ledger.pods)}
 
 
-def replayed(lab: Lab, run: int, real: Real) -> tuple[dict[str, float], float]:
+def replayed(prepared: PreparedExperiment, run: int, real: Real) -> tuple[dict[str, float], float]:
     """The real placement's figures, and the share of its decisions that the model agrees with."""
-    world, pods = world_of(lab, run)
-    model, agreed = DefaultScheduler(world, Random()), 0
+    simulated, pods = simulated_of(prepared, run)
+    model, agreed = DefaultScheduler(simulated, Random()), 0
     for pod, node in zip(pods, real.nodes, strict=True):
-        rows = feasible(world.ledger, pod.spec)
+        rows = feasible(simulated.ledger, pod.spec)
         best = (
-            [world.ledger.table.names[row] for row in model.best(pod, rows)] if rows.any() else [""]
+            [simulated.ledger.table.names[row] for row in model.best(pod, rows)]
+            if rows.any()
+            else [""]
         )
         agreed += node in best
         if node:
-            world.ledger.place(pod, node)
-    return figures_of(world), agreed / len(pods)
+            simulated.ledger.place(pod, node)
+    return figures_of(simulated), agreed / len(pods)

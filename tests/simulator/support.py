@@ -8,7 +8,7 @@ import yaml
 
 from kindred.simulator import runner
 from kindred.simulator.collector import Collector
-from kindred.simulator.lab import prepare
+from kindred.simulator.prepared import prepare
 from kindred.simulator.schema import Experiment
 
 KINDRED = str(Path(sys.executable).with_name("kindred"))
@@ -69,19 +69,19 @@ def document(changes=""):
     return yaml.safe_load(SMALL) | (yaml.safe_load(changes) or {})
 
 
-def lab_of(changes=""):
+def prepared_of(changes=""):
     return prepare(Experiment.model_validate(document(changes)))
 
 
-def collected(lab, pool=None):
-    collector = Collector(lab.outline)
-    runner.run(lab, collector, pool or runner.InProcess())
+def collected(prepared, pool=None):
+    collector = Collector(prepared.outline)
+    runner.run(prepared, collector, pool or runner.InProcess())
     return collector
 
 
 def means(changes):
     """By strategy, then measure, on the first topology."""
-    outcomes = collected(lab_of(changes)).results().topologies[0].strategies
+    outcomes = collected(prepared_of(changes)).results().topologies[0].strategies
     return {one.name: {key: s.mean for key, s in one.measures.items()} for one in outcomes}
 
 

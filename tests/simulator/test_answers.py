@@ -10,7 +10,7 @@ from kindred.simulator.collector import Collector
 from kindred.simulator.curves import MeanCurve
 from kindred.simulator.measures import CURVES
 from kindred.simulator.trial import Iteration, Trial, run_iteration
-from tests.simulator.support import collected, lab_of, write
+from tests.simulator.support import collected, prepared_of, write
 
 UNTIL_FULL = """
 topologies: [{nodes: [{count: 4, cpu: 8, memory: 64Gi}]}]
@@ -24,7 +24,9 @@ def view_given(key="monthly_cost", **values):
     """Of strategies whose iterations gave these values for one measure."""
     strategies = [{"use": "default", "name": name} for name in values]
     count = len(next(iter(values.values())))
-    outline = lab_of(f"strategies: {strategies}\niterations: {count}\ndecide_by: [{key}]").outline
+    outline = prepared_of(
+        f"strategies: {strategies}\niterations: {count}\ndecide_by: [{key}]"
+    ).outline
     collector = Collector(outline)
     for number, row in enumerate(zip(*values.values(), strict=True)):
         trials = [Trial(dict.fromkeys(outline.measures, 1) | {key: v}, "end", {}) for v in row]
@@ -82,9 +84,9 @@ def test_the_paired_test_is_scipys_and_seldom_finds_what_is_not_there():
 
 @pytest.mark.parametrize("modifiers", ["", "burst: 3"])
 def test_curves_are_exact_means_and_end_at_the_tables(modifiers):
-    lab = lab_of(UNTIL_FULL % modifiers + "iterations: 22\nstrategies: [spread]")
-    iterations = [run_iteration(lab, 0, number, lambda: False) for number in range(22)]
-    forwards, backwards = Collector(lab.outline), Collector(lab.outline)
+    prepared = prepared_of(UNTIL_FULL % modifiers + "iterations: 22\nstrategies: [spread]")
+    iterations = [run_iteration(prepared, 0, number, lambda: False) for number in range(22)]
+    forwards, backwards = Collector(prepared.outline), Collector(prepared.outline)
     for early, late in zip(iterations, reversed(iterations), strict=True):
         forwards.add(early)
         backwards.add(late)
@@ -102,7 +104,7 @@ def test_curves_are_exact_means_and_end_at_the_tables(modifiers):
 
 def test_the_refusal_that_stops_a_run_counts_against_nobody():
     rules = ("end", "first-refusal", "full")
-    measures = (lab_of(f"stop: {rule}").outline.measures for rule in rules)
+    measures = (prepared_of(f"stop: {rule}").outline.measures for rule in rules)
     assert [one["pods_refused"].better for one in measures] == ["lower", None, None]
 
 
@@ -128,14 +130,14 @@ def test_what_fits_nowhere_says_why(command, tmp_path, monkeypatch, sizes, cause
     printed = command("run", file).stdout
     assert "shop.eu/web fits no node, even empty" in printed
     assert "No pod was placed, so there is no winner." in printed
-    outcome = collected(lab_of(file.read_text())).results().topologies[0].strategies[0]
+    outcome = collected(prepared_of(file.read_text())).results().topologies[0].strategies[0]
     assert outcome.refusals == {f"shop.eu/web fits no node, even empty: {cause}": 3}
 
 
 def test_every_refused_pod_has_a_cause():
     recipe = "{services: 30, cpu: [1, 9]}"
-    lab = lab_of(f"workload: {{count: 3, families: [{{name: a, generate: {recipe}}}]}}")
-    for outcome in collected(lab).results().topologies[0].strategies:
+    prepared = prepared_of(f"workload: {{count: 3, families: [{{name: a, generate: {recipe}}}]}}")
+    for outcome in collected(prepared).results().topologies[0].strategies:
         assert len(outcome.refusals) == 9
         assert outcome.refusals["No node that the pod may use had room left"] > 0
         assert sum(outcome.refusals.values()) == pytest.approx(

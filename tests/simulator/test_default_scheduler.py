@@ -11,25 +11,25 @@ from kindred.model.workload import Workload
 from kindred.placement.fit import feasible
 from kindred.placement.ledger import Ledger
 from kindred.placement.policy import Policy
+from kindred.simulator.cluster import SimulatedCluster
 from kindred.simulator.default_scheduler import DefaultScheduler
-from kindred.simulator.world import World
-from testing.scheduler_model import WORKLOADS, lab_of, replayed, schedule_for_real
+from testing.scheduler_model import WORKLOADS, prepared_of, replayed, schedule_for_real
 from tests.builders import node, pods, snapshot, workload
 
 
 def test_the_real_scheduler_chooses_among_the_models_best_nodes(cluster):
-    lab = lab_of(WORKLOADS["crowded"].replace("count: 36", "count: 24"))
-    real = schedule_for_real(cluster, lab, 0)
+    prepared = prepared_of(WORKLOADS["crowded"].replace("count: 36", "count: 24"))
+    real = schedule_for_real(cluster, prepared, 0)
     assert "" in real.nodes
-    assert replayed(lab, 0, real)[1] >= 0.99
+    assert replayed(prepared, 0, real)[1] >= 0.99
 
 
 def best(nodes, owner, others=(), running=()):
-    world = World(Ledger(snapshot(nodes, [owner, *others], running), Policy()))
-    rows = DefaultScheduler(world, Random(0)).best(
-        *pods(owner, ""), feasible(world.ledger, owner.spec)
+    simulated = SimulatedCluster(Ledger(snapshot(nodes, [owner, *others], running), Policy()))
+    rows = DefaultScheduler(simulated, Random(0)).best(
+        *pods(owner, ""), feasible(simulated.ledger, owner.spec)
     )
-    return {world.ledger.table.names[row] for row in rows}
+    return {simulated.ledger.table.names[row] for row in rows}
 
 
 def test_node_preferences_and_soft_taints():

@@ -8,7 +8,7 @@ import yaml
 from kindred.model.errors import InputError
 from kindred.sandbox import objects
 from kindred.simulator.files import read_experiment
-from kindred.simulator.lab import prepare
+from kindred.simulator.prepared import prepare
 from kindred.simulator.schema import Experiment
 from kindred.simulator.trace import read_trace
 from tests.manual import example
@@ -104,8 +104,10 @@ def test_numbers_may_be_quoted(tmp_path):
     found = []
     for content in (text, in_quotes):
         (tmp_path / "x.yaml").write_text(content)
-        lab = prepare(read(tmp_path / "x.yaml"))
-        found.append((lab.outline, list(lab.source.arrivals("0")), lab.layouts[0].build()))
+        prepared = prepare(read(tmp_path / "x.yaml"))
+        found.append(
+            (prepared.outline, list(prepared.source.arrivals("0")), prepared.layouts[0].build())
+        )
     assert found[0] == found[1]
 
 
@@ -131,10 +133,10 @@ def test_manifests_are_inlined_without_their_secrets(tmp_path):
 
     assert "hunter2" not in sent
     assert '"env":"prod"' in sent
-    lab = prepare(Experiment.model_validate_json(sent))
-    edges = [(e.source, e.target) for one in lab.source.arrivals("0") for e in one.edges]
+    prepared = prepare(Experiment.model_validate_json(sent))
+    edges = [(e.source, e.target) for one in prepared.source.arrivals("0") for e in one.edges]
     assert edges == [("default.0/web", "default.0/db"), ("default.1/web", "default.1/db")]
-    found = collected(lab).results().topologies[0].strategies[0].measures
+    found = collected(prepared).results().topologies[0].strategies[0].measures
     # The agent runs once on each of four nodes.
     assert (found["pods_placed"].mean, found["cpu_utilisation"].mean) == (6, 4.6 / 16)
 

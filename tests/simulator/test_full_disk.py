@@ -11,7 +11,7 @@ from kindred.model.errors import KindredError
 from kindred.sandbox.processes import wait_for
 from kindred.simulator.results import as_json
 from tests.simulator.servers import create, ended, serving
-from tests.simulator.support import collected, document, lab_of, write
+from tests.simulator.support import collected, document, prepared_of, write
 
 
 class Disk:
@@ -66,7 +66,7 @@ def test_a_run_fails_keeps_what_it_has_and_goes_on_later(disk, environment):
         disk.free()
         server.post(f"{path}/run")
         assert ended(server, path)["state"] == "completed"
-        whole = json.loads(as_json(collected(lab_of(changes)).results()))
+        whole = json.loads(as_json(collected(prepared_of(changes)).results()))
         assert server.get(f"{path}/results").json() == whole
 
         # Now not even its last state fits.

@@ -14,7 +14,7 @@ from kindred.model.errors import InputError
 from kindred.sandbox.processes import ProcessGroup, free_port, wait_for
 from kindred.simulator import runner
 from kindred.simulator.files import read_experiment
-from kindred.simulator.lab import prepare
+from kindred.simulator.prepared import prepare
 from tests.simulator.servers import create, ended, serving
 from tests.simulator.support import EXAMPLES, KINDRED, collected, kindred, write
 

@@ -23,7 +23,7 @@ from kindred.simulator.results import as_json
 from kindred.simulator.schema import Experiment, Objects
 from kindred.simulator.trace import read_trace
 from tests.simulator.servers import TOKEN, create, ended, serving
-from tests.simulator.support import EXAMPLES, collected, document, lab_of, write
+from tests.simulator.support import EXAMPLES, collected, document, prepared_of, write
 
 PASSWORD = "hunter2"
 
@@ -192,5 +192,5 @@ def test_no_port_of_a_server_or_its_workers_answers_without_credentials(environm
             server.post(f"{path}/run")
         for path, seed in seeds.items():
             assert ended(server, path)["state"] == "completed"
-            here = collected(lab_of(f"seed: {seed}")).results()
+            here = collected(prepared_of(f"seed: {seed}")).results()
             assert server.get(f"{path}/results").json() == json.loads(as_json(here))

@@ -18,7 +18,7 @@ from kindred.simulator import placers
 from kindred.simulator.runner import InProcess
 from tests.api_fuzzer import fuzz_api
 from tests.simulator.servers import TOKEN, create, ended, events, serving
-from tests.simulator.support import EXAMPLES, collected, document, lab_of, write
+from tests.simulator.support import EXAMPLES, collected, document, prepared_of, write
 
 LONG = "iterations: 10000\nstrategies: [greedy, default]\n"
 
@@ -102,7 +102,7 @@ def test_a_killed_server_keeps_its_iterations_and_goes_on(gate, environment, tmp
         assert [second.get(path).json()[key] for key in ("state", "done")] == ["interrupted", 2]
         second.post(f"{path}/run")
         assert ended(second, path)["state"] == "completed"
-        whole = collected(lab_of(changes)).results().topologies[0].strategies[1].measures
+        whole = collected(prepared_of(changes)).results().topologies[0].strategies[1].measures
         found = second.get(f"{path}/results").json()["topologies"][0]["strategies"][1]["measures"]
         assert {key: one["mean"] for key, one in found.items()} == {
             k: s.mean for k, s in whole.items()
@@ -118,7 +118,7 @@ def test_a_killed_server_keeps_its_iterations_and_goes_on(gate, environment, tmp
 def test_results_open_without_their_strategy(installed, tmp_path, monkeypatch):
     with closing(Store(tmp_path / "db")) as store:
         runs = Runs(store, InProcess())
-        key = runs.create(lab_of("strategies: [default, last]").experiment).id
+        key = runs.create(prepared_of("strategies: [default, last]").experiment).id
         runs.start(key)
         wait_for(lambda: runs.look(key)[0].state == "completed", "its end")
         before = runs.collected(key).results()

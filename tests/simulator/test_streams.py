@@ -9,14 +9,14 @@ from kindred.model.errors import InputError
 from kindred.model.resources import GIB
 from kindred.simulator.topologies import domains_of
 from kindred.simulator.trace import read_trace
-from tests.simulator.support import lab_of
+from tests.simulator.support import prepared_of
 
 HEADER = "time,family,service,replicas,cpu,memory,class,lifetime,calls\n"
 
 
 def stream(generate="{}", more="", *, seed="0", count=200):
     text = f"stop: full\nworkload: {{families: [{{name: a, generate: {generate}}}], {more}}}"
-    return list(islice(lab_of(text).source.arrivals(seed), count))
+    return list(islice(prepared_of(text).source.arrivals(seed), count))
 
 
 def cpus(arrivals):
@@ -24,7 +24,7 @@ def cpus(arrivals):
 
 
 def test_a_topology_has_regions_zones_racks_and_node_types():
-    (layout,) = lab_of("""
+    (layout,) = prepared_of("""
 topologies:
   - regions: 2
     zones: 3
@@ -42,7 +42,7 @@ topologies:
 
 def test_lists_and_ranges_make_a_stream_of_topologies():
     text = "topologies: [{zones: [2, 3], nodes: [{count: {min: 0, max: 2}, cpu: 1, memory: 1Gi}]}]"
-    assert [(one.name, one.domains["node"]) for one in lab_of(text).layouts] == [
+    assert [(one.name, one.domains["node"]) for one in prepared_of(text).layouts] == [
         ("cluster (zones=2, node=1)", 2),
         ("cluster (zones=2, node=2)", 4),
         ("cluster (zones=3, node=1)", 3),

@@ -10,12 +10,12 @@ from kindred.model.graph import Edge
 from kindred.placement.ledger import Ledger
 from kindred.planner.strategies import STRATEGIES
 from kindred.simulator import statistics
+from kindred.simulator.cluster import SimulatedCluster
 from kindred.simulator.collector import Collector
 from kindred.simulator.failures import CallPaths
 from kindred.simulator.placers import placer_for
 from kindred.simulator.trial import run_iteration
-from kindred.simulator.world import World
-from tests.simulator.support import collected, lab_of, means
+from tests.simulator.support import collected, means, prepared_of
 
 # Four nodes of four cores, in two zones.
 THREES = "iterations: 1\nworkload: {families: [{name: a, generate: {cpu: 3, class: cpu}}], %s}\n"
@@ -127,31 +127,34 @@ def test_call_paths():
 
 @pytest.mark.parametrize("name", ["default", *STRATEGIES])
 def test_every_strategy_keeps_the_hard_rules_and_a_true_ledger(name):
-    lab = lab_of(f"""
+    prepared = prepared_of(f"""
 strategies: [{{use: {name}, steps_per_pod: 200}}]
 workload:
   count: 8
   modifiers: [spread_over: zone]
   families: [{{name: a, generate: {{services: 3, replicas: [1, 3], cpu: {{min: 100m, max: 2}}}}}}]
 """)
-    world = World(Ledger(lab.layouts[0].build(), lab.policy(lab.contenders[0])))
-    placer = placer_for(lab.contenders[0], world, Random(0), lambda: False)
-    arrivals, refused, table = list(lab.source.arrivals("0")), 0, world.ledger.table
+    simulated = SimulatedCluster(
+        Ledger(prepared.layouts[0].build(), prepared.policy(prepared.contenders[0]))
+    )
+    placer = placer_for(prepared.contenders[0], simulated, Random(0), lambda: False)
+    arrivals, refused, table = list(prepared.source.arrivals("0")), 0, simulated.ledger.table
     for index, arrival in enumerate(arrivals):
-        refused += world.schedule(world.admit(arrival), placer)
+        refused += simulated.schedule(simulated.admit(arrival), placer)
         assert (table.requested <= table.capacity).all()
         for owner in arrival.workloads:
             zones = [
-                world.nodes[p.node].zone for p in world.ledger.members.get(owner.key, {}).values()
+                simulated.nodes[p.node].zone
+                for p in simulated.ledger.members.get(owner.key, {}).values()
             ]
             assert abs(zones.count("r1-z1") - zones.count("r1-z2")) <= 1
         if index >= 4:
-            world.remove(arrivals[index - 4])
-    fresh = Ledger(world.snapshot(), world.ledger.policy)
+            simulated.remove(arrivals[index - 4])
+    fresh = Ledger(simulated.snapshot(), simulated.ledger.policy)
     assert refused > 0
     assert (fresh.table.requested == table.requested).all()
-    assert (fresh.total_weight, fresh.edges_of.keys()) == (8, world.ledger.edges_of.keys())
-    assert world.ledger.total_weight == 8
+    assert (fresh.total_weight, fresh.edges_of.keys()) == (8, simulated.ledger.edges_of.keys())
+    assert simulated.ledger.total_weight == 8
 
 
 def test_a_strategy_sees_the_same_stream_whoever_else_runs():
@@ -190,7 +193,7 @@ def test_strategies_from_entry_points(installed):
 
 @pytest.mark.parametrize(("failures", "nodes"), [("[]", 6), ("[{lose: zone, pick: worst}]", 9)])
 def test_search_finds_the_cheapest_cluster_that_holds(failures, nodes):
-    lab = lab_of(f"""
+    prepared = prepared_of(f"""
 topologies:
   - {{name: dear, zones: 3, nodes: [{{count: 9, cpu: 4, memory: 4Gi}}]}}
   - {{name: c, zones: 3, nodes: [{{count: {{min: 1, max: 6}}, cpu: 4, memory: 4Gi}}]}}
@@ -199,23 +202,23 @@ strategies: [spread]
 failures: {failures}
 search: {{}}
 """)
-    results = collected(lab).results()
+    results = collected(prepared).results()
     assert results.complete
     assert results.cheapest == {"spread": f"c (node={nodes // 3})"}
     assert [one.nodes for one in results.topologies] == list(range(3, nodes + 1, 3))
 
 
 def test_results_do_not_depend_on_the_order_of_finishing():
-    lab = lab_of()
-    backwards = Collector(lab.outline)
+    prepared = prepared_of()
+    backwards = Collector(prepared.outline)
     for number in reversed(range(6)):
-        backwards.add(run_iteration(lab, 0, number, lambda: False))
-    assert backwards.results() == collected(lab).results()
+        backwards.add(run_iteration(prepared, 0, number, lambda: False))
+    assert backwards.results() == collected(prepared).results()
 
 
 def test_a_long_run_is_followed_with_few_points():
-    lab = lab_of(THREES % "count: 1000" + "strategies: [binpack]")
-    curves = collected(lab).results().topologies[0].strategies[0].curves
+    prepared = prepared_of(THREES % "count: 1000" + "strategies: [binpack]")
+    curves = collected(prepared).results().topologies[0].strategies[0].curves
     assert 32 <= len(curves["arrivals"]) <= 64
     assert curves["arrivals"][-1] == 1000
     assert curves["pods_refused"] == [x - 4 for x in curves["arrivals"]]

@@ -13,8 +13,8 @@ from kindred.placement.node_table import Flags
 from kindred.placement.policy import Policy
 from kindred.planner.reference.common import by_priority, place_each
 from kindred.planner.task import Board, Effort, Task
+from kindred.simulator.cluster import SimulatedCluster
 from kindred.simulator.default_scheduler import DefaultScheduler
-from kindred.simulator.world import World
 
 # The running pods, a model of the default scheduler, or some of each.
 BaselineKind: TypeAlias = Literal["running", "modelled", "mixed"]
@@ -41,13 +41,13 @@ def baseline_of(snapshot: Snapshot, policy: Policy, seed: int) -> Baseline:
 
 def by_default_scheduler(task: Task, seed: int) -> Board:
     board = Board(replace(task, node_only=False))
-    world = World(board.ledger)
-    scheduler = DefaultScheduler(world, Random(seed))
+    simulated = SimulatedCluster(board.ledger)
+    scheduler = DefaultScheduler(simulated, Random(seed))
     effort = Effort(seed=seed)
 
     def choose(ledger: Ledger, key: str, spec: PodSpec, rows: Flags) -> int:
         row = scheduler.choose(Pod("", "", key, spec), rows)
-        world.assume(spec, ledger.table.names[row], 1)
+        simulated.assume(spec, ledger.table.names[row], 1)
         return row
 
     by_priority(board, effort, lambda keys: place_each(board, effort, choose, keys, spread=False))

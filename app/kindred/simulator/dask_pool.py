@@ -20,7 +20,7 @@ from distributed import Client, KilledWorker, LocalCluster, Reschedule, get_work
 
 from kindred import __version__
 from kindred.model.errors import InputError, KindredError
-from kindred.simulator.lab import Lab, prepare
+from kindred.simulator.prepared import PreparedExperiment, prepare
 from kindred.simulator.schema import Experiment
 from kindred.simulator.trial import Iteration, Stop, StoppedError, Unit, run_iteration
 
@@ -48,7 +48,9 @@ class DaskPool:
     def __init__(self, client: Any) -> None:
         self._client = client
 
-    def run(self, lab: Lab, units: Iterator[Unit], stop: Stop) -> Generator[Iteration, None, None]:
+    def run(
+        self, prepared: PreparedExperiment, units: Iterator[Unit], stop: Stop
+    ) -> Generator[Iteration, None, None]:
         client, pending = self._client, set[Any]()
         finished: SimpleQueue[Any] = SimpleQueue()
         priorities = count(step=-1)
@@ -56,7 +58,7 @@ class DaskPool:
             with warnings.catch_warnings():
                 warnings.filterwarnings("ignore", "Sending large graph")
                 # A task, not scattered data, so that it outlives the worker that holds it.
-                packed = zlib.compress(lab.experiment.as_json().encode())
+                packed = zlib.compress(prepared.experiment.as_json().encode())
                 experiment = client.submit(bytes, packed, key=f"experiment-{uuid.uuid4().hex}")
             size, threads, counted_at, staffed_at = 1, 0, -1e9, time.monotonic()
             while not stop():
@@ -139,7 +141,7 @@ def _collect(future: Any, pending: set[Any]) -> tuple[list[Iteration], float]:
 
 
 @lru_cache(maxsize=4)
-def _lab(packed: bytes) -> Lab:
+def _prepared(packed: bytes) -> PreparedExperiment:
     return prepare(Experiment.model_validate_json(zlib.decompress(packed)))
 
 
@@ -154,9 +156,9 @@ def _work(packed: bytes, units: list[Unit], version: str) -> tuple[bytes, float]
         # Dask cannot stop a running task, but marks it.
         return task is None or task.state == "cancelled" or worker.status.name.startswith("clos")
 
-    lab, started = _lab(packed), time.perf_counter()
+    prepared, started = _prepared(packed), time.perf_counter()
     try:
-        done = [run_iteration(lab, *unit, cancelled) for unit in units]
+        done = [run_iteration(prepared, *unit, cancelled) for unit in units]
     except StoppedError:
         # If anyone still wants the task, another worker runs it.
         raise Reschedule from None

@@ -15,7 +15,7 @@ from kindred.model.pod import Pod, PodSpec
 from kindred.model.resources import CPU, MEMORY
 from kindred.placement import peers
 from kindred.placement.node_table import Flags, Floats, Ints
-from kindred.simulator.world import World, assumed_for
+from kindred.simulator.cluster import SimulatedCluster, assumed_for
 
 _TOP = 100
 _SPREAD = _NODE_AFFINITY = _POD_AFFINITY = 2
@@ -27,9 +27,9 @@ _SMALLEST_SAMPLE = 100
 
 
 class DefaultScheduler:
-    def __init__(self, world: World, random: Random) -> None:
-        self._world, self._ledger, self._random = world, world.ledger, random
-        table = world.ledger.table
+    def __init__(self, simulated: SimulatedCluster, random: Random) -> None:
+        self._simulated, self._ledger, self._random = simulated, simulated.ledger, random
+        table = simulated.ledger.table
         zone_of, samples = table.zones
         self._zone_of, self._zones = zone_of, len(samples)
         self._zoned = any(node.zone for node in samples)
@@ -42,7 +42,9 @@ class DefaultScheduler:
         self._sample = max(count * max(50 - count // 125, 5) // 100, _SMALLEST_SAMPLE)
         self._per_unit = 1 / np.maximum(table.capacity[:, :2].T, 1)
         self._soft_taints = any(
-            taint.effect == "PreferNoSchedule" for n in world.nodes.values() for taint in n.taints
+            taint.effect == "PreferNoSchedule"
+            for n in simulated.nodes.values()
+            for taint in n.taints
         )
 
     def prepare(self, pods: Sequence[Pod]) -> Sequence[Pod]:
@@ -80,7 +82,7 @@ class DefaultScheduler:
 
     def _resources(self, spec: PodSpec) -> Floats:
         """NodeResourcesFit's LeastAllocated, plus NodeResourcesBalancedAllocation."""
-        requested, assumed = self._ledger.table.requested, self._world.assumed
+        requested, assumed = self._ledger.table.requested, self._simulated.assumed
         asked = spec.requests.get(CPU, 0), spec.requests.get(MEMORY, 0)
         cpu = (requested[:, 0] + asked[0]) * self._per_unit[0]
         memory = (requested[:, 1] + asked[1]) * self._per_unit[1]

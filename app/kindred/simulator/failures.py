@@ -10,10 +10,10 @@ from kindred.model.graph import Edge
 from kindred.model.plan import Placement
 from kindred.placement.ledger import Ledger
 from kindred.placement.traffic import local_share
+from kindred.simulator.cluster import Placer, SimulatedCluster
 from kindred.simulator.measures import of_failure
 from kindred.simulator.schema import Failure
 from kindred.simulator.topologies import domains_of
-from kindred.simulator.world import Placer, World
 
 
 class CallPaths:
@@ -60,15 +60,18 @@ class CallPaths:
 
 
 def inject(
-    world: World, failure: Failure, random: Random, placer_for: Callable[[World], Placer]
+    simulated: SimulatedCluster,
+    failure: Failure,
+    random: Random,
+    placer_for: Callable[[SimulatedCluster], Placer],
 ) -> dict[str, float]:
-    """The failure's measures. It happens to a copy, so the world stays as it is."""
-    domains = domains_of(world.nodes, failure.domain)
+    """The failure's measures. It happens to a copy, so the cluster stays as it is."""
+    domains = domains_of(simulated.nodes, failure.domain)
     if failure.pick == "worst":
         cases = [set(names) for names in domains]
     else:
         cases = [{name for names in random.sample(domains, failure.count) for name in names}]
-    outage = _Outage(world, failure, placer_for)
+    outage = _Outage(simulated, failure, placer_for)
     results = [outage.run(gone) for gone in cases]
     return {
         f"{failure.title}.{key}": (max if one.better == "lower" else min)(r[key] for r in results)
@@ -78,14 +81,17 @@ def inject(
 
 class _Outage:
     def __init__(
-        self, world: World, failure: Failure, placer_for: Callable[[World], Placer]
+        self,
+        simulated: SimulatedCluster,
+        failure: Failure,
+        placer_for: Callable[[SimulatedCluster], Placer],
     ) -> None:
-        self._ledger, self._before = world.ledger, world.snapshot()
+        self._ledger, self._before = simulated.ledger, simulated.snapshot()
         self._failure, self._placer_for = failure, placer_for
         self._placement = {
             key: counts
-            for key, counts in world.ledger.placement().items()
-            if world.ledger.is_tenant(key)
+            for key, counts in simulated.ledger.placement().items()
+            if simulated.ledger.is_tenant(key)
         }
         self._edges = [
             edge
@@ -93,7 +99,7 @@ class _Outage:
             if edge.source in self._placement and edge.target in self._placement
         ]
         # A path through a service that was refused is down, failure or not.
-        tenant = world.ledger.is_tenant
+        tenant = simulated.ledger.is_tenant
         edges = self._before.graph.edges
         self._paths = CallPaths(e for e in edges if tenant(e.source) and tenant(e.target))
 
@@ -122,7 +128,7 @@ class _Outage:
         nodes = {name: node for name, node in before.nodes.items() if name not in gone}
         pods = {uid: pod for uid, pod in before.pods.items() if pod.node not in gone}
         survivors = replace(before, nodes=nodes, pods=pods, workloads=owners)
-        after = World(Ledger(survivors, self._ledger.policy))
+        after = SimulatedCluster(Ledger(survivors, self._ledger.policy))
         refused = after.schedule(lost, self._placer_for(after)) if lost and nodes else len(lost)
         services, paths, local = self._judge(after.ledger.placement(), beyond)
         return found | {

@@ -11,8 +11,8 @@ from kindred.model.pod import PodSpec
 from kindred.model.resources import CPU, MEMORY, PODS
 from kindred.placement import figures, rules
 from kindred.placement.ledger import Ledger
+from kindred.simulator.cluster import SimulatedCluster
 from kindred.simulator.schema import Experiment, Failure
-from kindred.simulator.world import World
 
 
 class Measure(Struct, frozen=True):
@@ -88,10 +88,10 @@ def fullness(ledger: Ledger, probe: PodSpec | None) -> dict[str, float]:
     }
 
 
-def measure(world: World, probe: PodSpec | None) -> dict[str, float]:
-    ledger, table = world.ledger, world.ledger.table
+def measure(simulated: SimulatedCluster, probe: PodSpec | None) -> dict[str, float]:
+    ledger, table = simulated.ledger, simulated.ledger.table
     shares = (table.requested[:, :2] / np.maximum(table.capacity[:, :2], 1))[table.present]
-    priced = figures.measure(world.snapshot(), ledger.policy, ledger.placement(), unplaced=0)
+    priced = figures.measure(simulated.snapshot(), ledger.policy, ledger.placement(), unplaced=0)
     neighbours = (table.classed * (table.classed - 1)).sum()
     return fullness(ledger, probe) | {
         "cpu_imbalance": float(shares[:, 0].std()),

@@ -15,9 +15,9 @@ from kindred.planner.reference import steps
 from kindred.planner.reference.common import Step
 from kindred.planner.strategies import STEPS, STRATEGIES
 from kindred.planner.task import Effort, Strategy, Task
+from kindred.simulator.cluster import Placer, SimulatedCluster
 from kindred.simulator.default_scheduler import DefaultScheduler
 from kindred.simulator.schema import Contender
-from kindred.simulator.world import Placer, World
 
 DEFAULT = "default"
 STEP_GROUP, PLAN_GROUP = "kindred.steps", "kindred.strategies"
@@ -41,22 +41,22 @@ def plans_ahead(name: str) -> bool:
 
 
 def placer_for(
-    contender: Contender, world: World, random: Random, stop: Callable[[], bool]
+    contender: Contender, simulated: SimulatedCluster, random: Random, stop: Callable[[], bool]
 ) -> Placer:
     name = contender.use
     if name == DEFAULT:
-        return DefaultScheduler(world, random)
+        return DefaultScheduler(simulated, random)
     point = _installed().get(name)
     if plans_ahead(name):
         strategy = point.load() if point else STRATEGIES[name]
-        return _Planning(strategy, world, contender.steps_per_pod, random, stop)
+        return _Planning(strategy, simulated, contender.steps_per_pod, random, stop)
     # Not from STEPS, whose entries look their module up again for every pod.
-    return _Stepping(point.load() if point else getattr(steps, name), world)
+    return _Stepping(point.load() if point else getattr(steps, name), simulated)
 
 
 class _Stepping:
-    def __init__(self, step: Step, world: World) -> None:
-        self._step, self._ledger = step, world.ledger
+    def __init__(self, step: Step, simulated: SimulatedCluster) -> None:
+        self._step, self._ledger = step, simulated.ledger
 
     def prepare(self, pods: Sequence[Pod]) -> Sequence[Pod]:
         return pods
@@ -72,14 +72,19 @@ class _Planning:
     """Plans for the pods that arrive together, then follows the plan as the extender does."""
 
     def __init__(
-        self, strategy: Strategy, world: World, steps: int, random: Random, stop: Callable[[], bool]
+        self,
+        strategy: Strategy,
+        simulated: SimulatedCluster,
+        steps: int,
+        random: Random,
+        stop: Callable[[], bool],
     ) -> None:
-        self._strategy, self._world, self._steps_per_pod = strategy, world, steps
+        self._strategy, self._simulated, self._steps_per_pod = strategy, simulated, steps
         self._random, self._stop = random, stop
         self._plan = Plan()
 
     def prepare(self, pods: Sequence[Pod]) -> Sequence[Pod]:
-        task = Task(snapshot=self._world.snapshot(), policy=self._world.ledger.policy)
+        task = Task(snapshot=self._simulated.snapshot(), policy=self._simulated.ledger.policy)
         seed, steps = self._random.getrandbits(63), self._steps_per_pod * len(pods)
         self._plan = self._strategy(task, Effort(seed=seed, steps=steps, stop=self._stop))
         # Those that the plan leaves out go last, so that they take nobody's slot.
@@ -91,7 +96,7 @@ class _Planning:
         return first + last
 
     def choose(self, pod: Pod, rows: Flags) -> int:
-        table = self._world.ledger.table
+        table = self._simulated.ledger.table
         offered = [table.names[row] for row in rows.nonzero()[0].tolist()]
-        decision = decide(self._world.ledger, pod, offered, self._plan)
+        decision = decide(self._simulated.ledger, pod, offered, self._plan)
         return table.rows[decision.node if decision else offered[0]]

@@ -8,7 +8,7 @@ from typing import Protocol
 
 from kindred.model.errors import InputError
 from kindred.simulator.collector import Collector
-from kindred.simulator.lab import Lab
+from kindred.simulator.prepared import PreparedExperiment
 from kindred.simulator.trial import Iteration, Stop, StoppedError, Unit, run_iteration
 
 # A run that is estimated at less than this is over before workers would have started.
@@ -16,21 +16,25 @@ _WORTH_WORKERS = 100_000
 
 
 class Pool(Protocol):
-    def run(self, lab: Lab, units: Iterator[Unit], stop: Stop) -> Generator[Iteration, None, None]:
+    def run(
+        self, prepared: PreparedExperiment, units: Iterator[Unit], stop: Stop
+    ) -> Generator[Iteration, None, None]:
         """Yields iterations as they finish, until there are no more units or `stop` is true."""
 
 
 class InProcess:
-    def run(self, lab: Lab, units: Iterator[Unit], stop: Stop) -> Generator[Iteration, None, None]:
+    def run(
+        self, prepared: PreparedExperiment, units: Iterator[Unit], stop: Stop
+    ) -> Generator[Iteration, None, None]:
         with suppress(StoppedError):
             for topology, number in units:
-                yield run_iteration(lab, topology, number, stop)
+                yield run_iteration(prepared, topology, number, stop)
 
 
 def open_pool(
-    *, workers: int | None, address: str | None, lab: Lab | None = None
+    *, workers: int | None, address: str | None, prepared: PreparedExperiment | None = None
 ) -> AbstractContextManager[Pool]:
-    """By default a worker for each core, unless Dask is missing or the one `lab` is small."""
+    """By default a worker for each core, unless Dask is missing or the one experiment is small."""
     if address and workers:
         raise InputError("--workers starts local processes, so it cannot go with --dask")
     installed = all(map(find_spec, ("distributed", "cryptography")))
@@ -38,9 +42,9 @@ def open_pool(
         workers = (
             len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
         )
-        if lab:
-            units = len(lab.layouts) * lab.experiment.iterations
-            workers = min(workers or 1, units) if lab.work >= _WORTH_WORKERS else 1
+        if prepared:
+            units = len(prepared.layouts) * prepared.experiment.iterations
+            workers = min(workers or 1, units) if prepared.work >= _WORTH_WORKERS else 1
         if not installed:
             workers = 1
     if not address and (workers or 1) == 1:
@@ -53,7 +57,7 @@ def open_pool(
 
 
 def run(
-    lab: Lab,
+    prepared: PreparedExperiment,
     collector: Collector,
     pool: Pool,
     *,
@@ -64,12 +68,12 @@ def run(
     """Returns when the collector has every iteration, or soon after `stop`."""
 
     def units() -> Iterator[Unit]:
-        for topology, layout in enumerate(lab.layouts):
+        for topology, layout in enumerate(prepared.layouts):
             if topology < collector.needed and (missing := collector.missing(topology)):
                 on_topology(layout.name)
                 yield from ((topology, number) for number in missing)
 
-    with closing(pool.run(lab, units(), stop)) as finished:
+    with closing(pool.run(prepared, units(), stop)) as finished:
         for iteration in finished:
             collector.add(iteration)
             on_iteration(iteration)

@@ -12,8 +12,8 @@ from kindred.api.experiments.store import Record, State, Store
 from kindred.model.errors import InputError, KindredError
 from kindred.simulator import runner
 from kindred.simulator.collector import Collector
-from kindred.simulator.lab import prepare
 from kindred.simulator.outline import Outline
+from kindred.simulator.prepared import prepare
 from kindred.simulator.redaction import redacted
 from kindred.simulator.results import Results
 from kindred.simulator.schema import Experiment
@@ -171,11 +171,11 @@ class _Run:
     def execute(self, pool: runner.Pool) -> bool:
         """Whether every iteration has finished."""
         store, key = self._store, self._key
-        lab = prepare(store.definition(key))
-        if store.get(key).done and _columns(store.outline(key)) != _columns(lab.outline):
+        prepared = prepare(store.definition(key))
+        if store.get(key).done and _columns(store.outline(key)) != _columns(prepared.outline):
             raise KindredError("this Kindred would run it differently; run a clone of it")
-        store.set_outline(key, lab.outline)
-        collector = _collected(store, key, lab.outline)
+        store.set_outline(key, prepared.outline)
+        collector = _collected(store, key, prepared.outline)
 
         def on_topology(name: str) -> None:
             self.events.publish(f"topology {name}", event("topology", {"name": name}))
@@ -186,7 +186,7 @@ class _Run:
 
         try:
             runner.run(
-                lab,
+                prepared,
                 collector,
                 pool,
                 stop=self.stop.is_set,
@@ -195,7 +195,7 @@ class _Run:
             )
         except StorageError:
             # Without the iteration that did not fit.
-            collector = _collected(store, key, lab.outline)
+            collector = _collected(store, key, prepared.outline)
             raise
         finally:
             self._report(collector, float("inf"))
@@ -229,7 +229,7 @@ def _admitted(experiment: Experiment) -> tuple[Experiment, int]:
     """What is to be stored of it, and its iterations over all topologies."""
     try:
         # What is stored must be readable again.
-        lab = prepare(Experiment.model_validate_json(experiment.as_json()))
+        prepared = prepare(Experiment.model_validate_json(experiment.as_json()))
     except ValueError:
         raise InputError("the experiment is nested too deeply, or has broken Unicode") from None
-    return redacted(experiment), len(lab.layouts) * experiment.iterations
+    return redacted(experiment), len(prepared.layouts) * experiment.iterations

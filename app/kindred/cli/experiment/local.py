@@ -38,22 +38,22 @@ def run(
     from kindred.simulator import runner
     from kindred.simulator.collector import Collector
     from kindred.simulator.files import read_experiment
-    from kindred.simulator.lab import prepare
+    from kindred.simulator.prepared import prepare
 
     experiment = read_experiment(file, warn=warn)
     try:
-        lab = prepare(experiment)
+        prepared = prepare(experiment)
     except InputError as error:
         raise InputError(f"{name_of(file)}: {error}") from None
     output.check()
-    collector, failure = Collector(lab.outline), None
+    collector, failure = Collector(prepared.outline), None
     with (
         Progress(experiment.name).shown() as progress,
-        runner.open_pool(workers=workers, address=dask, lab=lab) as pool,
+        runner.open_pool(workers=workers, address=dask, prepared=prepared) as pool,
     ):
         try:
             runner.run(
-                lab,
+                prepared,
                 collector,
                 pool,
                 stop=progress.interrupted.is_set,

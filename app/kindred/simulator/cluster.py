@@ -28,7 +28,7 @@ class Placer(Protocol):
         """One of the rows, of which there is at least one."""
 
 
-class World:
+class SimulatedCluster:
     def __init__(self, ledger: Ledger) -> None:
         self.ledger = ledger
         self.nodes = {node.name: node for node in ledger.table.nodes if node}

@@ -11,7 +11,7 @@ from kindred.simulator.streams import Source
 from kindred.simulator.topologies import Layout, layouts
 
 
-class Lab(NamedTuple):
+class PreparedExperiment(NamedTuple):
     experiment: Experiment
     contenders: list[Contender]
     # For a search, the cheapest first.
@@ -30,7 +30,7 @@ class Lab(NamedTuple):
         )
 
 
-def prepare(experiment: Experiment) -> Lab:
+def prepare(experiment: Experiment) -> PreparedExperiment:
     """Raises InputError, naming the field. It reads no file and loads no strategy."""
     contenders = experiment.contenders
     for index, contender in enumerate(contenders):
@@ -47,4 +47,6 @@ def prepare(experiment: Experiment) -> Lab:
                 cause = f"{layout.name} has {has} {failure.domain}s, and {failure.count} must fail"
                 raise InputError(f"failures[{index}]: {cause}")
     work = limits.work(experiment, source, clusters)
-    return Lab(experiment, contenders, clusters, source, outline_of(experiment, clusters), work)
+    return PreparedExperiment(
+        experiment, contenders, clusters, source, outline_of(experiment, clusters), work
+    )
