@@ -15,7 +15,7 @@ from kindred.model.errors import InputError
 from kindred.simulator.fields import describe
 from kindred.simulator.redaction import calls_of, redacted
 from kindred.simulator.schema import Experiment
-from kindred.simulator.trace import read_trace
+from kindred.simulator.trace import read_trace, without_other_columns
 from kindred.sources.files.manifests import load_manifests
 from kindred.sources.files.traffic import read_traffic
 from kindred.sources.graph import traffic_graph
@@ -91,8 +91,9 @@ def _inlined(value: Any, folder: Path, warn: Callable[[list[str]], None]) -> Any
     if isinstance(stream.get("trace"), str):
         path = folder / stream["trace"]
         try:
-            stream["trace"] = {"text": read_text(path, max_mib=MAX_MIB)}
-            read_trace(stream["trace"]["text"], name=name_of(path))
+            text = without_other_columns(read_text(path, max_mib=MAX_MIB), name=name_of(path))
+            read_trace(text, name=name_of(path))
+            stream["trace"] = {"text": text}
         except InputError as error:
             raise InputError(f"workload.trace: {error}") from None
     return value
