@@ -11,16 +11,23 @@ def graph(
     kubeconfig: options.Kubeconfig,
     context: options.Context,
     traffic: options.Traffic,
+    subnets: options.Subnets,
     output: options.Output,
     sources: Sources,
 ) -> None:
     """Show who talks to whom, and how each edge is known."""
     from kindred.report.document import as_json, graph_document
     from kindred.report.terminal import print_graph
+    from kindred.sources.files.subnets import read_subnets
 
     reading = sources.reading()
     snapshot, warnings = read_inputs(
-        paths or [], kubeconfig=kubeconfig, context=context, traffic=traffic, reading=reading
+        paths or [],
+        kubeconfig=kubeconfig,
+        context=context,
+        traffic=traffic,
+        reading=reading,
+        subnets=read_subnets(subnets) if subnets else (),
     )
     document = graph_document(snapshot, warnings, now=reading.at if reading else 0.0)
     if output == "json":

@@ -11,6 +11,7 @@ import typer
 from kindred.model.errors import InputError
 
 if TYPE_CHECKING:
+    from kindred.model.outside import Subnet
     from kindred.model.snapshot import Snapshot
     from kindred.sources.kubernetes.cluster import Cluster
     from kindred.sources.prometheus.reading import Reading
@@ -36,6 +37,7 @@ def read_inputs(
     traffic: Path | None,
     reading: "Reading | None" = None,
     scratch_volumes: Sequence[str] = (),
+    subnets: Sequence["Subnet"] = (),
 ) -> tuple["Snapshot", list[str]]:
     """The snapshot with all its edges, and warnings, which are also printed."""
     from msgspec.structs import replace
@@ -47,12 +49,13 @@ def read_inputs(
     from kindred.sources.files.traffic import read_traffic
     from kindred.sources.graph import traffic_graph
     from kindred.sources.kubernetes.cluster import Cluster
+    from kindred.sources.kubernetes.locating import zone_problems
 
     if traffic == STDIN and STDIN in paths:
         raise InputError("standard input can hold the manifests or the traffic, not both")
     warnings: list[str] = []
     calls = read_traffic(traffic, warn=warnings.append) if traffic else None
-    cluster = Cluster(scratch_volumes=scratch_volumes, claiming=Claiming())
+    cluster = Cluster(scratch_volumes=scratch_volumes, subnets=subnets, claiming=Claiming())
     warnings += (
         _read_live(cluster, kubeconfig, context) if kubeconfig or context or not paths else []
     )
@@ -64,9 +67,10 @@ def read_inputs(
         snapshot, prometheus = replace(snapshot, load=measured.load), measured.graph
         warnings += reading.warnings
     graph = traffic_graph(snapshot.graph, file=file, prometheus=prometheus)
-    snapshot = replace(snapshot, graph=graph)
+    snapshot = replace(snapshot, graph=cluster.located(graph))
 
     warnings += loaded.warnings
+    warnings += map(" ".join, zone_problems(snapshot.graph, snapshot.nodes.values()))
     if calls and not calls.calls:
         warnings.append(f"{calls.name}: no calls in it")
     for notice in snapshot.graph.notices:

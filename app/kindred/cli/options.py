@@ -56,6 +56,9 @@ SchedulerName = Annotated[
 Traffic = Annotated[
     Path | None, Flag("CSV of source,target,weight, or Jaeger's dependency JSON.", "FILE")
 ]
+Subnets = Annotated[
+    Path | None, Flag("CSV of subnet,zone: where partners outside the cluster are.", "FILE")
+]
 Strategy = Annotated[
     str,
     placement_flag("Kindred's own search, or a reference strategy.", "NAME", "kindred", _strategy),
@@ -119,6 +122,7 @@ class Placement(NamedTuple):
         Path | None,
         placement_flag("CSV of node,price: a month's price by node name or instance type.", "FILE"),
     ]
+    subnets: Subnets
     allow_spot: Annotated[
         bool, placement_flag("Moves may put more of a workload on spot nodes.", default="off")
     ]
@@ -142,6 +146,7 @@ class Placement(NamedTuple):
 
         from kindred.placement.policy import Policy
         from kindred.sources.files.prices import FEES, PriceList, read_distances, read_node_prices
+        from kindred.sources.files.subnets import read_subnets
 
         fee = FEES[self.cloud or ""].zones
         links = read_distances(self.distances, cross_zone_gb=fee) if self.distances else None
@@ -155,6 +160,7 @@ class Placement(NamedTuple):
             allow_spot=self.allow_spot,
             allow_other_arch=self.allow_other_arch,
             scratch_volumes=self.scratch_volumes,
+            subnets=read_subnets(self.subnets) if self.subnets else (),
             distances=links.distances if links else frozendict(),
             prices=PriceList(
                 cloud=self.cloud or "",

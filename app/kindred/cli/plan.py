@@ -105,6 +105,7 @@ def plan(
         traffic=traffic,
         reading=reading,
         scratch_volumes=policy.scratch_volumes,
+        subnets=policy.subnets,
     )
     _check_size(snapshot)
     guessed_nodes = not (snapshot.nodes or nodes)

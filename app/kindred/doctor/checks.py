@@ -25,7 +25,7 @@ _API_FIX = "See that the API server is up, and that --kubeconfig names the right
 
 def run_checks(setup: Setup, *, clock: Callable[[], float] = time.time) -> dict[str, Outcome]:
     """Each check's outcome, by name."""
-    cluster = Cluster(claiming=setup.claiming)
+    cluster = Cluster(subnets=setup.policy.subnets, claiming=setup.claiming)
     unread: list[str] = []
 
     def read() -> Outcome:
@@ -40,7 +40,7 @@ def run_checks(setup: Setup, *, clock: Callable[[], float] = time.time) -> dict[
     measured = setup.collector.once(snapshot, cluster.names) if setup.collector else Measurements()
     file = setup.traffic.resolve(cluster.names, strict=False) if setup.traffic else None
     graph = traffic_graph(declared, file=file, prometheus=measured.graph)
-    snapshot = replace(snapshot, graph=graph)
+    snapshot = replace(snapshot, graph=cluster.located(graph))
 
     def run(check: Callable[[], Outcome], *, possible: bool) -> Outcome:
         try:

@@ -11,6 +11,7 @@ from kindred.model.snapshot import Snapshot
 from kindred.model.workload import Workload, is_current
 from kindred.placement.ledger import NODE_BOUND_KINDS
 from kindred.report.wording import count
+from kindred.sources.kubernetes.locating import zone_problems
 
 _FIXES = {
     "UnknownDependency": "Name a workload, a Service or an app label's value; write NAMESPACE/NAME "
@@ -47,6 +48,9 @@ def check_labels(snapshot: Snapshot, declared: Graph) -> Outcome:
         Finding("problem", f"{key}: {mistake}", _FIXES["BadSetting"])
         for key, mistake in sorted(groups)
         if mistake
+    ]
+    findings += [
+        Finding("warning", *each) for each in zone_problems(graph, snapshot.nodes.values())
     ]
     if not graph.edges and not findings:
         findings.append(

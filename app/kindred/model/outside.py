@@ -4,6 +4,8 @@ from typing import NamedTuple
 
 from msgspec import Struct
 
+from kindred.model.node import Node
+
 # No namespace has a colon in its name.
 _PREFIX = "outside:"
 # All that calls into the cluster.
@@ -42,6 +44,12 @@ class Zone(NamedTuple):
         return outside_key(f"{self.region}/{self.name}")
 
 
+class Subnet(NamedTuple):
+    # Such as 10.0.1.0/24.
+    network: str
+    zone: Zone
+
+
 class Outside(Struct, frozen=True):
     """Where the target of an edge is."""
 
@@ -49,3 +57,13 @@ class Outside(Struct, frozen=True):
     zones: tuple[tuple[Zone, int], ...] = ()
     # If not, `zones` are those of the caller's pods, since any of them may be the right one.
     known: bool = True
+
+    def share_in(self, node: Node) -> float:
+        """Of its endpoints, in that node's zone."""
+        near = sum(
+            count
+            for zone, count in self.zones
+            if zone.name == node.zone
+            and (zone.region == node.region or "" in (zone.region, node.region))
+        )
+        return near / sum(count for _, count in self.zones) if near else 0.0

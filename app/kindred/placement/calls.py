@@ -89,7 +89,7 @@ def calls_in(snapshot: Snapshot, placement: Placement) -> list[Calls]:
     found = []
     for service, edges in routing.calls_by_service(snapshot.graph.edges, snapshot.services).items():
         placed = [edge for edge in edges if placement.get(edge.source)]
-        inflow, sent = routing.inflow_of(placed, placement), _sent(placed, placement)
+        inflow, sent = routing.inflow_of(placed, placement), sent_by(placed, placement)
         if (inflow or sent) and (endpoints := routing.endpoints_of(service, placement)):
             found.append(Calls(service, placed, inflow, sent, endpoints, snapshot.nodes))
     return found
@@ -123,6 +123,6 @@ def with_routing_managed(snapshot: Snapshot) -> Snapshot:
     return replace(snapshot, services={**snapshot.services, **routable})
 
 
-def _sent(edges: Iterable[Edge], placement: Placement) -> dict[str, float]:
+def sent_by(edges: Iterable[Edge], placement: Placement) -> dict[str, float]:
     priced = (replace(e, weight=e.bytes_per_second) for e in edges if e.bytes_per_second)
     return routing.inflow_of(priced, placement)

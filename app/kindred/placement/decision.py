@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from msgspec.structs import replace
 
+from kindred.model.graph import Edge
 from kindred.model.plan import Plan
 from kindred.model.pod import Pod
 from kindred.placement import nesting, node_only
@@ -128,6 +129,8 @@ def free_slots(ledger: Ledger, key: str, plan: Plan) -> list[str]:
 def reason(ledger: Ledger, key: str, node: str, plan: Plan) -> str:
     """Why a replica belongs on the node, counting on what the plan has still to place."""
     edges = sorted(ledger.edges_of.get(key, ()), key=lambda edge: -edge.weight)
+    if near := _near_outside(ledger, edges, node):
+        return near
     partners = list(dict.fromkeys(e.target if e.source == key else e.source for e in edges))
     placement = {w: plan.placement.get(w) or ledger.placement_of(w) for w in (key, *partners)}
     if node not in placement[key]:
@@ -163,6 +166,17 @@ def reason(ledger: Ledger, key: str, node: str, plan: Plan) -> str:
     if zone and near:
         return f"in the zone of {_listed(near)}; {local.zone:.0%} of its traffic stays in a zone"
     return f"no place beside {_listed(partners)}; {local.node:.0%} of its traffic stays local"
+
+
+def _near_outside(ledger: Ledger, edges: Sequence[Edge], name: str) -> str:
+    """If the heaviest of the edges leaves the cluster, and stays in the node's zone."""
+    row = ledger.table.rows.get(name)
+    node = None if row is None else ledger.table.nodes[row]
+    if not (edges and node and (outside := edges[0].outside) and outside.share_in(node)):
+        return ""
+    if outside.known:
+        return f"in the zone of {edges[0].target}"
+    return f"in a zone that it ran in, since that of {edges[0].target.partition(' ')[0]} is unknown"
 
 
 def _listed(keys: Sequence[str]) -> str:

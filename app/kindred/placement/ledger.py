@@ -9,11 +9,13 @@ from msgspec.structs import replace
 from kindred.model.graph import Edge, Graph, Service
 from kindred.model.load import Load
 from kindred.model.node import Node
+from kindred.model.outside import CLIENTS, is_outside
 from kindred.model.pod import Pod, PodSpec
 from kindred.model.resources import CLASSES, CPU, MEMORY
 from kindred.model.selectors import Labels
 from kindred.model.snapshot import Snapshot
 from kindred.model.workload import Workload, is_current
+from kindred.placement import stand_ins
 from kindred.placement.node_table import Floats, NodeTable
 from kindred.placement.peer_index import CURRENT, OUTDATED, TERMINATING, PeerIndex
 from kindred.placement.policy import Policy
@@ -53,12 +55,14 @@ class Ledger:
         self.services: Mapping[str, Service] = {}
         # By workload: the keys of the Services in front of it.
         self.services_of: dict[str, tuple[str, ...]] = {}
-        self.set_graph(snapshot.graph)
-        self.set_services(snapshot.services)
+        # The ends of edges that are outside the cluster. Only `counts` and `size` know of them.
+        self._outside: set[str] = set()
         self.set_namespaces(snapshot.namespaces)
         new = [name for name, node in snapshot.nodes.items() if not self.table.holds(node)]
         for name in sorted(new):
             self.put_node(snapshot.nodes[name])
+        self.set_graph(snapshot.graph)
+        self.set_services(snapshot.services)
         for workload in snapshot.workloads.values():
             self.put_workload(workload)
         for pod in snapshot.pods.values():
@@ -96,9 +100,11 @@ class Ledger:
         table.put(node)
         for name in list(table.columns)[known:]:
             table.count_late(name, self.pods.values())
+        self._count_outside(self._outside)
 
     def remove_node(self, name: str) -> None:
         self.table.remove(name)
+        self._count_outside(self._outside)
 
     def put_workload(self, workload: Workload) -> None:
         self._swap_workload(workload.key, workload)
@@ -158,6 +164,7 @@ class Ledger:
         self.calls_to: dict[str, list[Edge]] = {}
         # Likewise by both ends, the edges that pass a node-only Service.
         self.node_only: dict[str, list[Edge]] = {}
+        self._count_outside(self._outside)
         self.add_edges(graph.edges)
 
     def update_graph(self, graph: Graph) -> list[Edge]:
@@ -176,9 +183,12 @@ class Ledger:
         return tuple(self._edges.values())
 
     def add_edges(self, edges: Iterable[Edge]) -> None:
-        for edge in edges:
+        outside = set()
+        for edge in stand_ins.for_objective(edges):
             if edge.weight > 0 and id(edge) not in self._edges:
                 self._edges[id(edge)] = edge
+                if edge.outside or edge.source == CLIENTS:
+                    outside.add(edge.target if edge.outside else CLIENTS)
                 self.total_weight += edge.weight
                 self.total_bytes += edge.bytes_per_second or 0.0
                 self.edges_of.setdefault(edge.source, []).append(edge)
@@ -187,6 +197,7 @@ class Ledger:
                     self.calls_to.setdefault(edge.service, []).append(edge)
                 for key in (edge.source, edge.target) if edge.node_only else ():
                     self.node_only.setdefault(key, []).append(edge)
+        self._count_outside(outside)
 
     def remove_edges(self, edges: Iterable[Edge]) -> None:
         """Takes the very objects that were added."""
@@ -203,6 +214,7 @@ class Ledger:
                     self.calls_to[edge.service].remove(edge)
                     if not self.calls_to[edge.service]:
                         del self.calls_to[edge.service]
+        self._count_outside(self._outside - self.edges_of.keys())
         if not self._edges or self.total_weight <= 0:
             # Only rounding errors are left in the sums.
             self.set_graph(Graph(self.edges))
@@ -271,13 +283,24 @@ class Ledger:
 
     def is_tenant(self, key: str) -> bool:
         workload = self.workloads.get(key)
-        return workload is None or workload.kind not in NODE_BOUND_KINDS
+        return workload.kind not in NODE_BOUND_KINDS if workload else not is_outside(key)
 
     def placement_of(self, key: str) -> dict[str, int]:
-        return {self.table.names[row]: n for row, n in self.counts.get(key, {}).items()}
+        counts = {} if is_outside(key) else self.counts.get(key, {})
+        return {self.table.names[row]: n for row, n in counts.items()}
 
     def placement(self) -> dict[str, dict[str, int]]:
-        return {key: self.placement_of(key) for key in self.counts}
+        return {key: self.placement_of(key) for key in self.counts if not is_outside(key)}
+
+    def _count_outside(self, keys: Collection[str]) -> None:
+        for key in sorted(keys):
+            self._outside.discard(key)
+            self.counts.pop(key, None)
+            self._population.pop(key, None)
+            if edges := self.edges_of.get(key):
+                self._outside.add(key)
+                rows, self._population[key] = stand_ins.rows_of(self.table, edges[-1])
+                self.counts |= {key: rows} if rows else {}
 
     def _reclass(self, load: Load) -> None:
         before, after = (

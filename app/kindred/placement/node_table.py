@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from kindred.model.node import Node
+from kindred.model.outside import Zone
 from kindred.model.pod import EVERYWHERE, NODE_NAME_FIELD, Pod, PodSpec, SharedVolume
 from kindred.model.resources import ATTACHMENTS, CLASSES, CPU, MEMORY, PODS
 from kindred.placement import rules
@@ -145,6 +146,12 @@ class NodeTable:
             self.rows[name] = self._spare.pop()
             self.names[self.rows[name]] = name
         return self.rows[name]
+
+    def stand_in(self, zone: Zone) -> int:
+        """A row that is in a zone of the nodes, and has no node. It is kept for good."""
+        if zone.stand_in not in self.rows:
+            self._derived = {}
+        return self.row(zone.stand_in)
 
     def derived(self, key: Hashable, compute: Callable[[], _T]) -> _T:
         """Remembers a value until any node changes."""
@@ -288,6 +295,9 @@ class NodeTable:
         samples = {(node.region, node.zone): node for node in self.nodes if node}
         numbers = {key: number for number, key in enumerate(samples)}
         zone_of = [numbers[node.region, node.zone] if node else 0 for node in self.nodes]
+        for key, number in numbers.items():
+            if (row := self.rows.get(Zone(*key).stand_in)) is not None:
+                zone_of[row] = number
         return np.array(zone_of, np.int64), list(samples.values())
 
     def _grow(self) -> None:

@@ -8,6 +8,7 @@ from msgspec import Struct
 
 from kindred.model.graph import Edge, Routing
 from kindred.model.node import Node
+from kindred.model.outside import Subnet
 from kindred.model.resources import CPU, GIB, MEMORY
 
 Goal: TypeAlias = Literal["traffic", "cost", "balance"]
@@ -72,6 +73,8 @@ class Policy(Struct, frozen=True, kw_only=True):
     allow_other_arch: bool = False
     # Names, or shell patterns, of volumes that keep no pod on its node.
     scratch_volumes: tuple[str, ...] = ()
+    # They give addresses outside the cluster their zones.
+    subnets: tuple[Subnet, ...] = ()
 
     def routing_of(self, edge: Edge) -> Routing:
         return edge.routing if self.routing == "auto" else self.routing

@@ -15,6 +15,7 @@ from kindred.model.node import Node
 from kindred.model.plan import Placement
 from kindred.placement import topology_mode
 from kindred.placement.policy import Policy
+from kindred.placement.stand_ins import StandIns, entering
 from kindred.placement.traffic import by_zone, shares, zone_name
 
 ROUNDING = 1e-9
@@ -172,6 +173,20 @@ def endpoints_of(service: Service, placement: Placement) -> Counter[str]:
     return sum((Counter(placement.get(key, {})) for key in service.workloads), Counter())
 
 
+def _without_outside(
+    whole: Delivery,
+    service: Service,
+    own: Mapping[str, float],
+    endpoints: Mapping[str, int],
+    nodes: Mapping[str, Node],
+) -> Delivery:
+    """Calls from outside count in the loads alone, since it is only assumed where they enter."""
+    if not own:
+        return whole._replace(total=0.0, node=0.0, zone=0.0, dropped=0.0)
+    part = deliver(own, endpoints, whole.routing, nodes, node_only=service.node_only)
+    return part._replace(loads=whole.loads)
+
+
 def delivered(
     edges: Iterable[Edge],
     services: Mapping[str, Service],
@@ -181,8 +196,16 @@ def delivered(
 ) -> Delivered:
     """With each Service that the policy lets Kindred manage at its nearest safe routing."""
     found: dict[str, Delivery] = {}
+    stand_ins = StandIns(nodes)
     for service, calls in calls_by_service(edges, services).items():
-        inflow, endpoints = inflow_of(calls, placement), endpoints_of(service, placement)
+        own, endpoints = inflow_of(calls, placement), endpoints_of(service, placement)
+        if (outside := calls[0].outside) and outside.known and own:
+            found[service.key] = deliver(own, stand_ins.endpoints(outside), "even", stand_ins.nodes)
+        inflow = own
+        if from_outside := entering(calls, nodes):
+            inflow = {
+                name: own.get(name, 0.0) + from_outside.get(name, 0.0) for name in (*nodes, *own)
+            }
         if not (inflow and endpoints):
             continue
         if service.options and policy.manage_routing and policy.routing == "auto":
@@ -193,6 +216,10 @@ def delivered(
         else:
             found[service.key] = deliver(
                 inflow, endpoints, policy.routing, nodes, node_only=service.node_only
+            )
+        if from_outside:
+            found[service.key] = _without_outside(
+                found[service.key], service, own, endpoints, nodes
             )
     total = sum(each.total for each in found.values()) or 1.0
     return Delivered(

@@ -8,9 +8,10 @@ from msgspec.structs import replace
 
 from kindred.model.graph import Edge, Graph
 from kindred.model.load import Load
+from kindred.model.outside import CLIENTS
 from kindred.model.snapshot import Snapshot
 from kindred.placement.ledger import Ledger
-from kindred.placement.traffic import edge_share
+from kindred.placement.traffic import edge_share, shares
 
 SAMPLES = 5
 # A measured rate may be this much above all of its samples.
@@ -41,7 +42,7 @@ class Trend:
         edges = []
         for pair, edge in sorted({p: e for one in self._edges for p, e in one.items()}.items()):
             ours, theirs = map(ledger.placement_of, pair)
-            if not (ours and theirs):
+            if not ((ours or edge.source == CLIENTS) and (theirs or edge.outside)):
                 continue
             weights = [sample[pair].weight for sample in self._edges if pair in sample]
             measured = edge.sampled_at is not None
@@ -52,6 +53,14 @@ class Trend:
             low, high = min(weights), max(weights) * margin
             if high > low:
                 node, zone = edge_share(ours, theirs, snapshot.nodes, "local")
+                if edge.outside:
+                    # Its zone is as near as a call can get to it.
+                    near = (
+                        edge.outside.share_in(snapshot.nodes[n]) * share
+                        for n, share in shares(ours).items()
+                        if n in snapshot.nodes
+                    )
+                    node = zone = sum(near)
                 zone = zone if len(ledger.table.zones[1]) > 1 else node
                 # What stays only in its zone can be both gained and lost.
                 middle = median_low(weights) * margin**0.5

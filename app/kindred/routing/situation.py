@@ -8,6 +8,7 @@ from frozendict import frozendict
 
 from kindred.model.graph import Edge, Service
 from kindred.model.node import Node
+from kindred.model.outside import CLIENTS
 from kindred.model.pod import Pod
 from kindred.model.snapshot import Snapshot
 from kindred.model.workload import Workload
@@ -74,7 +75,13 @@ def situation_of(
     if service.node_only and all(each.kind == "DaemonSet" for each in backing):
         # An agent serves its own node, however busy or idle that is.
         calls, skews = (), {}
-    callers = [Caller(e, replicas[e.source]) for e in calls if e.weight and e.source in replicas]
+    callers = []
+    for edge in calls:
+        if edge.weight and edge.source in replicas:
+            callers.append(Caller(edge, replicas[edge.source]))
+        elif edge.weight and edge.source == CLIENTS:
+            # They enter through every node alike.
+            callers.append(Caller(edge, Replicas(*[Counter(nodes.keys())] * 3)))
     endpoints = Replicas(Counter(), Counter(), Counter())
     for each in backing:
         for total, counts in zip(endpoints, replicas[each.key], strict=True):

@@ -139,4 +139,5 @@ def _rezoned(old: Node | None, new: Node) -> bool:
 
 def _differ(old: Edge, new: Edge) -> bool:
     less, more = sorted((old.weight, new.weight))
-    return more > _WEIGHT_RATIO * less or (old.routing, old.service) != (new.routing, new.service)
+    rerouted = (old.routing, old.service, old.outside) != (new.routing, new.service, new.outside)
+    return more > _WEIGHT_RATIO * less or rerouted

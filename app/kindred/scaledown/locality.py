@@ -63,6 +63,9 @@ class Locality:
             total = endpoints.total()
             if total and (sent := sum(e.weight for e in edges if e.source == traffic.key)):
                 self._calling += sent * _of_call(routing, service.node_only, here, near, total)
+            if outside := edges[0].outside:
+                beside = [outside.share_in(nodes[n]) if n in nodes else 0.0 for n in names]
+                self._calling += IN_ZONE * sum(e.weight for e in edges) * np.array(beside)
             if traffic.key in service.workloads:
                 inflow = inflow_of(edges, traffic.placement)
                 met = {name: inflow.get(name, 0.0) * count for name, count in endpoints.items()}

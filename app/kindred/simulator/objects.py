@@ -27,7 +27,8 @@ def snapshot_of(source: Objects | str, field: str) -> Snapshot:
             raise InputError(f"{field}.objects[{index}]: {printable(str(error))}") from None
     snapshot = cluster.snapshot()
     if source.calls is None:
-        return snapshot
+        inside = tuple(edge for edge in snapshot.graph.edges if not edge.outside)
+        return replace(snapshot, graph=replace(snapshot.graph, edges=inside))
     edges = {}
     for index, call in enumerate(source.calls):
         ends = call.source, call.target

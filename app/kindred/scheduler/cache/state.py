@@ -68,7 +68,10 @@ class ClusterState(Listener):
         claiming: Claiming | None = None,
     ) -> None:
         self.index = Cluster(
-            listener=self, scratch_volumes=policy.scratch_volumes, claiming=claiming
+            listener=self,
+            scratch_volumes=policy.scratch_volumes,
+            subnets=policy.subnets,
+            claiming=claiming,
         )
         # The index's workloads within their quotas, and its pods with the assumed ones placed.
         self.ledger = Ledger(Snapshot(), policy)
@@ -152,6 +155,8 @@ class ClusterState(Listener):
             self._put(uid, replace(new, node=assumed.node, placed_at=placed_at))
             return
         self._put(uid, new)
+        if (pod := new or old) and pod.workload in self.graph_builder.anchored:
+            self._follow_anchor(pod.workload)
         if new and new.node and not (old and old.node):
             for listener in self.listeners:
                 listener.pod_bound(new)
@@ -211,6 +216,16 @@ class ClusterState(Listener):
         self.graph_builder.outdated = True
         for listener in self.listeners:
             listener.graph_outdated()
+
+    def _follow_anchor(self, key: str) -> None:
+        """Once its replicas have settled, so that a rollout does not rebuild the graph for each."""
+        settled = sum(self.ledger.counts.get(key, {}).values()) == self.ledger.size(key)
+        if (
+            settled
+            and not self.graph_builder.outdated
+            and self.graph_builder.has_left_its_zones(key)
+        ):
+            self.graph_outdated()
 
     @_contained
     def _put(self, uid: str, new: Pod | None) -> None:

@@ -12,6 +12,7 @@ from kindred.model.claiming import Claiming
 from kindred.model.errors import InputError
 from kindred.model.graph import ROUTING_KEY, Graph, Service
 from kindred.model.node import Node
+from kindred.model.outside import Subnet
 from kindred.model.pod import Pod
 from kindred.model.quota import Quota
 from kindred.model.selectors import Labels
@@ -28,6 +29,8 @@ from kindred.sources.kubernetes.decode.pods import PodRecord
 from kindred.sources.kubernetes.decode.proxies import CILIUM_CONFIG, has_topology
 from kindred.sources.kubernetes.dependencies.index import Dependencies
 from kindred.sources.kubernetes.dependencies.names import Names
+from kindred.sources.kubernetes.locating import crosses_boundary, located
+from kindred.sources.kubernetes.partners import PartnerIndex, Partners
 from kindred.sources.kubernetes.routes import Routes
 from kindred.sources.kubernetes.schedulers import Schedulers, under_next_scheduler
 from kindred.sources.kubernetes.workloads import Group, admitted_spec, presumed_owner
@@ -82,6 +85,7 @@ class Cluster:
         listener: Listener | None = None,
         infer: bool = True,
         scratch_volumes: Sequence[str] = (),
+        subnets: Iterable[Subnet] = (),
         claiming: Claiming | None = None,
         clock: Callable[[], float] = time.monotonic,
     ) -> None:
@@ -116,11 +120,18 @@ class Cluster:
             self.namespaces,
             on_change=lambda namespace: self._dependencies.routing_changed(namespace),
         )
+        self._partners: PartnerIndex = PartnerIndex(
+            self._stored["Service"],
+            self.nodes,
+            self.workloads,
+            subnets,
+            on_change=lambda namespace: self._dependencies.routing_changed(namespace),
+        )
         self._dependencies = Dependencies(
             self._stored["Service"],
             self._stored["ConfigMap"],
             infer=infer,
-            routed=self.routes.complete,
+            routed=lambda service: self.routes.complete(self._partners.complete(service)),
             on_outdated=self._listener.graph_outdated,
         )
 
@@ -217,20 +228,42 @@ class Cluster:
         """Resolves names and routing. Immutable, so it may be used outside the lock."""
         return self._dependencies.names
 
+    @property
+    def partners(self) -> Partners:
+        return self._partners.partners
+
+    def located(self, graph: Graph, previous: Graph | None = None) -> Graph:
+        """With the zones of its partners outside the cluster. See `locating.located`."""
+        if not any(map(crosses_boundary, graph.edges)):
+            return graph
+        return located(
+            graph,
+            self.partners,
+            self.services,
+            nodes_of=self.nodes_of,
+            previous=previous or Graph(),
+        )
+
+    def nodes_of(self, workload: str) -> list[Node]:
+        """One for each of its pods that has a node and is not leaving it."""
+        pods = (pod for pod in self.pods_of(workload) if not pod.terminating)
+        return [self.nodes[pod.node] for pod in pods if pod.node in self.nodes]
+
     def snapshot(self, *, explained: bool = True) -> Snapshot:
         """If `explained`, its notices also say which replicas a plan will leave out."""
         snapshot = Snapshot(
             nodes=self.nodes.copy(),
             workloads=self.workloads.copy(),
             pods=self.pods.copy(),
-            graph=self.graph,
+            graph=self.located(self.graph),
             services=self.services,
             namespaces=self.namespaces.copy(),
             quotas=self.quotas.copy(),
             data_plane=self.routes.data_plane,
         )
         if explained and (more := tuple(left_out(snapshot))):
-            return replace(snapshot, graph=replace(self.graph, notices=self.graph.notices + more))
+            graph = snapshot.graph
+            return replace(snapshot, graph=replace(graph, notices=graph.notices + more))
         return snapshot
 
     def _set(self, kind: str, key: str, new: Any) -> None:
@@ -255,9 +288,13 @@ class Cluster:
                     for group in self._groups_in(f"{key}/"):
                         self._derive(group)
             case "Service":
+                self._partners.service_changed(old, new)
                 self._dependencies.service_changed(key)
             case "EndpointSlice":
+                self._partners.slice_changed(old, new)
                 self.routes.slice_changed(old, new)
+            case "Endpoints":
+                self._partners.slice_changed(old, new)
             case "Ingress":
                 self.routes.ingress_changed(old or (), new or ())
             case "ConfigMap":
@@ -297,6 +334,7 @@ class Cluster:
         if new and new.problem and new is not old:
             log.warning("Node %s: %s; ignored", name, new.problem)
         node = self._claims.completed(old.node if old else None, new.node if new else None)
+        self._partners.node_changed(self.nodes.get(name), node)
         _update(self.nodes, name, node, self._listener.node_changed)
 
     def _set_pod(self, uid: str, record: PodRecord | None) -> None:

@@ -13,7 +13,7 @@ from kindred.model.workload import Workload
 from kindred.placement import topology_mode
 from kindred.placement.calls import routings_for
 from kindred.sources.kubernetes.decode.proxies import Product, Proxy
-from kindred.sources.kubernetes.decode.slices import Hints
+from kindred.sources.kubernetes.decode.slices import Slice
 
 _MAX_SKEW = 3
 
@@ -82,7 +82,7 @@ class Routes:
         keys = (key for (_, key), proxy in self._proxies.items() if proxy.product == "cilium")
         return min(keys, default="").partition("/")[0]
 
-    def slice_changed(self, old: Hints | None, new: Hints | None) -> None:
+    def slice_changed(self, old: Slice | None, new: Slice | None) -> None:
         before = {each.service: self._hinted(each.service) for each in (old, new) if each}
         if new:
             self._hints[new.service][new.routing] += 1
@@ -114,7 +114,10 @@ class Routes:
     def ingress_changed(self, old: Collection[str], new: Collection[str]) -> None:
         """Takes the keys of its Services."""
         self._ingresses.update(new)
-        self._ingresses -= Counter(old)
+        for key in old:
+            self._ingresses[key] -= 1
+            if not self._ingresses[key]:
+                del self._ingresses[key]
         for key in {*old} ^ {*new}:
             self._on_change(key.partition("/")[0])
 

@@ -24,6 +24,8 @@ UNAVAILABLE_RETRY_SECONDS = 60.0
 # Objects applied each time the lock is taken, so that a request never waits long for it.
 _BATCH = 32
 _REQUIRED = ("Node", "Pod")
+# In a cluster they are known through the objects that their controllers make of them.
+_FILES_ONLY = ("Rollout", "Endpoints")
 _UNFINISHED = "status.phase!=Succeeded,status.phase!=Failed"
 
 
@@ -41,8 +43,8 @@ class _Named(Struct):
 
 
 def watched_kinds(*, config_maps: bool = False) -> list[Kind]:
-    """What Kindred lists and watches. Argo Rollouts are known through their ReplicaSets."""
-    left_out = ("Rollout",) if config_maps else ("Rollout", "ConfigMap")
+    """What Kindred lists and watches."""
+    left_out = _FILES_ONLY if config_maps else (*_FILES_ONLY, "ConfigMap")
     return [kind for kind in KINDS.values() if kind.name not in left_out]
 
 

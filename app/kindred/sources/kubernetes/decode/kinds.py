@@ -19,7 +19,7 @@ from kindred.sources.kubernetes.decode.owners import decode_owner
 from kindred.sources.kubernetes.decode.pods import decode_pod
 from kindred.sources.kubernetes.decode.quotas import decode_quota
 from kindred.sources.kubernetes.decode.services import decode_service
-from kindred.sources.kubernetes.decode.slices import decode_slice
+from kindred.sources.kubernetes.decode.slices import decode_endpoints, decode_slice
 
 MAX_DEPTH = 100
 MAX_VALUES = 1_000_000
@@ -127,6 +127,7 @@ KINDS = {
         ),
         Kind("Service", "v1", "services", decode_service),
         Kind("EndpointSlice", "discovery.k8s.io/v1", "endpointslices", decode_slice),
+        Kind("Endpoints", "v1", "endpoints", decode_endpoints),
         Kind("Ingress", "networking.k8s.io/v1", "ingresses", decode_ingress),
         Kind("ConfigMap", "v1", "configmaps", _decode_config_map),
         Kind(

@@ -1,9 +1,10 @@
-"""Decodes Services, and matches their selectors to workloads."""
+"""Decodes Services."""
 
 from frozendict import frozendict
 from msgspec import Raw, Struct, field, json
 
 from kindred.model.graph import FIELD_MANAGER, ROUTING_KEY, Routing, Service
+from kindred.model.outside import ZONE_KEY, Zone
 from kindred.model.pod import REPLICA_LABELS
 from kindred.model.selectors import Labels
 from kindred.sources.kubernetes.decode import wire
@@ -32,6 +33,9 @@ class ServiceRecord(Struct, frozen=True):
     ports: frozenset[int]
     # What an ExternalName Service stands for.
     alias: tuple[Address, ...]
+    # For a partner outside the cluster: its ExternalName, and the zone of its annotation.
+    host: str = ""
+    zone: Zone | None = None
 
 
 class _Port(wire.Wire):
@@ -43,6 +47,7 @@ class _Spec(wire.Wire):
     selector: dict[str, str] = field(default_factory=dict)
     ports: tuple[_Port, ...] = ()
     cluster_ip: str = field(default="", name="clusterIP")
+    cluster_ips: tuple[str, ...] = field(default=(), name="clusterIPs")
     external_name: str = ""
     traffic_distribution: str = ""
     internal_traffic_policy: str = ""
@@ -86,6 +91,10 @@ def _distribution_managers(raw: bytes | Raw) -> set[str]:
 def decode_service(raw: bytes | Raw) -> tuple[str, ServiceRecord]:
     service = json.decode(raw, type=_Service)
     meta, spec, annotations = service.metadata, service.spec, service.metadata.annotations
+    if spec.external_name:
+        # Kubernetes ignores it, and charts leave it in.
+        spec.selector = {}
+    alias, zone = _alias(spec.external_name), Zone.parse(annotations.get(ZONE_KEY, ""))
     headless = spec.cluster_ip == "None"
     node_only = spec.internal_traffic_policy == "Local" and not headless
     modes = tuple(key for key in _TOPOLOGY_MODES if key in annotations)
@@ -103,7 +112,7 @@ def decode_service(raw: bytes | Raw) -> tuple[str, ServiceRecord]:
     exemptions = {
         f'has {ROUTING_KEY}: "off"': opted_out,
         "is headless": headless,
-        "has no selector": not spec.selector or bool(spec.external_name),
+        "has no selector": not spec.selector,
         "selects one revision or one pod": not spec.selector.keys().isdisjoint(
             (*REPLICA_LABELS, *REVISION_LABELS)
         ),
@@ -115,6 +124,7 @@ def decode_service(raw: bytes | Raw) -> tuple[str, ServiceRecord]:
             spec.traffic_distribution and not managed
         ),
     }
+    cluster_ips = spec.cluster_ips or (spec.cluster_ip,)
     ports = (number for each in spec.ports for number in (each.port, each.target_port))
     return service.metadata.key, ServiceRecord(
         frozendict(
@@ -135,7 +145,21 @@ def decode_service(raw: bytes | Raw) -> tuple[str, ServiceRecord]:
             # Under `externalTrafficPolicy: Local`, hints have no say in calls from outside.
             exposed=(spec.type in ("LoadBalancer", "NodePort") or bool(spec.external_ips))
             and spec.external_traffic_policy != "Local",
+            addresses=tuple(each for each in cluster_ips if each not in ("", "None")),
+            outside=not (spec.selector or alias),
+            alias=alias,
         ),
         frozenset(number for number in ports if isinstance(number, int) and number),
-        find(spec.external_name, is_host=True) if ".svc" in spec.external_name else (),
+        find(spec.external_name, is_host=True) if alias else (),
+        spec.external_name,
+        zone if zone.name else None,
     )
+
+
+def _alias(host: str) -> str:
+    """The key of the Service that a name in the cluster's DNS stands for, or one of whose pods."""
+    labels = host.lower().split(".")
+    if "svc" not in labels[2:4]:
+        return ""
+    end = labels.index("svc", 2)
+    return f"{labels[end - 1]}/{labels[end - 2]}"

@@ -105,11 +105,11 @@ class EdgeBuilder:
     def _add_inferred(
         self, source: str, listings: list[Listing], services: Mapping[str, Service]
     ) -> bool:
-        if not self._spend(len(services[k].workloads) for x in listings for k in x.services):
+        if not self._spend(len(services[k].targets) for x in listings for k in x.services):
             return False
         calls = ((evidence, key) for each in listings for key, evidence in each.evidence.items())
         for evidence, key in sorted(calls, key=lambda call: (not call[0].startswith("env"), call)):
-            targets = services[key].workloads
+            targets = services[key].targets
             # A workload that names its own Service is saying where it can be found.
             for target in () if source in targets else targets:
                 if (source, target) not in self._edges:

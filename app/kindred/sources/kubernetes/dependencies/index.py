@@ -172,6 +172,7 @@ class Dependencies:
         ns.wanted_config_maps = {
             f"{namespace}/{use.config_map}" for refs in every_refs for use in refs.imports
         }
+        builder.wanted_names |= {one.service.alias for one in ns.records.values()} - {""}
         ns.wanted_namespaces = set(map(_namespace, builder.wanted_names))
         sets = {f"{namespace}/{one.stateful_set}" for one in ns.records.values()}
         ns.wanted_names = builder.wanted_names | sets

@@ -106,8 +106,8 @@ class Listings:
             self._left -= 1
             if self._left < 0:
                 break
-            if (service := self._service_at(each.address)) and service.workloads:
-                self._left -= len(service.workloads) - 1
+            if (service := self._service_at(each.address)) and service.targets:
+                self._left -= len(service.targets) - 1
                 self.services[service.key] = service
                 both = each.evidence, evidence.get(service.key, each.evidence)
                 evidence[service.key] = min(both, key=lambda x: (not x.startswith("env"), x))

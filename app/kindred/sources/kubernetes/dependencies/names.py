@@ -67,8 +67,8 @@ class Names:
         in_front: dict[str, Service] = {}
         for key in sorted(services, key=lambda key: _unlikely(services[key])):
             service = services[key]
-            if service.workloads:
-                known[key] = Resolution(service.workloads, service=service)
+            if service.targets or service.alias:
+                known[key] = Resolution(service.targets, service=service)
             elif service.exempt == TOO_WIDE:
                 problem = f"the Service {quoted(key)} {TOO_WIDE}"
                 known[key] = Resolution(problem=problem, too_wide=True)
@@ -103,6 +103,7 @@ class Names:
             namespace, _, name = name.partition("/")
         if namespace is None:
             keys = self._keys_by_name.get(name, [])
+            keys = [key for key in keys if not _points_elsewhere(self._known[key])] or keys
             if len(keys) > 1:
                 choices = " or ".join(keys[:3])
                 problem = f"{quoted(name)} is in several namespaces: write {choices}"
@@ -113,9 +114,13 @@ class Names:
         known = key if key in self._known else dns_key(written)
         if found := self._known.get(known):
             front = self._services.get(known) if as_host else None
-            if front and front.workloads and known not in front.workloads:
-                return Resolution(front.workloads, service=front)
-            return found
+            if (pointer := front or found.service) and pointer.alias:
+                if (front := self._services.get(pointer.alias)) and front.targets:
+                    return Resolution(front.targets, service=front)
+            elif front and front.targets and known not in front.targets:
+                return Resolution(front.targets, service=front)
+            if found.workloads or found.problem:
+                return found
         if key in self._services:
             return Resolution(problem=f"the Service {quoted(key)} selects no workload")
         problem = f"no workload, Service or app is named {quoted(written)}"
@@ -164,6 +169,10 @@ def dns_key(name: str) -> str:
     """`namespace/name` for `name.namespace[.svc...]`, else empty."""
     labels = name.split(".", 3)
     return f"{labels[1]}/{labels[0]}" if len(labels) == 2 or labels[2:3] == ["svc"] else ""
+
+
+def _points_elsewhere(found: Resolution) -> bool:
+    return bool(found.service and not found.service.workloads)
 
 
 def _covering(app: str, keys: set[str]) -> Resolution:
