@@ -124,7 +124,7 @@ def test_a_ledger_that_follows_changes_prices_as_a_new_one_and_its_excerpt_do(se
             step_costs(one, "shop/x", SPEC).sum(axis=0)[[one.table.rows[n] for n in nodes]]
             for one in (ledger, fresh, Ledger(part, Policy(), rest))
         ]
-        assert costs[0] == pytest.approx(costs[1]) == pytest.approx(costs[2])
+        assert all(other == pytest.approx(costs[0]) for other in costs[1:])
         assert evaluate(ledger).total == pytest.approx(evaluate(fresh).total)
         assert ledger.placement() == {"shop/x": {"a1": 1, "a2": 1}, "shop/y": {"b1": 1}}
 

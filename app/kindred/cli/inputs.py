@@ -56,10 +56,11 @@ def read_inputs(
     warnings: list[str] = []
     calls = read_traffic(traffic, warn=warnings.append) if traffic else None
     cluster = Cluster(scratch_volumes=scratch_volumes, subnets=subnets, claiming=Claiming())
-    warnings += (
-        _read_live(cluster, kubeconfig, context) if kubeconfig or context or not paths else []
-    )
-    loaded = load_manifests(paths, cluster)
+    namespace = "default"
+    if kubeconfig or context or not paths:
+        namespace, unread = _read_live(cluster, kubeconfig, context)
+        warnings += unread
+    loaded = load_manifests(paths, cluster, namespace=namespace)
     snapshot = as_running(cluster.snapshot())
     file, prometheus = calls.resolve(cluster.names, strict=True) if calls else None, None
     if reading:
@@ -89,7 +90,10 @@ def warn(warnings: Sequence[str]) -> None:
         print(f"kindred: and {more:,} more warnings, which -o json lists", file=sys.stderr)
 
 
-def _read_live(cluster: "Cluster", kubeconfig: Path | None, context: str | None) -> list[str]:
+def _read_live(
+    cluster: "Cluster", kubeconfig: Path | None, context: str | None
+) -> tuple[str, list[str]]:
+    """Returns the context's namespace, and warnings."""
     from kindred.kube.client import Client
     from kindred.sources.kubernetes.watch import read_cluster
 
@@ -100,4 +104,4 @@ def _read_live(cluster: "Cluster", kubeconfig: Path | None, context: str | None)
             raise
         raise InputError(f"give a PATH with manifests, or a kubeconfig ({error})") from None
     with closing(client):
-        return read_cluster(client, cluster, config_maps=True)
+        return client.namespace, read_cluster(client, cluster, config_maps=True)

@@ -85,6 +85,7 @@ def plan(
     from kindred.cli.progress import Progress, message_if_slow
     from kindred.planner import search
     from kindred.planner.task import Effort
+    from kindred.report.config_maps import config_map_notes
     from kindred.report.document import as_json
     from kindred.report.page import render_report
     from kindred.report.study import study
@@ -113,6 +114,7 @@ def plan(
     cluster += [f"--context={context}"] * bool(context)
     snapshot, assumptions = _with_nodes(snapshot, nodes, node_size, zones)
     policy = with_cloud_of(policy, snapshot.nodes.values())
+    assumptions += config_map_notes(snapshot.graph)
     warnings += [*_unmatched(snapshot, policy), *_data_plane(snapshot)]
 
     if strategy == "kindred":

@@ -6,6 +6,7 @@ from collections.abc import Callable
 from msgspec.structs import replace
 
 from kindred.doctor import adoption, locality, routing, scheduling, sources, workloads
+from kindred.doctor.config_maps import unread_config_maps
 from kindred.doctor.findings import Finding, Outcome
 from kindred.doctor.rights import check_rights
 from kindred.doctor.setup import Setup
@@ -48,6 +49,11 @@ def run_checks(setup: Setup, *, clock: Callable[[], float] = time.time) -> dict[
         except ApiError as error:
             return _failed(error)
 
+    def check_labels() -> Outcome:
+        found = workloads.check_labels(snapshot, declared)
+        unseen = unread_config_maps(setup, cluster, snapshot.graph)
+        return Outcome(found.summary, [*unseen, *found.findings])
+
     # With a kind missing, a dependency that is in order would seem to match nothing.
     seen, whole = not reading.findings, not reading.findings and not unread
     return {
@@ -61,7 +67,7 @@ def run_checks(setup: Setup, *, clock: Callable[[], float] = time.time) -> dict[
             lambda: sources.check_node_metrics(setup, snapshot, measured), possible=seen
         ),
         "redis": sources.check_redis(setup),
-        "labels": run(lambda: workloads.check_labels(snapshot, declared), possible=whole),
+        "labels": run(check_labels, possible=whole),
         "opt-in": run(lambda: workloads.check_opt_in(setup, snapshot, declared), possible=seen),
         "namespaces": run(lambda: adoption.check_namespaces(setup, snapshot), possible=whole),
         "routing": run(lambda: locality.check_routing(setup, snapshot), possible=whole),

@@ -45,6 +45,7 @@ class Service(Struct, frozen=True):
     addresses: tuple[str, ...] = ()
     # It stands for something outside the cluster, by an ExternalName or by hand-made endpoints.
     outside: bool = False
+    external_name: str = ""
     # The key of the Service that its ExternalName names, if that is one of this cluster.
     alias: str = ""
 

@@ -54,4 +54,7 @@ def as_running(snapshot: Snapshot) -> Snapshot:
     # They would come beside the old pods that they replace.
     waiting = {pod.uid for pod in pods if pod.workload in rolling and not (pod.node or pod.gated)}
     kept = {uid: pod for uid, pod in snapshot.pods.items() if uid not in waiting}
+    for pod in running:
+        if pod.workload in rolling:
+            kept[pod.uid] = replace(pod, immovable=pod.immovable or "a rollout is unfinished")
     return replace(snapshot, workloads=workloads, pods=kept)

@@ -9,7 +9,7 @@ from kindred.model.snapshot import Snapshot
 from kindred.placement.ledger import NODE_BOUND_KINDS
 from kindred.placement.traffic import zone_name
 
-_NOT_SERVING = (*NODE_BOUND_KINDS, "Job", "CronJob")
+_NOT_SERVING = (*NODE_BOUND_KINDS, "Job", "CronJob", "ScaledJob")
 
 
 class Loss(Struct, frozen=True, kw_only=True):

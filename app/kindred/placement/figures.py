@@ -7,9 +7,10 @@ from kindred.model.graph import Origin, Routing
 from kindred.model.node import Node
 from kindred.model.plan import Placement
 from kindred.model.snapshot import Snapshot
-from kindred.placement.calls import by_edge, calls_in
+from kindred.placement.calls import by_edge
 from kindred.placement.exposure import Exposure, exposure
 from kindred.placement.ledger import NODE_BOUND_KINDS
+from kindred.placement.outside import all_calls
 from kindred.placement.policy import Policy, Prices
 from kindred.placement.routing import delivered
 from kindred.placement.rules import blocking_taint
@@ -53,7 +54,7 @@ class Crossing(Struct, frozen=True, kw_only=True):
 def measure(snapshot: Snapshot, policy: Policy, placement: Placement, *, unplaced: int) -> Figures:
     edges, nodes = snapshot.graph.edges, snapshot.nodes
     kept = delivered(edges, snapshot.services, placement, nodes, policy)
-    calls = [each.settled(policy) for each in calls_in(snapshot, placement)]
+    calls = [each.settled(policy) for each in all_calls(snapshot, placement)]
     routed = (replace(edge, routing=each.service.routing) for each in calls for edge in each.edges)
     local = local_share(routed, placement, nodes)
     tenants = [
@@ -110,7 +111,7 @@ def _is_open(snapshot: Snapshot, node: Node) -> bool:
 
 def crossings(snapshot: Snapshot, policy: Policy, placement: Placement) -> list[Crossing]:
     """The edges of which some traffic leaves its node, the most first."""
-    calls = (each.settled(policy) for each in calls_in(snapshot, placement))
+    calls = (each.settled(policy) for each in all_calls(snapshot, placement))
     edges = list(by_edge(calls, placement))
     total = sum(edge.weight for edge, _ in edges) or 1.0
     found = []

@@ -22,7 +22,7 @@ from kindred.placement.ledger import NODE_BOUND_KINDS, Ledger
 from kindred.placement.node_table import Floats, Ints
 from kindred.placement.spread import spread_caps
 
-_NEVER_SCALED_DOWN = (*NODE_BOUND_KINDS, "Pod", "Job", "CronJob")
+_NEVER_SCALED_DOWN = (*NODE_BOUND_KINDS, "Pod", "Job", "CronJob", "ScaledJob")
 # What a placement can keep is concave in the size, but for rounding, so the ends decide.
 _END_SIZES = 16
 # Higher ordinals are placed as a Deployment's pods are.

@@ -1,13 +1,16 @@
 """Calls to partners outside the cluster, for the figures."""
 
-from collections.abc import Iterable
-
-from kindred.model.graph import Edge
+from kindred.model.graph import Service
 from kindred.model.plan import Placement
 from kindred.model.snapshot import Snapshot
-from kindred.placement.calls import Calls, sent_by
+from kindred.placement.calls import Calls, calls_in, sent_by
 from kindred.placement.routing import calls_by_service, inflow_of
 from kindred.placement.stand_ins import StandIns
+
+
+def all_calls(snapshot: Snapshot, placement: Placement) -> list[Calls]:
+    """All that can be priced."""
+    return calls_in(snapshot, placement) + outside_calls(snapshot, placement)
 
 
 def outside_calls(snapshot: Snapshot, placement: Placement) -> list[Calls]:
@@ -26,6 +29,13 @@ def outside_calls(snapshot: Snapshot, placement: Placement) -> list[Calls]:
     return found
 
 
-def unpriced(edges: Iterable[Edge]) -> list[Edge]:
-    """Those to a partner whose zone is unknown."""
-    return [edge for edge in edges if edge.outside and not edge.outside.known]
+def calls_at_stake(snapshot: Snapshot, placement: Placement) -> list[Calls]:
+    """For each edge to a partner whose zone is unknown: what a zone new to the caller may cost."""
+    stand_ins, found = StandIns(snapshot.nodes), []
+    for edge in snapshot.graph.edges:
+        if edge.outside and not edge.outside.known and edge.outside.zones:
+            service = Service(edge.target, (edge.target,), "zone")
+            inflow, sent = inflow_of([edge], placement), sent_by([edge], placement)
+            endpoints = stand_ins.endpoints(edge.outside)
+            found.append(Calls(service, [edge], inflow, sent, endpoints, stand_ins.nodes))
+    return found

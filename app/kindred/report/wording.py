@@ -89,7 +89,7 @@ def count(number: int, noun: str) -> str:
 
 def shortener(keys: Iterable[str]) -> Callable[[str], str]:
     """Leaves the namespace out when there is only one."""
-    several = len({key.partition("/")[0] for key in keys}) > 1
+    several = len({key.partition("/")[0] for key in keys if not is_outside(key)}) > 1
     return lambda key: key if several or is_outside(key) else key.partition("/")[2]
 
 

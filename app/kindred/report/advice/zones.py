@@ -9,9 +9,11 @@ from collections.abc import Hashable, Iterable, Mapping
 from typing import NamedTuple
 
 from kindred.model.graph import Edge
+from kindred.model.outside import is_outside
 from kindred.model.plan import Placement
 from kindred.model.snapshot import Snapshot
-from kindred.placement.calls import Calls, calls_in
+from kindred.placement.calls import Calls
+from kindred.placement.outside import all_calls, calls_at_stake
 from kindred.placement.policy import Policy
 from kindred.placement.routing import endpoints_of
 from kindred.placement.traffic import shares, zone_name
@@ -47,7 +49,8 @@ class Zones:
             for name in sorted(snapshot.nodes)
         }
         self.counts = {key: self._by_zone(counts) for key, counts in placement.items()}
-        self.calls = [each for each in calls_in(snapshot, self.counts) if each.inflow]
+        calls = all_calls(snapshot, self.counts) + calls_at_stake(snapshot, self.counts)
+        self.calls = [each for each in calls if each.inflow]
         self.total = sum(sum(each.inflow.values()) for each in self.calls)
         self.outcomes = [self._outcome(each) for each in self.calls]
         # By Service: its outcomes under the changes that were tried.
@@ -104,6 +107,8 @@ class Zones:
                 inflow=_shifted(calls.inflow, shift, (e.weight for e in edges)),
                 sent=_shifted(calls.sent, shift, (e.bytes_per_second or 0 for e in edges)),
             )
+        if is_outside(calls.service.key):
+            return calls
         backing = {k: counts.get(k) or self.counts.get(k, {}) for k in calls.service.workloads}
         return calls._replace(endpoints=endpoints_of(calls.service, backing))
 

@@ -13,8 +13,8 @@ from kindred.formats import yaml_stream
 from kindred.formats.text_file import STDIN, NotTextError, name_of, printable, quoted, read_text
 from kindred.model.errors import InputError
 from kindred.sources.files import documents, dumps
-from kindred.sources.files.autoscaling import Autoscaling
 from kindred.sources.files.documents import Location
+from kindred.sources.files.operators import Operators
 from kindred.sources.kubernetes.cluster import Cluster
 from kindred.sources.kubernetes.decode.kinds import KINDS
 
@@ -34,9 +34,14 @@ class Loaded(NamedTuple):
     warnings: list[str]
 
 
-def load_manifests(paths: Iterable[Path], cluster: Cluster) -> Loaded:
-    """Adds every object to `cluster`. Of two with one name, the later counts."""
-    paths, loader = list(dict.fromkeys(paths)), _Loader(cluster)
+def load_manifests(
+    paths: Iterable[Path], cluster: Cluster, *, namespace: str = "default"
+) -> Loaded:
+    """Adds every object to `cluster`. Of two with one name, the later counts.
+
+    `namespace` is for those that name none.
+    """
+    paths, loader = list(dict.fromkeys(paths)), _Loader(cluster, namespace)
     # A dump is millions of containers without a cycle, which the collector would scan in vain.
     collecting = gc.isenabled()
     gc.disable()
@@ -51,8 +56,9 @@ def load_manifests(paths: Iterable[Path], cluster: Cluster) -> Loaded:
 
 
 class _Loader:
-    def __init__(self, cluster: Cluster) -> None:
-        self._cluster, self._autoscaling = cluster, Autoscaling()
+    def __init__(self, cluster: Cluster, namespace: str) -> None:
+        self._namespace = namespace
+        self._cluster, self._operators = cluster, Operators()
         self._places: dict[str, Location] = {}
         self._warnings: list[str] = []
         # By kind and key: where the object was, and a hash of it.
@@ -75,7 +81,7 @@ class _Loader:
     def finish(self, paths: list[Path]) -> Loaded:
         if paths and not self._found:
             raise InputError(f"{name_of(paths[0])} and the rest: no Kubernetes objects found")
-        for item in self._autoscaling.raised():
+        for item in self._operators.changes(self._cluster):
             self._cluster.load(item)
         self._warnings += [f"{cause}; passed over" for cause in self._unreadable]
         if names := self._unrelated:
@@ -125,6 +131,8 @@ class _Loader:
     def _add(self, item: dict[str, Any], place: Location) -> None:
         if _is_helm_test(item):
             return
+        if isinstance(metadata := item.get("metadata"), dict) and not metadata.get("namespace"):
+            item = item | {"metadata": metadata | {"namespace": self._namespace}}
         try:
             used = _load(item, place, self._cluster)
         except InputError as error:
@@ -132,7 +140,7 @@ class _Loader:
                 raise
             self._warnings.append(f"{error}; the object is redacted, and left out")
             return
-        self._autoscaling.note(item, _key(item))
+        self._operators.note(item, _key(item))
         if used:
             self._record(item, place)
         elif _is_missed(item):

@@ -17,21 +17,24 @@ from kindred.model.pod import Pod
 from kindred.model.quota import Quota
 from kindred.model.selectors import Labels
 from kindred.model.snapshot import Snapshot
-from kindred.model.workload import Autoscaler, Workload
+from kindred.model.workload import Workload
 from kindred.placement.claims import left_out
+from kindred.sources.kubernetes.applying import applied
 from kindred.sources.kubernetes.claims.index import CLAIM_KINDS, Claims
 from kindred.sources.kubernetes.decode.admission import Admission
 from kindred.sources.kubernetes.decode.deletion_cost import DeletionCost
 from kindred.sources.kubernetes.decode.kinds import KINDS, Item, decode, decode_document
 from kindred.sources.kubernetes.decode.nodes import NodeRecord
 from kindred.sources.kubernetes.decode.owners import Owner
-from kindred.sources.kubernetes.decode.pods import PodRecord
+from kindred.sources.kubernetes.decode.pods import PodRecord, Ref
 from kindred.sources.kubernetes.decode.proxies import CILIUM_CONFIG, has_topology
 from kindred.sources.kubernetes.dependencies.index import Dependencies
 from kindred.sources.kubernetes.dependencies.names import Names
 from kindred.sources.kubernetes.locating import crosses_boundary, located
+from kindred.sources.kubernetes.namesakes import UNOWNED, Namesakes, plain_key
 from kindred.sources.kubernetes.partners import PartnerIndex, Partners
 from kindred.sources.kubernetes.routes import Routes
+from kindred.sources.kubernetes.scaling import Scalers
 from kindred.sources.kubernetes.schedulers import Schedulers, under_next_scheduler
 from kindred.sources.kubernetes.workloads import Group, admitted_spec, presumed_owner
 
@@ -107,8 +110,9 @@ class Cluster:
         self._group_of: dict[str, Group] = {}
         # When each pod that the watch has not shown yet is forgotten, soonest first.
         self._observed: dict[str, float] = {}
-        # By the workload that they scale.
-        self._autoscalers: dict[str, set[Autoscaler]] = {}
+        self._scalers, self._namesakes = Scalers(), Namesakes()
+        # Each `namespace/name` that a kind may have taken or left since the last `_settle`.
+        self._named: set[str] = set()
         # The kinds that were read whole, so that an object which is missing does not exist.
         self._listed: set[str] = set()
         self._admission = Admission(self._stored["RuntimeClass"], self._listed)
@@ -143,6 +147,8 @@ class Cluster:
         """
         item = decode_document(document, namespace)
         if item:
+            if item.kind in self._listed and (live := self._stored[item.kind].get(item.key)):
+                item = applied(item, live, document)
             self.put(item)
             if item.kind == "ConfigMap" and item.key.endswith(f"/{CILIUM_CONFIG}"):
                 self.routes.set_cilium_topology(has_topology(document))
@@ -193,9 +199,8 @@ class Cluster:
         self.expire()
         self._observed[uid] = self._clock() + OBSERVED_SECONDS
         self._set_pod(uid, record)
-        pod = self._model(record, self._group_of[uid].key)
         self._settle()
-        return pod
+        return self._model(record, self._group_of[uid].key)
 
     def expire(self) -> None:
         """Forget observed pods that the watch never showed: they were deleted before."""
@@ -231,6 +236,10 @@ class Cluster:
     @property
     def partners(self) -> Partners:
         return self._partners.partners
+
+    def config_map_readers(self) -> list[str]:
+        """The workloads that mount a ConfigMap or take variables from one."""
+        return self._dependencies.config_map_readers()
 
     def located(self, graph: Graph, previous: Graph | None = None) -> Graph:
         """With the zones of its partners outside the cluster. See `locating.located`."""
@@ -304,8 +313,10 @@ class Cluster:
                 self._readmit(key.partition("/")[0] + "/")
             case "ResourceQuota":
                 self._set_quota(key.partition("/")[0], old, new)
-            case "HorizontalPodAutoscaler":
-                self._set_autoscaler(old, new)
+            case "HorizontalPodAutoscaler" | "ScaledObject":
+                for name in self._scalers.changed(kind, key, old, new):
+                    for group in self._groups_named(name):
+                        self._derive(group)
             case "PriorityClass":
                 self._admission.set_priorities(self._stored[kind])
                 self._readmit("")
@@ -321,14 +332,6 @@ class Cluster:
         quotas = [each for each in (*self.quotas.get(namespace, ()), new) if each and each != old]
         _update(self.quotas, namespace, tuple(sorted(quotas, key=lambda q: q.name)) or None)
         self._listener.quotas_changed(namespace)
-
-    def _set_autoscaler(self, old: Autoscaler | None, new: Autoscaler | None) -> None:
-        for key in {each.target for each in (old, new) if each}:
-            known = (*self._autoscalers.get(key, ()), new)
-            left = {each for each in known if each and each != old and each.target == key}
-            _update(self._autoscalers, key, left or None)
-            if group := self._groups.get(key):
-                self._derive(group)
 
     def _set_node(self, name: str, old: NodeRecord | None, new: NodeRecord | None) -> None:
         if new and new.problem and new is not old:
@@ -372,36 +375,62 @@ class Cluster:
         self._listener.workload_changed(old, new)
 
     def _set_owner(self, old: Owner | None, new: Owner | None) -> None:
+        named = self._groups_named(old.key) if old else []
+        before = next((each for each in named if old and old.ref[:2] in each.owners), None)
+        self._file_owner(old, new, before)
+
+    def _file_owner(self, old: Owner | None, new: Owner | None, before: Group | None) -> None:
+        """`before` is the group that has `old`."""
+        owner, after = new or old, None
+        assert owner
         if new:
-            group = self._group(new.key)
-            group.owners[new.ref[:2]] = new
-            self._derive(group)
-        if old and new and old.key == new.key:
+            after = self._group(self._namesakes.key(new.key, new.top.kind))
+            after.owners[new.ref[:2]] = new
+            self._derive(after)
+        if before is after:
             return
         # Its pods may have been filed elsewhere, by what they themselves say of their owner.
-        owner = new or old
-        assert owner
         if owner.ref.kind in ("ReplicaSet", "Job"):
             name = f"{owner.namespace}/{owner.ref.name}"
-            for key in {old.key} if old else {name, name.rpartition("-")[0]} - {owner.key}:
-                if found := self._groups.get(key):
+            presumed = (*self._groups_named(name), *self._groups_named(name.rpartition("-")[0]))
+            for group in [before] if before else presumed:
+                if group is not after:
                     self._revisit(
                         r
-                        for r in found.pods.values()
+                        for r in group.pods.values()
                         if r.shape.owner and r.shape.owner[:2] == owner.ref[:2]
                     )
-        if old:
-            group = self._groups[old.key]
-            del group.owners[old.ref[:2]]
-            self._derive(group)
+        if old and before:
+            del before.owners[old.ref[:2]]
+            self._derive(before)
 
-    def _workload_of(self, record: PodRecord) -> str:
+    def _top_owner(self, record: PodRecord) -> Ref:
         namespace, ref = record.shape.spec.namespace, record.shape.owner
         if ref and ref.kind in ("ReplicaSet", "Job"):
             owner: Owner | None = self._stored[ref.kind].get(f"{namespace}/{ref.name}")
             if owner:
-                return owner.key
-        return f"{namespace}/{presumed_owner(record).name}"
+                return owner.top
+        return presumed_owner(record)
+
+    def _workload_of(self, record: PodRecord) -> str:
+        top = self._top_owner(record)
+        return self._namesakes.key(f"{record.shape.spec.namespace}/{top.name}", top.kind)
+
+    def _groups_named(self, name: str) -> list[Group]:
+        return [self._groups[key] for key in self._namesakes.keys(name) if key in self._groups]
+
+    def _part_namesakes(self, name: str) -> None:
+        """Gives each kind that has the name a workload of its own."""
+        groups = self._groups_named(name)
+        kinds = {owner.top.kind for group in groups for owner in group.owners.values()}
+        kinds.update(self._top_owner(record).kind for group in groups for record in group.samples())
+        if not self._namesakes.set_kinds(name, kinds.difference(UNOWNED)):
+            return
+        for group in groups:
+            for owner in list(group.owners.values()):
+                if self._namesakes.key(name, owner.top.kind) != group.key:
+                    self._file_owner(owner, owner, group)
+            self._revisit(r for r in group.pods.values() if self._workload_of(r) != group.key)
 
     def _group(self, key: str) -> Group:
         group = self._groups.get(key)
@@ -412,12 +441,12 @@ class Cluster:
     def _derive(self, group: Group) -> None:
         key, old = group.key, self.workloads.get(group.key)
         workload = facts = None
+        self._named.add(plain_key(key))
         if group.owners or group.pods:
             workload, facts = group.derive(self._admission, self._claims)
             workload = self._schedulers.assigned(workload, group.template)
-            if scalers := self._autoscalers.get(key):
-                tightest = min(scalers, key=lambda each: (each.max_replicas, each.name))
-                workload = replace(workload, autoscaler=tightest)
+            from_manifest = not (workload.uid or group.replicas_are_pods)
+            workload = self._scalers.scaled(workload, from_manifest=from_manifest)
         else:
             del self._groups[key]
             self._claims.forget(group)
@@ -468,7 +497,9 @@ class Cluster:
             self._set_pod(record.uid, record)
 
     def _settle(self) -> None:
-        """Works out again what a change to storage or devices has put out of date."""
+        """Works out again what a namesake, or a change to storage or devices, has outdated."""
+        while self._named:
+            self._part_namesakes(self._named.pop())
         readers = self._claims.readers
         while readers.stale or readers.stale_nodes:
             if not readers.stale:

@@ -93,7 +93,9 @@ def zone_problems(graph: Graph, nodes: Collection[Node]) -> Iterator[tuple[str, 
             others = f" and {len(edges) - 1:,} more" * (len(edges) > 1)
             fix = f"Annotate the Service with {ZONE_KEY}: ZONE, or give its subnet with --subnets."
             if "/" not in name:
-                fix = f"Give its subnet with --subnets, or a Service for it with {ZONE_KEY}: ZONE."
+                fix = (
+                    f"Add a Service for it with {ZONE_KEY}: ZONE, or list its address in --subnets."
+                )
             yield (
                 f"The zone of {name}, outside the cluster, is unknown. Calls to it are unpriced, "
                 f"and no smaller gain takes {edges[0].source}{others} to another zone.",

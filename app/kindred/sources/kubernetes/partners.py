@@ -90,7 +90,7 @@ class PartnerIndex:
         if not service.outside:
             return service
         key, record = service.key, self._records[service.key]
-        unexplained = not (record.host or record.zone or key in self._slices)
+        unexplained = not (service.external_name or record.zone or key in self._slices)
         inside = self._is_inside(key) or (unexplained and key in self._workloads)
         return replace(service, outside=False) if inside else service
 
@@ -126,8 +126,8 @@ class PartnerIndex:
             # A dump may hold both Endpoints, which have no zones, and the slices made from them.
             listed = sorted(chain(*self._slices.get(key, ())), key=lambda each: each.zone)
             endpoints = list({each.address: each for each in listed}.values())
-            if record.host:
-                endpoints = [Endpoint(record.host)]
+            if host := record.service.external_name:
+                endpoints = [Endpoint(host)]
             partner = Partner(outside_key(key), self._zones(endpoints, record.zone))
             found.append((partner, [key, *(_normal(each.address) for each in endpoints)]))
         # Of several Services for one address, one that knows its zone has the last word.

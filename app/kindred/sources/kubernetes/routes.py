@@ -16,6 +16,7 @@ from kindred.sources.kubernetes.decode.proxies import Product, Proxy
 from kindred.sources.kubernetes.decode.slices import Slice
 
 _MAX_SKEW = 3
+_SCALABLE = ("Deployment", "Rollout", "StatefulSet")
 
 
 def automatic_routing(
@@ -28,6 +29,10 @@ def automatic_routing(
 
 def _autoscaled(workload: Workload | None) -> bool:
     return bool(workload and workload.autoscaler)
+
+
+def _is_idle(workload: Workload | None) -> bool:
+    return bool(workload and not workload.replicas and workload.kind in _SCALABLE)
 
 
 class Routes:
@@ -48,6 +53,8 @@ class Routes:
         self._hints: defaultdict[str, Counter[Routing]] = defaultdict(Counter)
         # The namespaces in which a routing was worked out from the nodes and replicas.
         self._modelled: set[str] = set()
+        # Those in which a Service selects several workloads.
+        self._shared: set[str] = set()
         self._cpu_shares: dict[str, float] | None = None
         self._ingresses: Counter[str] = Counter()
         self._versions: Counter[Version] = Counter()
@@ -59,6 +66,11 @@ class Routes:
     def complete(self, service: Service) -> Service:
         """Takes a Service with the routing that it asks for."""
         namespace, routing = service.key.partition("/")[0], service.routing
+        if len(service.workloads) > 1:
+            # One that is scaled to nothing, as the Deployment behind a Rollout is, takes no calls.
+            self._shared.add(namespace)
+            active = tuple(k for k in service.workloads if not _is_idle(self._workloads.get(k)))
+            service = replace(service, workloads=active or service.workloads)
         if service.headless or service.node_only:
             return service
         if not self.data_plane.follows(service):
@@ -107,8 +119,13 @@ class Routes:
     def workload_changed(self, old: Workload | None, new: Workload | None) -> None:
         namespace = new.namespace if new else old.namespace if old else ""
         resized = not (old and new and old.replicas == new.replicas)
-        if (resized and namespace in self._modelled) or _autoscaled(old) != _autoscaled(new):
+        if (
+            (resized and namespace in self._modelled)
+            or (namespace in self._shared and _is_idle(old) != _is_idle(new))
+            or _autoscaled(old) != _autoscaled(new)
+        ):
             self._modelled.discard(namespace)
+            self._shared.discard(namespace)
             self._on_change(namespace)
 
     def ingress_changed(self, old: Collection[str], new: Collection[str]) -> None:

@@ -10,9 +10,7 @@ from kindred.model.selectors import Labels
 from kindred.model.workload import Workload
 from kindred.sources.kubernetes.decode.owners import Template
 from kindred.sources.kubernetes.decode.specs import changed
-
-# Nothing makes a next pod of these.
-_UNOWNED = ("Pod", "Node")
+from kindred.sources.kubernetes.namesakes import UNOWNED
 
 
 class Schedulers:
@@ -39,7 +37,7 @@ class Schedulers:
         if (
             claiming is None
             or namespace not in self._ever_labelled
-            or workload.kind in _UNOWNED
+            or workload.kind in UNOWNED
             or spec.scheduler not in (DEFAULT_SCHEDULER, claiming.scheduler)
         ):
             return workload

@@ -25,7 +25,7 @@ UNAVAILABLE_RETRY_SECONDS = 60.0
 _BATCH = 32
 _REQUIRED = ("Node", "Pod")
 # In a cluster they are known through the objects that their controllers make of them.
-_FILES_ONLY = ("Rollout", "Endpoints")
+_FILES_ONLY = ("Rollout", "Endpoints", "ScaledObject", "ScaledJob")
 _UNFINISHED = "status.phase!=Succeeded,status.phase!=Failed"
 
 
@@ -56,9 +56,7 @@ def read_cluster(client: Client, cluster: Cluster, *, config_maps: bool = False)
     warnings = []
     for kind in watched_kinds(config_maps=config_maps):
         try:
-            for page in _list_watch(client, kind).list_pages():
-                cluster.put_all(_decoded(kind, page))
-            cluster.mark_listed(kind.name)
+            read_kind(client, cluster, kind)
         except ApiError as error:
             if not _can_do_without(kind, error):
                 raise
@@ -66,6 +64,13 @@ def read_cluster(client: Client, cluster: Cluster, *, config_maps: bool = False)
                 warnings.append(f"going on without {kind.plural}: {error}")
     _read_data_plane(client, cluster, nullcontext())
     return warnings
+
+
+def read_kind(client: Client, cluster: Cluster, kind: Kind) -> None:
+    """Raises ApiError."""
+    for page in _list_watch(client, kind).list_pages():
+        cluster.put_all(_decoded(kind, page))
+    cluster.mark_listed(kind.name)
 
 
 class Watcher:

@@ -25,21 +25,10 @@ from kindred.sources.kubernetes.decode.pods import (
 )
 from kindred.sources.kubernetes.decode.requests import largest
 from kindred.sources.kubernetes.decode.specs import changed
+from kindred.sources.kubernetes.namesakes import rank
 
 # How many unlike pods of a workload are compared. It bounds the work for each pod event.
 MAX_SHAPES = 64
-
-# Which kind speaks for a workload when several have its name.
-_RANK = (
-    "Deployment",
-    "Rollout",
-    "StatefulSet",
-    "ReplicaSet",
-    "ReplicationController",
-    "DaemonSet",
-    "CronJob",
-    "Job",
-)
 
 
 class Facts(Struct, frozen=True):
@@ -126,6 +115,17 @@ class Group:
                 matters = True
         return matters
 
+    def samples(self) -> list[PodRecord]:
+        """Enough of its pods to show each owner that they name."""
+        wanted, found = {shape.owner for shape in islice(self.live, MAX_SHAPES)}, []
+        for record in self.pods.values():
+            if not found or record.shape.owner in wanted:
+                found.append(record)
+                wanted.discard(record.shape.owner)
+            if not wanted:
+                break
+        return found
+
     def forget_admission(self) -> None:
         self._seen = self._admitted = None
 
@@ -170,16 +170,16 @@ class Group:
             api_version=ref.api_version,
             min_ready_seconds=max((each.min_ready_seconds for each in sources), default=0),
             single=top.single if top else "has no known template",
+            max_replicas=top.max_replicas if top else 0,
         ), facts
 
     def _top(self) -> Owner | None:
         tops = (each for each in self.owners.values() if not each.parent)
-        return min(tops, key=lambda each: _RANK.index(each.ref.kind), default=None)
+        return min(tops, key=lambda each: rank(each.ref.kind), default=None)
 
     def _rollout(
         self, ref: Ref, top: Owner | None, children: list[Owner], shapes: list[Shape]
     ) -> _Rollout:
-        # Objects of several kinds may share a name, and then their replicas add up.
         replicas = sum(
             o.replicas for o in self.owners.values() if not o.parent or o.ref.kind == "Job"
         )

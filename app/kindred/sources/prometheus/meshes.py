@@ -1,5 +1,6 @@
 """Each mesh's series, as calls between two ends."""
 
+import re
 from collections.abc import Callable, Hashable, Mapping
 from typing import Literal, NamedTuple, TypeAlias
 
@@ -99,7 +100,12 @@ def _first(labels: _Labels, *names: str) -> str:
 
 
 _ENDS = ("source", "destination")
-_ISTIO = (*_both(_ENDS, "{}_workload", "{}_workload_namespace", "{}_cluster"), "reporter")
+_ISTIO = (
+    *_both(_ENDS, "{}_workload", "{}_workload_namespace", "{}_cluster"),
+    "reporter",
+    "destination_service",
+)
+_NO_HOST = ("", "unknown", "BlackHoleCluster")
 # The scraped pod, as the usual scrape configurations label it.
 _NAMESPACE = ("namespace", "kubernetes_namespace", "k8s_namespace_name")
 _POD = ("pod", "kubernetes_pod_name", "pod_name", "k8s_pod_name")
@@ -115,6 +121,8 @@ def _istio(labels: _Labels) -> Call:
     if len({labels[f"{side}_cluster"] for side in _ENDS} - {"", "unknown"}) > 1:
         # One end is in another cluster, where it may well have a namesake of ours.
         return Call(End(), End())
+    if not target.name and labels["destination_service"] not in _NO_HOST:
+        target = End(host=re.sub(r":[0-9]+$", "", labels["destination_service"]))
     waypoint = None
     if labels["reporter"] == "waypoint":
         namespace = _first(labels, *_NAMESPACE, "destination_workload_namespace")
@@ -122,7 +130,7 @@ def _istio(labels: _Labels) -> Call:
     return Call(source, target, labels["reporter"], via=waypoint)
 
 
-_LINKERD_KINDS = ("deployment", "statefulset", "daemonset", "cronjob", "k8s_job")
+_LINKERD_KINDS = ("deployment", "statefulset", "daemonset", "cronjob", "k8s_job", "replicaset")
 _LINKERD = (
     *(side + name for side in ("", "dst_") for name in ("namespace", *_LINKERD_KINDS)),
     "dst_service",

@@ -3,6 +3,7 @@
 import re
 from typing import NamedTuple
 
+from kindred.model.outside import outside_key
 from kindred.model.snapshot import Snapshot
 from kindred.sources.kubernetes.dependencies.names import Names
 
@@ -13,6 +14,7 @@ _POD_NAMES = tuple(
     re.compile(f"(.+){suffix}")
     for suffix in (f"-{_RANDOM}{{6,10}}-{_RANDOM}{{5}}", f"-{_RANDOM}{{5}}", "-[0-9]+")
 )
+_REPLICA_SET = re.compile(f"(.+)-{_RANDOM}{{6,10}}")
 
 
 class End(NamedTuple):
@@ -22,6 +24,8 @@ class End(NamedTuple):
     # A workload, a Service or an app label.
     name: str = ""
     pod: str = ""
+    # The name that was called, where the mesh knows nothing of what is behind it.
+    host: str = ""
 
 
 class Owners:
@@ -48,6 +52,9 @@ class Owners:
     def _find(self, end: End) -> tuple[str, ...]:
         if end.pod and (owner := self.of_pod(end.namespace, end.pod)):
             return (owner,)
+        if end.host:
+            found = self._names.resolve(end.host, as_host=True, hint=False).workloads
+            return found or (() if ".svc" in end.host else (outside_key(end.host),))
         if not end.name:
             return ()
         # Spelt out, so that a name never matches its namesake in another namespace.
@@ -57,6 +64,9 @@ class Owners:
             found = self._names.resolve(name, as_host=True, hint=False).workloads
         if found:
             return found
+        # Those that do not know Argo Rollouts give the name of the ReplicaSet.
+        if (replica_set := _REPLICA_SET.fullmatch(name)) and replica_set[1] in self._workloads:
+            return (replica_set[1],)
         # Most meshes give the pod's own name when they know of no owner.
         namespace, _, name = name.rpartition("/")
         return (owner,) if (owner := self.of_pod(namespace, name)) else ()

@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from typing import Literal, NamedTuple, TypeAlias
 
 from kindred.model.graph import Edge, Graph
+from kindred.model.outside import is_outside
 from kindred.model.workload import Workload
 from kindred.sources.kubernetes.dependencies.names import Names
 from kindred.sources.prometheus.history import History, Pair, Trace
@@ -65,7 +66,8 @@ def _choose(
         for mesh, history in histories
         if mesh.measure == measure
         for trace in history.traces
-        if trace.level and trace.source in workloads and trace.target in workloads
+        if trace.level and trace.source in workloads
+        if trace.target in workloads or is_outside(trace.target)
     ]
     witness: dict[frozenset[str], str] = {}
     chosen = {}

@@ -11,7 +11,11 @@ from msgspec import DecodeError, Raw, Struct, ValidationError, field, json
 from kindred.model.errors import InputError
 from kindred.model.selectors import Labels
 from kindred.sources.kubernetes.decode import admission, devices, volumes, wire
-from kindred.sources.kubernetes.decode.autoscalers import decode_autoscaler
+from kindred.sources.kubernetes.decode.autoscalers import (
+    KEDA,
+    decode_autoscaler,
+    decode_scaled_object,
+)
 from kindred.sources.kubernetes.decode.config import ConfigMap, config_map
 from kindred.sources.kubernetes.decode.ingresses import decode_ingress
 from kindred.sources.kubernetes.decode.nodes import decode_node
@@ -136,6 +140,8 @@ KINDS = {
             "horizontalpodautoscalers",
             decode_autoscaler,
         ),
+        Kind("ScaledObject", KEDA, "scaledobjects", decode_scaled_object),
+        _owner("ScaledJob", KEDA),
         _owner("Deployment", "apps/v1"),
         _owner("Rollout", "argoproj.io/v1alpha1"),
         _owner("ReplicaSet", "apps/v1"),

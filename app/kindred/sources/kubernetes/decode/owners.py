@@ -9,6 +9,7 @@ from kindred.model.errors import InputError
 from kindred.model.pod import NODE_NAME_FIELD
 from kindred.model.selectors import Labels
 from kindred.sources.kubernetes.decode import wire
+from kindred.sources.kubernetes.decode.autoscalers import KEDA_MAX_REPLICAS
 from kindred.sources.kubernetes.decode.config import ConfigRefs, parse_config_refs
 from kindred.sources.kubernetes.decode.declarations import Declared, declared
 from kindred.sources.kubernetes.decode.pods import (
@@ -25,6 +26,7 @@ from kindred.sources.kubernetes.decode.verdicts import condition_message
 from kindred.sources.kubernetes.decode.volumes import Claim, claim_of
 
 _Count = Annotated[int, Meta(ge=0, lt=1 << 31)]
+_MAKE_JOBS = ("CronJob", "ScaledJob")
 _JOB_ENDED = ("Complete", "Failed", "SuccessCriteriaMet", "FailureTarget")
 
 
@@ -41,7 +43,7 @@ class Template(Struct, frozen=True):
 class Owner(Struct, frozen=True):
     ref: Ref
     namespace: str
-    # The Deployment, Rollout or CronJob above a ReplicaSet or Job.
+    # The Deployment, Rollout, CronJob or ScaledJob above a ReplicaSet or Job.
     parent: Ref | None
     replicas: int
     template: Template | None
@@ -63,11 +65,17 @@ class Owner(Struct, frozen=True):
     single: str
     proxy: Proxy | None = None
     failure: str = ""
+    # The most pods that the Jobs of a CronJob or ScaledJob have at once.
+    max_replicas: int = 0
+
+    @property
+    def top(self) -> Ref:
+        return self.parent or self.ref
 
     @property
     def key(self) -> str:
-        """Of the workload that it is part of."""
-        return f"{self.namespace}/{(self.parent or self.ref).name}"
+        """The `namespace/name` of the workload that it is part of."""
+        return f"{self.namespace}/{self.top.name}"
 
 
 class _RollingUpdate(wire.Wire):
@@ -99,6 +107,9 @@ class _Spec(wire.Wire):
     completions: _Count | None = None
     suspend: bool = False
     job_template: "_Owner | None" = None
+    job_target_ref: "_Spec | None" = None
+    min_replica_count: _Count = 0
+    max_replica_count: _Count = KEDA_MAX_REPLICAS
     volume_claim_templates: tuple[wire.Claim, ...] = ()
 
 
@@ -133,6 +144,8 @@ def decode_owner(kind: str, api_version: str, raw: bytes | Raw) -> tuple[str, Ow
     if job := spec.job_template:
         own = own.over(declared(job.metadata.labels, job.metadata.annotations))
         source, path = job.spec.template, "spec.jobTemplate.spec.template"
+    elif spec.job_target_ref:
+        source, path = spec.job_target_ref.template, "spec.jobTargetRef.template"
     template = None
     if source:
         try:
@@ -144,7 +157,7 @@ def decode_owner(kind: str, api_version: str, raw: bytes | Raw) -> tuple[str, Ow
         own = own.over(from_template)
     parent = owner_of(meta)
     # An operator's resource may own several unlike workloads, so the climb stops below it.
-    if parent and kind != "ReplicaSet" and (kind, parent.kind) != ("Job", "CronJob"):
+    if parent and kind != "ReplicaSet" and not (kind == "Job" and parent.kind in _MAKE_JOBS):
         parent = None
     strategy = spec.update_strategy
     failing = any(each.type == "ReplicaFailure" for each in status.conditions)
@@ -170,6 +183,7 @@ def decode_owner(kind: str, api_version: str, raw: bytes | Raw) -> tuple[str, Ow
         failure=condition_message(raw, "ReplicaFailure", "True") if failing else "",
         proxy=proxy_of(template.labels, source) if template and not parent else None,
         first_ordinal=spec.ordinals.start,
+        max_replicas=_most_job_pods(spec),
     )
 
 
@@ -211,6 +225,9 @@ def _replicas(kind: str, owner: _Owner) -> int:
     spec, status = owner.spec, owner.status
     if owner.metadata.deletion_timestamp or kind in ("CronJob", "DaemonSet"):
         return 0
+    if kind == "ScaledJob":
+        # In a cluster its Jobs count.
+        return 0 if owner.metadata.uid else spec.min_replica_count * _at_once(spec.job_target_ref)
     if kind != "Job":
         return spec.replicas
     if spec.suspend or any(c.type in _JOB_ENDED and c.status == "True" for c in status.conditions):
@@ -221,6 +238,19 @@ def _replicas(kind: str, owner: _Owner) -> int:
     return (
         status.active if status.succeeded and isinstance(status.active, int) else spec.parallelism
     )
+
+
+def _most_job_pods(spec: _Spec) -> int:
+    """A CronJob's runs are taken not to overlap."""
+    if spec.job_template:
+        return 0 if spec.suspend else _at_once(spec.job_template.spec)
+    return spec.max_replica_count * _at_once(spec.job_target_ref)
+
+
+def _at_once(job: _Spec | None) -> int:
+    if job is None:
+        return 0
+    return job.parallelism if job.completions is None else min(job.parallelism, job.completions)
 
 
 def _rollout_number(meta: wire.Metadata, name: str) -> int | None:

@@ -33,8 +33,7 @@ class ServiceRecord(Struct, frozen=True):
     ports: frozenset[int]
     # What an ExternalName Service stands for.
     alias: tuple[Address, ...]
-    # For a partner outside the cluster: its ExternalName, and the zone of its annotation.
-    host: str = ""
+    # From its annotation, for a partner outside the cluster.
     zone: Zone | None = None
 
 
@@ -147,11 +146,11 @@ def decode_service(raw: bytes | Raw) -> tuple[str, ServiceRecord]:
             and spec.external_traffic_policy != "Local",
             addresses=tuple(each for each in cluster_ips if each not in ("", "None")),
             outside=not (spec.selector or alias),
+            external_name=spec.external_name.lower().removesuffix("."),
             alias=alias,
         ),
         frozenset(number for number in ports if isinstance(number, int) and number),
         find(spec.external_name, is_host=True) if alias else (),
-        spec.external_name,
         zone if zone.name else None,
     )
 

@@ -111,6 +111,10 @@ class Dependencies:
             self._refresh()
         return self._names
 
+    def config_map_readers(self) -> list[str]:
+        facts = chain.from_iterable(ns.facts.items() for ns in self._namespaces.values())
+        return [key for key, each in facts if any(refs.imports for refs in each.config_refs)]
+
     def _outdate(self, namespace: str) -> None:
         self._stale.add(namespace)
         if not self._outdated:
@@ -172,7 +176,8 @@ class Dependencies:
         ns.wanted_config_maps = {
             f"{namespace}/{use.config_map}" for refs in every_refs for use in refs.imports
         }
-        builder.wanted_names |= {one.service.alias for one in ns.records.values()} - {""}
+        named = filter(None, map(self._records.get, builder.wanted_names))
+        builder.wanted_names |= {one.service.alias for one in named if one.service.alias}
         ns.wanted_namespaces = set(map(_namespace, builder.wanted_names))
         sets = {f"{namespace}/{one.stateful_set}" for one in ns.records.values()}
         ns.wanted_names = builder.wanted_names | sets

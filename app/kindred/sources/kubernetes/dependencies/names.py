@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 from difflib import get_close_matches
 from functools import cached_property, lru_cache
+from ipaddress import ip_address
 from itertools import chain
 from typing import TypeVar
 
@@ -12,6 +13,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from kindred.model.graph import NEAREST_FIRST, Edge, Service
+from kindred.model.outside import is_outside, outside_key
 from kindred.model.selectors import Labels
 from kindred.sources.kubernetes.decode.declarations import quoted
 from kindred.sources.kubernetes.decode.pods import APP_LABELS
@@ -98,6 +100,8 @@ class Names:
         Service that sends its namesake's calls elsewhere comes first, as Flagger's does. A `hint`
         at a close name is slow.
         """
+        if is_outside(name):
+            return Resolution((name,))
         written = name
         if "/" in name:
             namespace, _, name = name.partition("/")
@@ -121,6 +125,8 @@ class Names:
                 return Resolution(front.targets, service=front)
             if found.workloads or found.problem:
                 return found
+        if _is_address(written) or ("." in written and written.lower() in self._external_names):
+            return Resolution((outside_key(written),))
         if key in self._services:
             return Resolution(problem=f"the Service {quoted(key)} selects no workload")
         problem = f"no workload, Service or app is named {quoted(written)}"
@@ -139,6 +145,10 @@ class Names:
         # A caller that the Service selects is its own endpoint.
         node_only = service.node_only and edge.source not in service.workloads
         return replace(edge, routing=service.routing, service=service.key, node_only=node_only)
+
+    @cached_property
+    def _external_names(self) -> set[str]:
+        return {each.external_name for each in self._services.values() if each.outside}
 
     @cached_property
     def _keys_by_name(self) -> dict[str, list[str]]:
@@ -169,6 +179,13 @@ def dns_key(name: str) -> str:
     """`namespace/name` for `name.namespace[.svc...]`, else empty."""
     labels = name.split(".", 3)
     return f"{labels[1]}/{labels[0]}" if len(labels) == 2 or labels[2:3] == ["svc"] else ""
+
+
+def _is_address(name: str) -> bool:
+    try:
+        return (name[:1].isdigit() or ":" in name) and bool(ip_address(name))
+    except ValueError:
+        return False
 
 
 def _points_elsewhere(found: Resolution) -> bool:

@@ -9,6 +9,7 @@ from msgspec.structs import replace
 from kindred.model.graph import Service
 from kindred.model.selectors import Labels
 from kindred.sources.kubernetes.decode.services import ServiceRecord
+from kindred.sources.kubernetes.namesakes import key_with_kind
 
 # A Service or an app label that covers more workloads stands for none of them.
 MAX_TARGETS = 100
@@ -46,6 +47,7 @@ def select(
     for key, record in sorted(records.items()):
         if record.stateful_set:
             named = f"{key.partition('/')[0]}/{record.stateful_set}"
+            named = own if (own := key_with_kind(named, "StatefulSet")) in labels else named
             service = replace(record.service, workloads=(named,) if named in labels else ())
         elif (selected := selected_by(record.selector)) is None:
             service = replace(record.service, exempt=TOO_WIDE)
