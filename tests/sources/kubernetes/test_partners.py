@@ -127,6 +127,16 @@ def test_measured_addresses_and_hosts_find_their_partner():
     assert index.located(graph) == graph
 
 
+def test_another_teams_service_does_not_move_a_partner():
+    both = [
+        document
+        for key, zone in (("shop/db", "a"), ("team/db", "b"))
+        for document in (service(key), slice_of(key, ("10.0.1.1", {"zone": zone})))
+    ]
+    graph = loaded(*both).located(Graph((measured(outside_key("10.0.1.1")),)))
+    assert zones(graph) == {DB: ["a"]}
+
+
 def test_calls_from_outside_pass_the_service_that_is_exposed():
     front = objects.service("shop/front", app="web", spec={"type": "LoadBalancer"})
     apps = [

@@ -35,7 +35,7 @@ def located(
     entrances = {key: one for one in services.values() if one.exposed for key in one.workloads}
 
     def outgoing(edge: Edge) -> Iterator[Edge]:
-        partner = partners.find(edge.target)
+        partner = partners.find(edge.target, edge.source.partition("/")[0])
         # A mere mention of a host is no reason to hold its caller in place.
         if partner is None or not (partner.zones or edge.origin != "inferred"):
             return

@@ -47,12 +47,15 @@ class Partners:
     ) -> None:
         self._named, self._subnets, self._node_addresses = named, subnets, node_addresses
 
-    def find(self, key: str) -> Partner | None:
-        """None for what is inside the cluster, or costs the same from every zone."""
+    def find(self, key: str, namespace: str = "") -> Partner | None:
+        """None for what is inside the cluster, or costs the same from every zone.
+
+        A Service in the caller's `namespace` comes before another team's for the same address.
+        """
         name = _normal(outside_name(key))
         if name in self._node_addresses:
             return None
-        if partner := self._named.get(name):
+        if partner := self._named.get(f"{namespace} {name}") or self._named.get(name):
             return partner
         if zone := self._subnets.zone_of(name):
             return Partner(outside_key(name), (zone,))
@@ -132,7 +135,11 @@ class PartnerIndex:
             found.append((partner, [key, *(_normal(each.address) for each in endpoints)]))
         # Of several Services for one address, one that knows its zone has the last word.
         found.sort(key=lambda each: (bool(each[0].zones), each[0].key))
-        return {name: partner for partner, names in found for name in names}
+        named = {name: partner for partner, names in found for name in names}
+        for partner, (key, *addresses) in found:
+            if partner.zones:
+                named |= {f"{key.partition('/')[0]} {each}": partner for each in addresses}
+        return named
 
     def _zones(self, endpoints: Collection[Endpoint], annotated: Zone | None) -> tuple[Zone, ...]:
         """The annotation comes last, since it is the least likely to follow a failover."""
