@@ -85,4 +85,6 @@ def test_a_caller_follows_its_database_through_a_failover(stack):
     assert stack.placement()["shop/orders"] == {"c1": 1}
     database("a")
     m.ends_on(stack, "orders", "a1")
+    [event] = stack.events(reason="Rebalanced", involvedObject_name="orders")
+    assert "to be in the zone of outside:shop/db" in event["message"]
     stack.get("/debug/page")

@@ -119,7 +119,14 @@ def _reason(ledger: Ledger, tried: Tried, bundle: Sequence[Tried]) -> str:
     if beside:
         return f"to be near {beside[0]}"
     zone = {node.name: node.zone for node in ledger.table.nodes if node}
+    target = ledger.table.nodes[ledger.table.rows[tried.target]]
+    outside = {
+        edge.target
+        for edge in edges
+        if target and edge.outside and edge.outside.known and edge.outside.share_in(target)
+    }
     for partner in partners if zone[tried.target] != zone.get(source) else ():
-        if any(zone.get(name) == zone[tried.target] for name in ledger.placement_of(partner)):
+        there = (zone.get(name) == zone[tried.target] for name in ledger.placement_of(partner))
+        if partner in outside or any(there):
             return f"to be in the zone of {partner}"
     return "to make way for the other moves" if len(bundle) > 1 else "to prepare a later move"
