@@ -129,8 +129,8 @@ def free_slots(ledger: Ledger, key: str, plan: Plan) -> list[str]:
 def reason(ledger: Ledger, key: str, node: str, plan: Plan) -> str:
     """Why a replica belongs on the node, counting on what the plan has still to place."""
     edges = sorted(ledger.edges_of.get(key, ()), key=lambda edge: -edge.weight)
-    if near := _near_outside(ledger, edges, node):
-        return near
+    if why := _near_outside(ledger, edges, node):
+        return why
     partners = list(dict.fromkeys(e.target if e.source == key else e.source for e in edges))
     placement = {w: plan.placement.get(w) or ledger.placement_of(w) for w in (key, *partners)}
     if node not in placement[key]:

@@ -117,7 +117,8 @@ class Group:
 
     def samples(self) -> list[PodRecord]:
         """Enough of its pods to show each owner that they name."""
-        wanted, found = {shape.owner for shape in islice(self.live, MAX_SHAPES)}, []
+        wanted = {shape.owner for shape in islice(self.live, MAX_SHAPES)}
+        found: list[PodRecord] = []
         for record in self.pods.values():
             if not found or record.shape.owner in wanted:
                 found.append(record)
