@@ -39,6 +39,7 @@ _MAPS = {field.encode_name for field in _DECODED if get_origin(field.type) is di
 _ANNOTATIONS = (
     *PREFIXES,
     "autoscaling.cast.ai/removal-disabled",
+    "autoscaling.keda.sh/paused-replicas",
     "cluster-autoscaler.kubernetes.io/safe-to-evict",
     "cluster-autoscaler.kubernetes.io/scale-down-disabled",
     "controller.kubernetes.io/pod-deletion-cost",
