@@ -17,7 +17,7 @@ from kindred.sandbox.programs import program
 from testing.redis_server import RedisServer
 from tests.browser import Browser
 from tests.chart.support import CHART
-from tests.e2e.stack import Stack, needs
+from tests.e2e.stack import Stack, needs, patient
 
 TOKEN = "0123456789abcdef"
 DASHBOARD = json.loads((CHART / "dashboards" / "kindred.json").read_text())
@@ -154,6 +154,17 @@ def test_every_alert_rule_runs_on_series_that_exist(world):
         for selector in selectors:
             wait_for(lambda s=selector: values(world, s), f"{selector} of {rule['alert']}")
     wait_for(lambda: not raised(world), "a working Kindred to raise no alert")
+
+
+def test_a_bypass_raises_an_alert_until_the_scheduler_asks_again(world):
+    stack = world.stack
+    for path, bypassed in (("/wrong", True), ("", False)):
+        stack.scheduler.kill()
+        stack.scheduler = stack.cluster.start_scheduler(patient(stack.kindred.url + path))
+        stack.deploy(f"shop/bypassed-{bypassed}".lower())
+        wait_for(
+            lambda b=bypassed: ("KindredBypassed" in raised(world)) == b, "the alert to follow"
+        )
 
 
 def test_the_page_follows_the_cluster_and_alerts_follow_faults(world):
