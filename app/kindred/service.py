@@ -13,6 +13,7 @@ from kindred.rebalance.adoption import adopting
 from kindred.rebalance.live.controller import RebalanceController, Schedule
 from kindred.routing.live.controller import Management, RoutingController
 from kindred.scaledown.controller import DeletionOrderController
+from kindred.scheduler.agents.setup import AgentSettings
 from kindred.scheduler.cache.cache import SchedulerCache
 from kindred.scheduler.controller import Func, Manager
 from kindred.scheduler.debug.account import Account
@@ -52,6 +53,7 @@ class Service:
         budget: float,
         traffic: TrafficFile | None = None,
         collector: Collector | None = None,
+        agents: AgentSettings | None = None,
         config_maps: bool = False,
         claiming: Claiming | None = None,
         rebalance: Schedule | None = None,
@@ -116,7 +118,13 @@ class Service:
             saved=lambda: memo.saved_seconds,
         )
         self.measuring = measuring = MeasuringController(
-            manager, cache, plans, collector, synced=synced, before_poll=replication.before_poll
+            manager,
+            cache,
+            plans,
+            collector,
+            synced=synced,
+            before_poll=replication.before_poll,
+            agents=agents.add_to(manager, client, cache, watcher) if agents else None,
         )
         self.rebalancing = RebalanceController(
             manager,

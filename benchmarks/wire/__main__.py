@@ -7,6 +7,7 @@
 `model` holds the routing model to fixed, uneven placements, and `scaling` takes a target from 3
 replicas to 9 and back under load. In the other parts a real scheduler places an application, and
 the prediction is the plan report's. Bytes between `nodes` and `zones` are the kernel's counts.
+In `agents`, Kindred learns the shop from connection tracking alone, then routes and rebalances it.
 It exits 1 if a request fails, the loop saves nothing, or a prediction is off: any in `model` by 5%,
 or an application's bytes between nodes, which come from far fewer calls, by 10%.
 """
@@ -20,6 +21,7 @@ import time
 from collections.abc import Iterator
 
 from benchmarks.wire import apps, table
+from benchmarks.wire.agents import check_agents
 from benchmarks.wire.loop import close_loop
 from benchmarks.wire.trials import Bench, Result, patched, trial
 from kindred.cli.scheduler_config import configuration
@@ -29,7 +31,7 @@ from testing.wire.app import DISTRIBUTIONS, App
 from testing.wire.isolation import isolate
 from testing.wire.scaling import scale_under_load
 
-PARTS = ("model", "scaling", "booking", "shop", "loop")
+PARTS = ("model", "scaling", "booking", "shop", "loop", "agents")
 SCHEDULERS = {"default": "default-scheduler", "kindred": "kindred"}
 TOLERANCE = 0.1
 
@@ -106,6 +108,7 @@ def run(options: argparse.Namespace) -> list[str]:
             "booking": compare(bench, apps.booking(), 1),
             "shop": compare(bench, apps.shop(), options.placements),
             "loop": rebalance(bench),
+            "agents": check_agents(running),
         }
         return [fault for name in options.only for fault in parts[name]]
 

@@ -17,7 +17,7 @@ from kindred.sandbox.processes import Process, free_port, wait_for
 from testing.wire.client import Client
 
 # Only the pace differs from the defaults.
-_FLAGS = (
+FLAGS = (
     *("--rebalance=on", "--rebalance-interval=1", "--rebalance-cooldown=0"),
     *("--rebalance-per-hour=1000", "--poll-interval=1"),
 )
@@ -43,7 +43,7 @@ def close_loop(bench: Bench) -> Outcome:
     with ExitStack() as stack:
         prometheus = _start_prometheus(cluster)
         stack.callback(prometheus.kill)
-        kindred = cluster.start_kindred(*_FLAGS, f"--prometheus-url={prometheus.url}")
+        kindred = cluster.start_kindred(*FLAGS, f"--prometheus-url={prometheus.url}")
         stack.callback(kindred.kill)
         url = kindred.url
         stack.callback(cluster.start_scheduler(configuration(url)).kill)
@@ -56,7 +56,7 @@ def close_loop(bench: Bench) -> Outcome:
             wait_for(lambda: _learned(url).keys() == app.calls.keys(), "edges", interval=0.5)
             learned = _learned(url)
             _opt_in(cluster, "enabled")
-            moves = _follow_moves(url)
+            moves = follow_moves(url)
             # A late move would spoil the figures.
             _opt_in(cluster, None)
             rig.settle()
@@ -70,7 +70,7 @@ def _opt_in(cluster: ControlPlane, value: str | None) -> None:
     cluster.api.patch("Namespace", "shop", {"metadata": {"labels": {OPT_IN: value}}})
 
 
-def _follow_moves(url: str) -> int:
+def follow_moves(url: str) -> int:
     """Until the rebalancer has been settled for some rounds. Returns its count of moves."""
     status = _get(f"{url}/debug/rebalance")
     busy_at = status["rounds"]

@@ -109,3 +109,17 @@ monitoring:
 priorityClasses: false
 # What the webhook does, by a MutatingAdmissionPolicy. It does so even while Kindred is down.
 admissionPolicy: false
+
+# An agent on each node measures the bytes between workloads, with no mesh. See docs/agent.md.
+agent:
+  enabled: false
+  # One of yours that allows privileged pods. Empty makes one, named as the release's plus -agent.
+  namespace: ""
+  # Seconds between reports.
+  interval: 30
+  resources:
+    requests: {cpu: 20m, memory: 64Mi}
+    limits: {memory: 192Mi}
+  # Empty runs it on every Linux machine, whatever its taints.
+  nodeSelector: {}
+  priorityClassName: ""

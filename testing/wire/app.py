@@ -2,7 +2,7 @@
 
 import copy
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import NamedTuple
 
 from kindred.model.graph import Routing
@@ -29,12 +29,17 @@ class App(NamedTuple):
     rate: float
     # Calls a second, by source and target.
     calls: Mapping[tuple[str, str], float]
+    # Those of the pairs whose callers keep one connection alive.
+    kept_alive: Collection[tuple[str, str]] = ()
+
+    @property
+    def addresses(self) -> dict[str, str]:
+        """Of its Services. There is no DNS, so they are chosen beforehand."""
+        services = [key_of(item) for item in self.items if item["kind"] == "Service"]
+        return {key: f"10.96.0.{number}" for number, key in enumerate(services, 10)}
 
     def manifests(self, scheduler: str, routing: Routing) -> list[Object]:
-        items = copy.deepcopy(list(self.items))
-        # There is no DNS, so the addresses are chosen beforehand.
-        services = [key_of(item) for item in items if item["kind"] == "Service"]
-        addresses = {key: f"10.96.0.{number}" for number, key in enumerate(services, 10)}
+        items, addresses = copy.deepcopy(list(self.items)), self.addresses
         for item in items:
             if item["kind"] == "Service":
                 item["spec"] |= {
@@ -45,7 +50,10 @@ class App(NamedTuple):
             elif item["kind"] in ("Deployment", "Pod"):
                 pod = item["spec"].get("template", item)
                 key = f"{item['metadata']['namespace']}/{pod['metadata']['labels']['app']}"
-                targets = {b: (addresses[b], calls) for b, calls in self._fan_out(key).items()}
+                targets = {
+                    b: (addresses[b], calls, (key, b) in self.kept_alive)
+                    for b, calls in self._fan_out(key).items()
+                }
                 pod["metadata"].setdefault("annotations", {})[TARGETS] = json.dumps(targets)
                 pod["spec"]["schedulerName"] = scheduler
                 pod["spec"]["containers"][0] |= {

@@ -21,10 +21,11 @@ from testing.wire.network import Host, Network, add_pod
 class _Worker(threading.Thread):
     """One pod, from its start to its end."""
 
-    def __init__(self, api: Client, pod: Object, host: Host, free: deque[int]) -> None:
+    def __init__(self, api: Client, pod: Object, host: Host, free: deque[int], pids: Path) -> None:
         super().__init__(daemon=True)
         self.terminating, self.gone = threading.Event(), threading.Event()
         self._api, self._pod, self._host, self._free = api, pod, host, free
+        self._pid_file = pids / f"{pod['metadata']['uid']}.pid"
 
     def run(self) -> None:
         pod, last = self._pod, self._free.popleft()
@@ -33,6 +34,7 @@ class _Worker(threading.Thread):
         with subprocess.Popen(command, stdout=subprocess.PIPE) as process:
             if not (process.stdout and process.stdout.readline()):
                 raise KindredError(f"{key_of(pod)} did not start")
+            self._pid_file.write_text(str(process.pid))
             add_pod(self._host, process.pid, last)
             mark_ready(self._api, pod, self._host.address(last))
             self.terminating.wait()
@@ -42,14 +44,15 @@ class _Worker(threading.Thread):
         finish_deletion(self._api, pod)
 
 
-def run(api: Client, network: Network) -> None:
+def run(api: Client, network: Network, pids: Path) -> None:
+    """Each pod's process id is written to `pids`, as UID.pid."""
     free = {node: deque(range(2, 255)) for node in network}
     workers: dict[str, _Worker] = {}
     while True:
         for change, pod in api.watch("Pod", fields="spec.nodeName!="):
             uid, node = pod["metadata"]["uid"], pod["spec"]["nodeName"]
             if uid not in workers:
-                workers[uid] = _Worker(api, pod, network[node], free[node])
+                workers[uid] = _Worker(api, pod, network[node], free[node], pids)
                 workers[uid].start()
             if change == "DELETED":
                 workers[uid].gone.set()
@@ -59,4 +62,4 @@ def run(api: Client, network: Network) -> None:
 
 if __name__ == "__main__":
     hosts = {node: Host(*fields) for node, fields in json.loads(sys.argv[2]).items()}
-    run(connect(Path(sys.argv[1])), hosts)
+    run(connect(Path(sys.argv[1])), hosts, Path(sys.argv[1]).parent)

@@ -16,6 +16,8 @@ from kindred.sandbox.processes import ProcessGroup
 from testing.wire.isolation import inside, is_untouched, run
 
 ROUTER = "10.244.0.1"
+# Every other port of that address leads to loopback.
+AGENT_PORT = 8891
 
 
 class Host(NamedTuple):
@@ -66,7 +68,7 @@ def build(group: ProcessGroup, zones: Mapping[str, str], delay: float) -> Networ
         }}
         chain loopback {{
             type nat hook prerouting priority -100
-            ip daddr {ROUTER} dnat to 127.0.0.1
+            ip daddr {ROUTER} tcp dport != {AGENT_PORT} dnat to 127.0.0.1
         }}
     }}"""
     run("nft", "--file", "-", script=rules)

@@ -28,6 +28,8 @@ class Rig(NamedTuple):
     network: network.Network
     # The UIDs of the objects that outlast an application.
     lasting: frozenset[str]
+    # A machine that is no node, in the zone of the first.
+    outside: network.Host
 
     def clear(self) -> None:
         cleanup.delete_all(self.cluster.api, keep=self.lasting)
@@ -57,7 +59,8 @@ class Rig(NamedTuple):
         if owned != wanted or not all(map(is_serving, pods)):
             return False
         slices = api.list("EndpointSlice")
-        return all(_has_slices(service, slices, pods) for service in api.list("Service"))
+        services = (each for each in api.list("Service") if each["spec"].get("selector"))
+        return all(_has_slices(service, slices, pods) for service in services)
 
 
 def _has_slices(service: Object, slices: Sequence[Object], pods: Sequence[Object]) -> bool:
@@ -81,7 +84,8 @@ def start(nodes: Sequence[Object], *, delay: float = 0) -> Iterator[Rig]:
     """Call `isolation.isolate` first. `delay` is in seconds, each way between two nodes."""
     zones = {key_of(node): node["metadata"]["labels"].get(ZONE_LABEL, "") for node in nodes}
     with ProcessGroup() as group:
-        hosts = network.build(group, zones, delay)
+        hosts = dict(network.build(group, zones | {"": zones[key_of(nodes[0])]}, delay))
+        outside = hosts.pop("")
         with ControlPlane() as cluster:
             for node in nodes:
                 address = {"type": "InternalIP", "address": hosts[key_of(node)].address()}
@@ -95,4 +99,4 @@ def start(nodes: Sequence[Object], *, delay: float = 0) -> Iterator[Rig]:
             # kube-proxy 1.34 can miss a zone that its node has when it starts, but not a change.
             for node in nodes:
                 cluster.api.patch("Node", key_of(node), {"metadata": node["metadata"]})
-            yield Rig(cluster, hosts, lasting)
+            yield Rig(cluster, hosts, lasting, outside)

@@ -7,13 +7,16 @@ import shutil
 from types import SimpleNamespace
 
 import httpx
+import msgspec
 import pytest
 import yaml
 
+from kindred.agent.delivery import post
 from kindred.sandbox import demo, objects
 from kindred.sandbox.observe import await_placement
 from kindred.sandbox.processes import free_port, wait_for
 from kindred.sandbox.programs import program
+from testing import agents
 from testing.redis_server import RedisServer
 from tests.browser import Browser
 from tests.chart.support import CHART
@@ -66,7 +69,8 @@ def world(control_plane):
             flags += [f"--prometheus-url=http://{address}", "--poll-interval=1"]
             flags += [f"--redis-url={redis.url}", "--rebalance=dry-run", "--rebalance-interval=0.5"]
             flags += ["--manage-routing=on", "--routing-quiet-time=1"]
-            stack = Stack(control_plane, *flags)
+            agents.install(control_plane.api)
+            stack = Stack(control_plane, *flags, f"--agent-listen=127.0.0.1:{free_port()}")
 
             def ask(path, **params):
                 reply = http.get(path, params=params, timeout=30).json()
@@ -90,6 +94,9 @@ def world(control_plane):
             metered = objects.node("metered", zone="zone-a")
             metered["status"]["addresses"] = [{"type": "InternalIP", "address": "127.0.0.1"}]
             stack.add_nodes(metered)
+            (receiver,) = agents.receivers(stack.api).values()
+            body = msgspec.msgpack.encode(agents.report(seconds=300, interval=60))
+            post(receiver, agents.token_for(stack.api, "a1"), body)
             yield world
     finally:
         control_plane.reset()

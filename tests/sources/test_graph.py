@@ -1,7 +1,7 @@
 import pytest
 
 from kindred.model.graph import Graph, Notice
-from kindred.sources.graph import traffic_graph
+from kindred.sources.graph import measured_graph, traffic_graph
 from tests.builders import edge
 
 
@@ -44,3 +44,11 @@ def test_prometheus_outranks_the_file_and_notices_are_kept():
     file = Graph(graph("measured", a=2).edges, (notice,))
     combined = traffic_graph(graph(a=1), file=file, prometheus=graph("measured", a=3))
     assert (weights(combined), combined.notices) == ({"a": 3}, (notice,))
+
+
+def test_agents_outrank_prometheus_in_both_directions():
+    mesh = Graph((edge("a", "web", 5), edge("web", "a", 5), edge("web", "b", 10)))
+    seen = graph("measured", a=1000)
+    combined = measured_graph(prometheus=mesh, agents=seen)
+    assert (combined.edges[0], list(weights(combined))) == (seen.edges[0], ["a", "b"])
+    assert measured_graph(prometheus=mesh, agents=Graph()) is mesh

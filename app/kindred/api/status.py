@@ -81,6 +81,7 @@ def _debug_routes(service: Service) -> APIRouter:
     add_filtered("plan", debug.plan)
     add_filtered("rebalance", rebalance)
     add_filtered("routing", routing)
+    add("traffic", service.measuring.report)
     add("cache", service.replication.report)
 
     @router.get("/decisions")

@@ -63,6 +63,7 @@ def _set_up(settings: Settings) -> Iterator["Setup"]:
             lease=settings.lease,
             rebalance=settings.rebalancing.rebalance,
             reviews_tokens=access.debug_access == "kubernetes",
+            agents_at=access.listen if settings.agents.agent_listen else None,
             store=store,
             policy=policy,
             manage_routing=settings.manage_routing,

@@ -2,7 +2,7 @@
 
 from kindred.cli import options
 from kindred.cli.inputs import PathsArgument, read_inputs
-from kindred.cli.measuring import Sources
+from kindred.cli.measuring import Readings
 
 
 def graph(
@@ -13,7 +13,7 @@ def graph(
     traffic: options.Traffic,
     subnets: options.Subnets,
     output: options.Output,
-    sources: Sources,
+    sources: Readings,
 ) -> None:
     """Show who talks to whom, and how each edge is known."""
     from kindred.report.document import as_json, graph_document

@@ -6,6 +6,7 @@ from typing import Annotated
 import typer
 
 from kindred import __version__
+from kindred.cli.agent import agent
 from kindred.cli.demo import demo
 from kindred.cli.doctor import doctor
 from kindred.cli.experiment import experiment
@@ -33,6 +34,7 @@ for _function in (
     graph,
     plan,
     serve,
+    agent,
     explain,
     rebalance,
     doctor,

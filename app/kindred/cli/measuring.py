@@ -1,13 +1,17 @@
 """The flags that say where measurements come from, shared by `serve`, `plan` and `graph`."""
 
+import re
+from contextlib import suppress
 from functools import partial
+from ipaddress import ip_address
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal, NamedTuple
 
-from kindred.cli.flags import Flag, number, positive_seconds
+from kindred.cli.flags import Flag, address, number, positive_seconds
 from kindred.model.errors import InputError
 
 if TYPE_CHECKING:
+    from kindred.scheduler.agents.setup import AgentSettings
     from kindred.sources.prometheus.collector import Collector
     from kindred.sources.prometheus.reading import Reading
 
@@ -80,3 +84,50 @@ class Sources(NamedTuple):
 
         collector = self.collector()
         return Reading(collector, with_needs=with_needs) if collector else None
+
+
+class Readings(NamedTuple):
+    """For a command that reads once, and may ask a running Kindred too."""
+
+    sources: Sources
+    kindred_url: Annotated[
+        str | None,
+        Flag("Take the traffic that a running Kindred has measured.", "URL", panel="Measurements"),
+    ]
+
+    def reading(self, *, with_needs: bool = False) -> "Reading | None":
+        if self.kindred_url is None:
+            return self.sources.reading(with_needs=with_needs)
+        from kindred.sources.agents.remote import RemoteReading
+
+        return RemoteReading(self.kindred_url, self.sources.collector(), with_needs=with_needs)
+
+
+def _own_address(text: str) -> tuple[str, int]:
+    """The agents are told it, so it cannot stand for every address."""
+    host, port = address(text)
+    with suppress(ValueError):
+        if not (found := ip_address(host)).is_unspecified:
+            return str(found), port
+    raise ValueError("expected the IP:PORT at which the nodes reach Kindred, such as 10.0.0.5:8891")
+
+
+def _namespace(text: str) -> str:
+    if not re.fullmatch(r"[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?", text):
+        raise ValueError("expected the name of a namespace")
+    return text
+
+
+class Agents(NamedTuple):
+    agent_listen: Annotated[
+        tuple[str, int] | None,
+        _flag("Take the agents' reports here.", "IP:PORT", parse=_own_address),
+    ]
+    agent_namespace: Annotated[
+        str, _flag("Of their ServiceAccount and ConfigMap.", "NAME", "kindred-agent", _namespace)
+    ]
+
+    def settings(self) -> "AgentSettings | None":
+        from kindred.scheduler.agents.setup import AgentSettings
+
+        return AgentSettings(self.agent_listen, self.agent_namespace) if self.agent_listen else None

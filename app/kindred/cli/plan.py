@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Annotated, Literal
 from kindred.cli import options
 from kindred.cli.flags import Flag, integer, number, positive_seconds
 from kindred.cli.inputs import PathsArgument, read_inputs, warn
-from kindred.cli.measuring import Sources
+from kindred.cli.measuring import Readings
 from kindred.model.errors import InputError
 
 if TYPE_CHECKING:
@@ -77,7 +77,7 @@ def plan(
         ),
     ],
     zones: Annotated[int | None, _nodes("How many zones.", "N", parse=integer(1), otherwise="1")],
-    sources: Sources,
+    sources: Readings,
 ) -> None:
     """Show what Kindred would do, and what that saves. Changes nothing."""
     from msgspec.structs import replace

@@ -16,12 +16,15 @@ def serve(settings: Settings) -> None:
     from kindred.scheduler import logs
     from kindred.service import Service
     from kindred.sources.files.traffic import read_traffic
+    from kindred.sources.prometheus.collector import Collector
 
     logs.configure(level=settings.log_level, form=settings.log_format)
     with settings.access.ports(settings.kubeconfig) as ports:
         policy = settings.policy()
         traffic = read_traffic(settings.traffic) if settings.traffic else None
         collector = settings.sources.collector(interval=settings.poll_interval)
+        if agents := settings.agents.settings():
+            collector = collector or Collector(None, interval=settings.poll_interval)
         store = settings.store(create_password=True)
         service = Service(
             client := Client.connect(settings.kubeconfig),
@@ -32,6 +35,7 @@ def serve(settings: Settings) -> None:
             budget=settings.budget if settings.strategy == "kindred" else 0.0,
             traffic=traffic,
             collector=collector,
+            agents=agents,
             config_maps=settings.config_maps,
             claiming=settings.claiming(),
             rebalance=settings.rebalancing.schedule(),

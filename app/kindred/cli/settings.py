@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Annotated, Literal, NamedTuple
 
 from kindred.cli import options
 from kindred.cli.flags import Flag, address, integer, seconds
-from kindred.cli.measuring import Sources, measuring_flag
+from kindred.cli.measuring import Agents, Sources, measuring_flag
 from kindred.cli.webhook import WebhookSettings
 
 if TYPE_CHECKING:
@@ -201,6 +201,7 @@ class Settings(NamedTuple):
     ]
     rebalancing: Rebalancing
     sources: Sources
+    agents: Agents
     poll_interval: Annotated[
         float, measuring_flag("The pause between measurements.", "SECONDS", "15", seconds(0.1, 600))
     ]

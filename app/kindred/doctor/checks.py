@@ -6,6 +6,7 @@ from collections.abc import Callable
 from msgspec.structs import replace
 
 from kindred.doctor import adoption, locality, routing, scheduling, sources, workloads
+from kindred.doctor.agents import check_agents
 from kindred.doctor.config_maps import unread_config_maps
 from kindred.doctor.findings import Finding, Outcome
 from kindred.doctor.rights import check_rights
@@ -66,6 +67,7 @@ def run_checks(setup: Setup, *, clock: Callable[[], float] = time.time) -> dict[
         "node-metrics": run(
             lambda: sources.check_node_metrics(setup, snapshot, measured), possible=seen
         ),
+        "agents": check_agents(setup),
         "redis": sources.check_redis(setup),
         "labels": run(check_labels, possible=whole),
         "opt-in": run(lambda: workloads.check_opt_in(setup, snapshot, declared), possible=seen),

@@ -25,6 +25,8 @@ class Setup(NamedTuple):
     reviews_tokens: bool = False
     traffic: TrafficFile | None = None
     collector: Collector | None = None
+    # Where the debug routes are, if that Kindred takes agents' reports.
+    agents_at: tuple[str, int] | None = None
     store: Store | None = None
     policy: Policy = Policy()
     manage_routing: str = "off"

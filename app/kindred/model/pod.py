@@ -162,6 +162,8 @@ class Pod(Struct, frozen=True, gc=False):
     verdict: str = ""
     # Unix time at which it was created, while it has no node.
     pending_since: float = 0.0
+    # Its IP addresses. It has none of its own in the node's network.
+    addresses: tuple[str, ...] = ()
 
     @property
     def scheduler(self) -> str:

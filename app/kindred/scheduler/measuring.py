@@ -4,14 +4,26 @@ import logging
 import threading
 import time
 from collections.abc import Callable, Iterator
+from typing import Any
 
+import msgspec
+from msgspec.structs import replace
 from prometheus_client.metrics_core import GaugeMetricFamily, Metric
 
+from kindred.model.snapshot import Snapshot
+from kindred.model.traffic import MeasuredTraffic
+from kindred.scheduler.agents.controller import AgentsController
 from kindred.scheduler.cache.cache import SchedulerCache
 from kindred.scheduler.cache.snapshots import SnapshotBuffer
 from kindred.scheduler.controller import Controller, Manager
 from kindred.scheduler.planning.state import PlanState
+from kindred.sources.agents.edges import AGENTS, called_addresses, graph_of, learn
+from kindred.sources.agents.figures import running_pods
+from kindred.sources.agents.remote import TrafficDocument
+from kindred.sources.graph import measured_graph
+from kindred.sources.kubernetes.dependencies.names import Names
 from kindred.sources.prometheus.collector import Collector
+from kindred.sources.prometheus.history import History, Pair
 from kindred.sources.prometheus.measurements import Measurements, load_differs, traffic_differs
 from kindred.sources.prometheus.summary import Summary, summarise
 
@@ -34,8 +46,12 @@ class MeasuringController(Controller):
         *,
         synced: Callable[[], bool] = lambda: True,
         before_poll: Callable[[], None] = lambda: None,
+        agents: AgentsController | None = None,
     ) -> None:
-        """`before_poll` runs on this thread, so it may replace what the collector has learned."""
+        """`before_poll` runs on this thread, so it may replace what the collector has learned.
+
+        The agents' history is kept with that, so `agents` needs a collector too.
+        """
         super().__init__(manager, ready=synced)
         self._cache, self._plans, self._collector = cache, plans, collector
         self._buffer, self._before_poll = SnapshotBuffer(), before_poll
@@ -44,8 +60,15 @@ class MeasuringController(Controller):
         self.latest = Measurements()
         # What the plan last followed. Slow changes add up against it.
         self._followed = self.latest
-        # Whether the first poll has ended, well or not.
+        # Whether the first poll has ended, well or not, and the agents have had time to report.
         self.polled = collector is None
+        self._agents = agents
+        self._called: dict[Pair, str] = {}
+
+    @property
+    def traffic(self) -> MeasuredTraffic | None:
+        """None without agents."""
+        return self._agents.traffic if self._agents else None
 
     def reconcile(self) -> float:
         if self._collector is None:
@@ -60,7 +83,10 @@ class MeasuringController(Controller):
                 _log.warning("cannot measure everything", extra={"problem": problem})
         if known and not problems:
             _log.info("measuring works again")
-        self._adopt(measured)
+        if self._agents:
+            self._adopt_with(self._agents, self._collector, measured, snapshot, names)
+        else:
+            self._adopt(measured)
         return self._collector.interval
 
     def failed(self) -> None:
@@ -69,6 +95,11 @@ class MeasuringController(Controller):
 
     def summary(self) -> Summary:
         return summarise(self.latest, time.time())
+
+    def report(self) -> dict[str, Any]:
+        """What is measured now, and the edges learned from all sources."""
+        document = TrafficDocument(1, self.traffic, self.latest.graph.edges, self.latest.problems)
+        return dict(msgspec.to_builtins(document))
 
     def gauges(self) -> Iterator[Metric]:
         summary, ceiling = self.summary(), self._cache.policy.ceiling
@@ -98,7 +129,30 @@ class MeasuringController(Controller):
         yield up
         yield ages
 
-    def _adopt(self, measured: Measurements) -> None:
+    def _adopt_with(
+        self,
+        agents: AgentsController,
+        collector: Collector,
+        measured: Measurements,
+        snapshot: Snapshot,
+        names: Names,
+    ) -> None:
+        rates, running, learned = agents.rates(), running_pods(snapshot), collector.learned
+        history = learn(learned.traffic.get(AGENTS, History()), rates, running, time.time())
+        if history.at:
+            collector.learned = replace(learned, traffic={**learned.traffic, AGENTS: history})
+        self._called = called_addresses(self._called, rates, history)
+        seen = graph_of(history, self._called, snapshot, names)
+        graph = measured_graph(prometheus=measured.graph, agents=seen)
+        # After a restart, routing that was set for the agents' edges must not be taken back.
+        managing = any(service.managed for service in snapshot.services.values())
+        early = managing and agents.starting and not history.at
+        self._adopt(replace(measured, graph=graph), early=early)
+        with self._cache.read() as state:
+            snapshot = replace(snapshot, graph=state.graph)
+        agents.summarise(rates, snapshot, running)
+
+    def _adopt(self, measured: Measurements, *, early: bool = False) -> None:
         followed = self._followed
         matters = traffic_differs(followed.graph, measured.graph) or load_differs(
             followed.load, measured.load, ceiling=self._cache.policy.ceiling
@@ -107,4 +161,4 @@ class MeasuringController(Controller):
         if matters:
             self._plans.outdate()
             self._followed = measured
-        self.latest, self.polled = measured, True
+        self.latest, self.polled = measured, self.polled or not early

@@ -15,14 +15,7 @@ class Metrics:
         self.registry = registry = CollectorRegistry()
         ProcessCollector(registry=registry)
 
-        def counter(name: str, text: str, **labels: tuple[str, ...]) -> Counter:
-            metric = Counter(f"kindred_{name}", text, list(labels), registry=registry)
-            # A series that starts at zero lets `rate` see its first increase.
-            for values in labels.values():
-                for value in values:
-                    metric.labels(value)
-            return metric
-
+        counter = self.counter
         self.requests = Counter(
             "kindred_requests", "Extender requests.", ["verb", "outcome"], registry=registry
         )
@@ -62,6 +55,14 @@ class Metrics:
             registry=registry,
         )
         self.webhook_expiry.set(float("inf"))
+
+    def counter(self, name: str, text: str, **labels: tuple[str, ...]) -> Counter:
+        metric = Counter(f"kindred_{name}", text, list(labels), registry=self.registry)
+        # A series that starts at zero lets `rate` see its first increase.
+        for values in labels.values():
+            for value in values:
+                metric.labels(value)
+        return metric
 
     def on_scrape(self, read: Callable[[], Iterable[Metric]]) -> None:
         """Adds figures that are worked out only when asked for."""

@@ -19,6 +19,16 @@ def traffic_graph(
     return _overlay(_overlay(declared, file), prometheus)
 
 
+def measured_graph(*, prometheus: Graph, agents: Graph) -> Graph:
+    """The agents outrank Prometheus, since they count the bytes that are billed.
+
+    Their edges hold both directions, so one that a mesh reports for the replies gives way too.
+    """
+    replies = {(edge.target, edge.source) for edge in agents.edges}
+    rest = tuple(edge for edge in prometheus.edges if (edge.source, edge.target) not in replies)
+    return _overlay(replace(prometheus, edges=rest), agents) if agents.edges else prometheus
+
+
 def _overlay(lower: Graph, upper: Graph | None) -> Graph:
     if upper is None or not (upper.edges or upper.notices):
         return lower

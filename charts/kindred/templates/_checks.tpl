@@ -31,6 +31,8 @@
   "webhooklisten" "use the value webhook.enabled"
   "webhookcertdir" "use the value webhook.certManager"
   "redispasswordsecret" "use the value redis.passwordSecret"
+  "agentlisten" "use the value agent.enabled"
+  "agentnamespace" "use the value agent.namespace"
   "debugaccess" "use the value debugAccess"
   "debugtoken" "put KINDRED_DEBUG_TOKEN in an envSecret"
   "managerouting" "use the value manageRouting"

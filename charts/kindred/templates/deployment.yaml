@@ -101,6 +101,10 @@ spec:
             {{- if include "kindred.makesPassword" . }}
             - {name: KINDRED_REDIS_PASSWORD_SECRET, value: {{ .Release.Namespace }}/kindred-redis}
             {{- end }}
+            {{- if (.Values.agent).enabled }}
+            - {name: KINDRED_AGENT_LISTEN, value: "[$(POD_IP)]:8891"}
+            - {name: KINDRED_AGENT_NAMESPACE, value: {{ include "kindred.agentNamespace" . | quote }}}
+            {{- end }}
             {{- with $redisUrl }}
             - {name: KINDRED_REDIS_URL, value: {{ replace "$" "$$" . | quote }}}
             {{- end }}

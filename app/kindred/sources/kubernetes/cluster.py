@@ -490,6 +490,7 @@ class Cluster:
             placed_by=named if named != spec.scheduler else "",
             verdict=record.verdict,
             pending_since=record.pending_since,
+            addresses=record.addresses,
         )
 
     def _revisit(self, records: Iterable[PodRecord]) -> None:

@@ -84,6 +84,7 @@ class PodRecord(Struct, frozen=True, gc=False):
     own_labels: Labels
     verdict: str = ""
     pending_since: float = 0.0
+    addresses: tuple[str, ...] = ()
 
 
 _DECODER = json.Decoder(wire.Pod)
@@ -134,6 +135,7 @@ def decode_pod(raw: bytes | Raw) -> tuple[str, PodRecord | None]:
         own_labels,
         verdict="" if ready else _verdict(pod, raw, node),
         pending_since=0.0 if node else _unix_time(meta.creation_timestamp or ""),
+        addresses=() if spec.host_network else tuple(each.ip for each in status.pod_ips if each.ip),
     )
 
 

@@ -262,7 +262,14 @@ class ContainerStatus(Wire):
     allocated_resources: dict[str, Quantity] = {}
 
 
+class PodIP(Struct, gc=False):
+    """Not a `Wire`, whose fields an experiment keeps."""
+
+    ip: str = ""
+
+
 class PodStatus(Wire):
+    pod_ips: tuple[PodIP, ...] = field(default=(), name="podIPs")
     phase: str = ""
     conditions: tuple[Condition, ...] = ()
     nominated_node_name: str = ""

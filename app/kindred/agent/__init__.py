@@ -1,0 +1,1 @@
+"""`kindred agent`: one node's traffic, from connection tracking. It loads none of the planner."""

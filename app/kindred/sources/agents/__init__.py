@@ -1,0 +1,1 @@
+"""The agents' reports into edges and measured figures. It opens no port."""

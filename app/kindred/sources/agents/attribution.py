@@ -1,0 +1,163 @@
+"""One report's flows between addresses, as bytes between workloads, each byte once.
+
+A connection is tracked on every node that it passes. It is counted on the first: the caller's, or
+the one at which it enters the cluster. That one has the real caller even under masquerading, and
+the real endpoint behind a Service.
+"""
+
+import time
+from collections.abc import Mapping
+from typing import NamedTuple, TypeAlias
+
+from frozendict import frozendict
+
+from kindred.agent.protocol import Report
+from kindred.model.node import REGION_LABEL, ZONE_LABEL, Node
+from kindred.model.outside import CLIENTS, outside_key
+from kindred.model.traffic import NODE, OUTSIDE
+from kindred.placement.policy import Prices
+from kindred.sources.agents.addresses import UNCERTAIN, AddressBook
+from kindred.sources.kubernetes.partners import Partners
+
+# The source, the target, and the address that a pod called if that was not the target's own.
+Route: TypeAlias = tuple[str, str, str]
+# The places in a tally.
+BYTES, CROSS_NODE, CROSS_ZONE, UNPRICED, DOLLARS = range(5)
+Tally: TypeAlias = list[float]
+
+# After this many flows, a request that waits for the interpreter gets it.
+_FLOWS_AT_ONCE = 64
+
+
+class Surroundings(NamedTuple):
+    book: AddressBook
+    nodes: Mapping[str, Node]
+    # The names of the nodes, by their own addresses.
+    node_at: Mapping[str, str]
+    partners: Partners
+    prices: Prices
+
+
+class Attributed(NamedTuple):
+    tallies: dict[Route, Tally]
+    # Of addresses whose pod is not certain.
+    uncertain_bytes: int
+    # The callers with a connection that has no counters.
+    uncounted: set[str]
+
+
+class _End(NamedTuple):
+    key: str
+    # Empty outside the cluster.
+    node: str
+    # For each byte from the reporting node: the last four places of a tally.
+    cost: tuple[float, float, float, float]
+
+
+# The internet costs the same from every zone.
+_ELSEWHERE = _End(OUTSIDE, "", (1.0, 0.0, 0.0, 0.0))
+
+
+def attribute(report: Report, node: str, end: float, around: Surroundings) -> Attributed:
+    """`end` is the Unix time at which the report was made."""
+    ends = _Ends(report, node, end, around)
+    tallies: dict[Route, Tally] = {}
+    uncertain, uncounted = 0, set()
+    for number, (caller, endpoint, called, size) in enumerate(report.flows, 1):
+        if not number % _FLOWS_AT_ONCE:
+            time.sleep(0)
+        source = ends[caller]
+        if source and source.node and source.node != node:
+            continue
+        if not (source and (target := ends.target(endpoint))):
+            uncertain += size
+            continue
+        name = source.key
+        if not source.node or name == NODE:
+            # Between nodes there are tunnels, whose contents are counted already.
+            if not target.node or target.key == NODE:
+                continue
+            if not source.node:
+                if target.node != node and not called:
+                    continue
+                name, called = CLIENTS, ""
+        elif not size:
+            uncounted.add(name)
+        if size:
+            if (tally := tallies.get(route := (name, target.key, called))) is None:
+                tally = tallies[route] = [0.0] * 5
+            tally[BYTES] += size
+            if target.node != node:
+                leaves, crosses, unpriced, price = target.cost
+                tally[CROSS_NODE] += size * leaves
+                tally[CROSS_ZONE] += size * crosses
+                tally[UNPRICED] += size * unpriced
+                tally[DOLLARS] += size * price
+    return Attributed(tallies, uncertain, uncounted)
+
+
+class _Ends(dict[str, _End | None]):
+    """What each address stood for during the report. None if that is not certain."""
+
+    def __init__(self, report: Report, node: str, end: float, around: Surroundings) -> None:
+        self._around, self._start, self._end = around, end - report.seconds, end
+        self._node, self._own = node, set(report.addresses)
+        self._here = around.nodes.get(node)
+        # If not, an unknown address may be that of a pod which ended before Kindred started.
+        self._remembered = self._start >= around.book.started
+        self._partners: dict[str, _End | None] = {}
+        # By node, and by zone and region.
+        self._costs: dict[object, tuple[float, float, float, float]] = {}
+
+    def __missing__(self, address: str) -> _End | None:
+        around, found = self._around, None
+        holder = around.book.holder(address, self._start, self._end)
+        if holder and holder is not UNCERTAIN:
+            found = _End(holder.workload, holder.node, self._cost_to(holder.node))
+        elif name := self._node if address in self._own else around.node_at.get(address):
+            found = _End(NODE, name, self._cost_to(name))
+        elif holder is None and self._remembered:
+            found = _ELSEWHERE
+        self[address] = found
+        return found
+
+    def target(self, address: str) -> _End | None:
+        """Only targets are looked up as partners: an ingress has far more callers."""
+        if (found := self[address]) and found is not _ELSEWHERE:
+            return found
+        if address not in self._partners:
+            self._partners[address] = self._partner(address)
+        return self._partners[address]
+
+    def _partner(self, address: str) -> _End | None:
+        around, key = self._around, outside_key(address)
+        if around.book.holder(address, self._start, self._end):
+            return None
+        if (partner := around.partners.find(key)) is None:
+            return _ELSEWHERE
+        if not (partner.zones or partner.key != key or self._remembered):
+            return None
+        region = self._here.region if self._here else ""
+        labels = ({ZONE_LABEL: z.name, REGION_LABEL: z.region or region} for z in partner.zones)
+        return _End(
+            partner.key,
+            "",
+            self._cost([Node("", frozendict(), frozendict(each)) for each in labels]),
+        )
+
+    def _cost_to(self, name: str) -> tuple[float, float, float, float]:
+        if (cost := self._costs.get(name)) is None:
+            there = self._around.nodes.get(name)
+            place = there and (there.zone, there.region)
+            if (cost := self._costs.get(place)) is None:
+                cost = self._costs[place] = self._cost([there] if there else [])
+            self._costs[name] = cost
+        return cost
+
+    def _cost(self, places: list[Node]) -> tuple[float, float, float, float]:
+        here = self._here
+        if not (here and here.zone and places and all(each.zone for each in places)):
+            return 1.0, 0.0, 1.0, 0.0
+        far = [each for each in places if (each.zone, each.region) != (here.zone, here.region)]
+        per_gb = sum(self._around.prices.gb_between(here, each) for each in far)
+        return 1.0, len(far) / len(places), 0.0, per_gb / len(places) / 1e9

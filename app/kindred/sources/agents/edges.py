@@ -1,0 +1,93 @@
+"""The agents' rates, as a history and as edges of the traffic graph."""
+
+from collections import Counter, defaultdict
+from collections.abc import Mapping
+
+from msgspec.structs import replace
+
+from kindred.model.graph import Edge, Graph
+from kindred.model.outside import CLIENTS, is_outside
+from kindred.model.plan import Placement
+from kindred.model.snapshot import Snapshot
+from kindred.model.traffic import NODE, OUTSIDE
+from kindred.sources.agents.attribution import BYTES
+from kindred.sources.agents.window import Rates
+from kindred.sources.kubernetes.dependencies.names import Names
+from kindred.sources.prometheus.history import History, Pair, Trace
+
+# An edge's evidence, and the key of the history among what is learned.
+AGENTS = "agents"
+# For each workload, the addresses outside the cluster that it exchanges most with.
+MAX_PARTNERS = 32
+
+
+def learn(history: History, rates: Rates, running: Placement, now: float) -> History:
+    """A node with no agent is not taken to be silent: its pods are like their other replicas."""
+    if not rates.seconds:
+        return history
+    measured = {
+        key: sum(n for node, n in counts.items() if node in rates.nodes) / sum(counts.values())
+        for key, counts in running.items()
+    }
+    sample = {
+        (trace.source, trace.target): trace.latest
+        for trace in history.traces
+        if measured.get(trace.source) == 0
+    }
+    sizes: defaultdict[Pair, float] = defaultdict(float)
+    for (source, target, _), tally in rates.tallies.items():
+        if source not in (target, NODE) and target not in (NODE, OUTSIDE):
+            sizes[source, target] += tally[BYTES] / (measured.get(source) or 1.0)
+    partners: Counter[str] = Counter()
+    for (source, target), size in sorted(sizes.items(), key=lambda item: -item[1]):
+        if is_outside(target):
+            partners[source] += 1
+            if partners[source] > MAX_PARTNERS:
+                continue
+        sample[source, target] = size
+    return _without_replaced(history, sample).after(sample, now)
+
+
+def _without_replaced(history: History, sample: Mapping[Pair, float]) -> History:
+    """A partner that has no Service fails over to another address, and the old one must not pull.
+
+    An address that is merely quiet stays, unless its caller's other partners have its bytes.
+    """
+    elsewhere: defaultdict[str, float] = defaultdict(float)
+    for (source, target), size in sample.items():
+        if is_outside(target):
+            elsewhere[source] += size
+
+    def replaced(trace: Trace) -> bool:
+        quiet = "/" not in trace.target and not sample.get((trace.source, trace.target))
+        return quiet and elsewhere[trace.source] > trace.mean / 2
+
+    return replace(history, traces=tuple(each for each in history.traces if not replaced(each)))
+
+
+def called_addresses(known: Mapping[Pair, str], rates: Rates, history: History) -> dict[Pair, str]:
+    """The one that takes most of each pair's bytes. A pair that is quiet keeps its own."""
+    rising = sorted(rates.tallies.items(), key=lambda item: item[1][BYTES])
+    found = {**known, **{(source, target): called for (source, target, called), _ in rising}}
+    pairs = ((trace.source, trace.target) for trace in history.traces)
+    return {pair: found[pair] for pair in pairs if pair in found}
+
+
+def graph_of(
+    history: History, called: Mapping[Pair, str], snapshot: Snapshot, names: Names
+) -> Graph:
+    services = {address: one for one in snapshot.services.values() for address in one.addresses}
+    plane, edges = snapshot.data_plane, []
+    # These choose the endpoint before the node sees the call, and follow its Service's routing.
+    proxied = any(each is not None for each in (plane.cilium, plane.istio, plane.linkerd))
+    for trace in sorted(history.traces, key=lambda trace: (trace.source, trace.target)):
+        source, target = pair = trace.source, trace.target
+        if not (trace.level and all(end in snapshot.workloads or is_outside(end) for end in pair)):
+            continue
+        edge = Edge(source, target, trace.level, "measured", "even", trace.mean, AGENTS, history.at)
+        # No Service's routing bears on a call that goes straight to a pod.
+        if called.get(pair) != "" or proxied or source == CLIENTS:
+            service = services.get(called.get(pair, ""))
+            edge = names.routed(edge, service if service and target in service.workloads else None)
+        edges.append(edge)
+    return Graph(tuple(edges))

@@ -1,0 +1,1 @@
+"""What agents cost: on a node, and in Kindred."""

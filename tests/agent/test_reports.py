@@ -1,0 +1,344 @@
+"""What reports become in Kindred: whose bytes they are, their price, and the edges."""
+
+from datetime import UTC, datetime
+from types import SimpleNamespace
+
+import msgspec
+import pytest
+
+from kindred.agent.protocol import Dropped, Health
+from kindred.model.outside import CLIENTS
+from kindred.model.traffic import NODE, OUTSIDE
+from kindred.sandbox import objects
+from kindred.scheduler import measuring
+from kindred.scheduler.agents import controller
+from kindred.scheduler.agents.tokens import Refused
+from kindred.sources.agents.edges import MAX_PARTNERS
+from kindred.sources.kubernetes.decode.kinds import decode
+from kindred.sources.prometheus.collector import Collector
+from kindred.sources.prometheus.learned import Learned
+from testing.agents import report
+from tests.scheduler.rig import Rig, pod
+
+WEB, CART, MAIL = (f"default/{name}" for name in ("web", "cart", "mail"))
+SERVICE = "10.96.0.10"
+# A month of 1 MB/s between zones, at $0.01 for a GB.
+MB, MONTH = 1_000_000, 26.28
+
+
+class World(Rig):
+    """Nodes a1 and a2 are in one zone, and b1 in another."""
+
+    def __init__(self):
+        super().__init__()
+        self.now, self.current, self.sequence = 30_000.0, True, 0
+        self.agents = controller.AgentsController(
+            self.manager, self.cache, current=lambda: self.current, now=lambda: self.now
+        )
+        self.collector = Collector(None, clock=lambda: self.now)
+        self.measuring = measuring.MeasuringController(
+            self.manager, self.cache, self.plans, self.collector, agents=self.agents
+        )
+        for number, name in enumerate(("a1", "a2", "b1"), 1):
+            self.add_node(name, f"192.168.0.{number}")
+        self.start("web-1", "a1", "10.0.1.1", "fd00::1")
+        self.start("cart-1", "a1", "10.0.1.2")
+        self.start("cart-2", "a2", "10.0.2.2")
+        self.start("cart-3", "b1", "10.0.3.2", "fd00::3")
+        self.load(objects.service(CART, spec={"clusterIP": SERVICE, "clusterIPs": [SERVICE]}))
+        self.poll()
+
+    def add_node(self, name, address):
+        node = objects.node(name, zone=name[0])
+        node["status"]["addresses"] = [{"type": "InternalIP", "address": address}]
+        self.load(node)
+
+    def start(self, name, node, *addresses, **spec):
+        made = pod(name, node)
+        made["spec"] |= spec
+        made["metadata"]["creationTimestamp"] = datetime.fromtimestamp(self.now, UTC).isoformat()
+        self.load(made | {"status": {"podIPs": [{"ip": each} for each in addresses]}})
+        return made
+
+    def send(self, node, made, age=0):
+        self.agents.accept(node, msgspec.msgpack.encode(made), age)
+
+    def take_in(self):
+        while self.manager.step(self.agents) == 0:
+            pass
+
+    def poll(self):
+        self.take_in()
+        self.measuring.reconcile()
+        return self.measuring.traffic
+
+    def reports(self, count=3, fields=None, **flows):
+        """Each of these nodes reports its flows, in bytes a second, every 30 s."""
+        for _ in range(count):
+            self.now += 25
+            self.sequence += 1
+            for node, its in flows.items():
+                sizes = [(*flow[:3], flow[3] * 30) for flow in its]
+                self.send(node, report(sizes, sequence=self.sequence, **fields or {}))
+            self.now += 5
+            traffic = self.poll()
+        assert self.metric("errors_total", part="agents") == 0
+        return traffic
+
+    @property
+    def edges(self):
+        return {(edge.source, edge.target): edge for edge in self.state.graph.edges}
+
+
+@pytest.fixture
+def world(monkeypatch):
+    made = SimpleNamespace(now=30_000.0)
+    monkeypatch.setattr(measuring, "time", SimpleNamespace(time=lambda: made.now))
+    made = World()
+    made.now += 30
+    return made
+
+
+def rates(traffic):
+    return {(each.source, each.target): round(each.bytes_per_second) for each in traffic.edges}
+
+
+def reasons(traffic):
+    return {each.reason: each.nodes for each in traffic.problems}
+
+
+def test_a_call_counts_once_with_its_price_and_the_model_beside_it(world):
+    calls = [("10.0.1.1", f"10.0.{n}.2", SERVICE, n * MB) for n in (1, 2, 3)]
+    seen_again = {"a2": [("10.0.1.1", "10.0.2.2", "", 2 * MB)]}
+    masqueraded = {"b1": [("192.168.0.1", "10.0.3.2", "", 3 * MB)]}
+    traffic = world.reports(a1=calls, **seen_again, **masqueraded)
+    (edge,), (namespace,) = traffic.edges, traffic.namespaces
+    figures = (6 * MB, 5 * MB, 3 * MB, 0, 3 * MONTH, 2 * MB, 2 * MONTH)
+    for flow, names in (
+        (edge, (WEB, CART)),
+        (namespace, ("default", "")),
+        (traffic.total, ("", "")),
+    ):
+        assert msgspec.structs.astuple(flow) == pytest.approx((*names, *figures))
+    learned = world.edges[WEB, CART]
+    assert (learned.bytes_per_second, learned.service) == (pytest.approx(6 * MB), CART)
+    assert world.metric("measured_bytes_total", scope="cross_zone") == 90 * 3 * MB
+    assert world.metric("measured_cross_zone_dollars_total") == pytest.approx(0.0027)
+    assert world.metric("cross_zone_monthly_dollars", basis="modelled") == pytest.approx(2 * MONTH)
+    assert (traffic.nodes, traffic.nodes_measured, traffic.problems) == (3, 3, ())
+
+
+def test_both_families_of_a_pod_are_one_edge(world):
+    flows = [("10.0.1.1", "10.0.3.2", "", 10), ("fd00::1", "fd00::3", "", 5)]
+    assert rates(world.reports(a1=flows)) == {(WEB, CART): 15}
+
+
+def test_a_call_straight_to_pods_takes_no_services_routing(world):
+    world.load(objects.service(CART, spec={"trafficDistribution": "PreferSameNode"}))
+    world.reports(a1=[("10.0.1.1", "10.0.3.2", "", MB)])
+    assert (world.edges[WEB, CART].service, world.edges[WEB, CART].routing) == ("", "even")
+
+
+def test_a_call_takes_the_service_that_it_passed(world):
+    spec = {"clusterIP": "10.96.0.11", "clusterIPs": ["10.96.0.11"]}
+    world.load(objects.service("basket", app="cart", spec=spec))
+    world.reports(a1=[("10.0.1.1", "10.0.3.2", "10.96.0.11", MB)])
+    assert world.edges[WEB, CART].service == "default/basket"
+
+
+def test_a_reused_address_belongs_to_the_pod_that_had_it_then(world):
+    flow = [("10.0.1.1", "10.0.2.2", "", 1000)]
+    world.now += 30
+    early = report([(*flow[0][:3], 30_000)], run="earlier")
+    world.now += 10
+    world.delete(pod("cart-2", "a2"))
+    world.start("mail-1", "a2", "10.0.2.2")
+    world.send("a1", early, age=10)
+    assert rates(world.reports(4, a1=flow)).keys() == {(WEB, CART), (WEB, MAIL)}
+    # The one report during which it changed hands is given to neither.
+    assert world.metric("agent_dropped_total", what="uncertain_bytes") == 30_000
+    assert world.metric("measured_bytes_total", scope="all") == 4 * 30_000
+
+
+def test_an_address_goes_to_the_newer_pod_while_the_older_still_shows_it(world):
+    world.start("mail-1", "a2", "10.0.2.2")
+    world.now += 30
+    world.delete(pod("cart-2", "a2"))
+    assert rates(world.reports(a1=[("10.0.1.1", "10.0.2.2", "", 7)])) == {(WEB, MAIL): 7}
+
+
+def test_room_held_for_a_move_takes_no_address(world):
+    assert world.cache.reserve_replacement(world.ledger.pods["web-1"], "b1", 300)
+    assert rates(world.reports(a1=[("10.0.1.1", "10.0.2.2", "", 7)])) == {(WEB, CART): 7}
+
+
+def test_a_report_waits_for_the_watch_to_show_a_new_pod(world):
+    world.now += 30
+    world.send("a1", report([("10.0.1.9", "10.0.3.2", "", 500)]))
+    world.take_in()
+    world.start("mail-1", "a1", "10.0.1.9")
+    world.now += controller.SETTLE_SECONDS
+    world.take_in()
+    assert world.metric("measured_bytes_total", scope="cross_zone") == 500
+
+
+def test_a_pod_that_is_gone_is_no_partner_outside(world):
+    world.delete(pod("cart-2", "a2"))
+    world.now += 100
+    assert world.reports(a1=[("10.0.1.1", "10.0.2.2", "", 7)]).edges == ()
+
+
+def test_nor_is_one_that_may_have_gone_before_kindred_started(world):
+    world.send("a1", report([("10.0.1.1", "10.0.2.99", "", 500)]), age=60)
+    world.take_in()
+    assert world.metric("agent_dropped_total", what="uncertain_bytes") == 500
+
+
+def test_ends_that_are_no_pods(world):
+    world.start("ingress-1", "a1", "192.168.0.1", hostNetwork=True)
+    a1 = [
+        ("10.0.1.1", "172.16.0.5", "", 1),  # A database in an unknown zone.
+        ("10.0.1.1", "93.184.216.34", "", 2),
+        ("10.0.1.1", "192.168.0.3", "10.96.0.1", 4),
+        ("10.0.1.254", "10.0.1.2", "", 8),  # The kubelet's probes, from the bridge.
+        ("93.184.216.34", "10.0.3.2", "192.168.0.1", 16),  # A node port sends it on to b1.
+        ("192.168.0.1", "192.168.0.3", "", 32),  # A tunnel.
+    ]
+    b1 = [("192.168.0.1", "10.0.3.2", "", 16), ("192.168.0.1", "192.168.0.3", "", 32)]
+    world.reports(1, {"addresses": ["10.0.1.254"]}, a1=a1)
+    world.send("b1", report([(*each[:3], 0) for each in b1]))
+    traffic = world.reports(3, {"addresses": ["10.0.1.254"]}, a1=a1, b1=b1)
+    database = "outside:172.16.0.5"
+    assert rates(traffic) == {
+        (WEB, database): 1,
+        (WEB, OUTSIDE): 2,
+        (WEB, NODE): 4,
+        (NODE, CART): 8,
+        (CLIENTS, CART): 16,
+    }
+    total = traffic.total
+    assert total.cross_zone_bytes_per_second == pytest.approx(4 + 16)
+    assert total.unpriced_bytes_per_second == pytest.approx(1)
+    assert world.edges.keys() == {(WEB, database), (CLIENTS, CART)}
+
+
+def test_a_database_is_priced_by_its_zone_and_followed_when_it_fails_over(world):
+    def database(zone, address):
+        return {
+            "kind": "EndpointSlice",
+            "metadata": {"name": "db", "labels": {"kubernetes.io/service-name": "db"}},
+            "endpoints": [{"addresses": [address], "zone": zone}],
+        }
+
+    flows = [("10.0.1.1", "172.16.0.5", "10.96.0.20", MB)]
+    world.load(objects.service("db", spec={"selector": None}), database("a", "172.16.0.5"))
+    (edge,) = world.reports(a1=flows).edges
+    assert (edge.target, edge.monthly_cost, edge.modelled_monthly_cost) == (
+        "outside:default/db",
+        0,
+        0,
+    )
+    world.load(database("b", "172.16.1.5"))
+    (edge,) = world.reports(13, a1=[("10.0.1.1", "172.16.1.5", "10.96.0.20", MB)]).edges
+    assert world.edges.keys() == {(WEB, "outside:default/db")}
+    assert (edge.monthly_cost, edge.modelled_monthly_cost) == pytest.approx((MONTH, MONTH))
+
+
+def test_an_address_outside_is_remembered_while_quiet_but_not_once_replaced(world):
+    world.reports(a1=[("10.0.1.1", "172.16.0.5", "", MB)])
+    world.reports(13, a1=[])
+    assert world.edges.keys() == {(WEB, "outside:172.16.0.5")}
+    world.reports(13, a1=[("10.0.1.1", "172.16.1.5", "", MB)])
+    assert world.edges.keys() == {(WEB, "outside:172.16.1.5")}
+
+
+def test_a_workload_has_only_its_largest_partners(world):
+    world.reports(a1=[("10.0.1.1", f"172.16.0.{n}", "", n) for n in range(1, 201)])
+    assert world.edges.keys() == {(WEB, f"outside:172.16.0.{200 - n}") for n in range(MAX_PARTNERS)}
+
+
+def test_silence_is_not_taken_for_no_traffic(world):
+    world.start("web-2", "b1", "10.0.3.1")
+    traffic = world.reports(a1=[("10.0.1.1", "10.0.1.2", SERVICE, MB)], a2=[])
+    assert (rates(traffic), reasons(traffic)) == ({(WEB, CART): MB}, {"missing": ("b1",)})
+    assert world.edges[WEB, CART].weight == pytest.approx(2 * MB)
+    for flows in ({"a2": []}, {}):
+        traffic = world.reports(20, **flows)
+        assert world.edges[WEB, CART].weight > MB / 2
+    assert (traffic.window_seconds, traffic.nodes_measured) == (0, 0)
+    assert world.metric("cross_zone_monthly_dollars", basis="measured") is None
+
+
+def test_a_caller_that_moves_to_a_new_node_does_not_count_twice(world):
+    world.reports(12, a1=[("10.0.1.1", "10.0.2.2", "", MB)], a2=[], b1=[])
+    world.add_node("b2", "192.168.0.4")
+    world.delete(pod("web-1", "a1"))
+    world.start("web-2", "b2", "10.0.4.1")
+    for _ in range(5):
+        traffic = world.reports(1, a1=[], a2=[], b1=[], b2=[("10.0.4.1", "10.0.2.2", "", MB)])
+        assert rates(traffic) == {(WEB, CART): MB}
+
+
+def test_repeated_missed_and_invalid_reports_and_what_agents_dropped(world):
+    flows, dropped = [("10.0.1.1", "10.0.1.2", "", 10)], Dropped(events=1, connections=2, bytes=3)
+    for run, sequence in (("x", 1), ("x", 1), ("x", 4), ("y", 1)):
+        world.send("a1", report(flows, run=run, sequence=sequence, dropped=dropped), age=9)
+    for bad in ({"seconds": float("nan")}, {"seconds": 0}, {"sequence": -1}, {"addresses": [1]}):
+        world.send("a1", report(**bad), age=9)
+    assert reasons(world.poll())["dropping"] == ("a1",)
+    results = {r: world.metric("agent_reports_total", result=r) for r in ("repeated", "invalid")}
+    assert results == {"repeated": 1, "invalid": 4}
+    assert world.metric("measured_bytes_total", scope="all") == 30
+    for what, count in {"reports": 2, "events": 3, "connections": 6, "bytes": 9}.items():
+        assert world.metric("agent_dropped_total", what=what) == count
+
+
+def test_agents_keep_their_reports_while_kindred_cannot_use_them(world, monkeypatch):
+    world.current = False
+    with pytest.raises(Refused, match="not current"):
+        world.send("a1", report())
+    world.current = True
+    monkeypatch.setattr(controller, "MAX_QUEUED_BYTES", 400)
+    world.send("a1", report())
+    with pytest.raises(Refused, match="too many reports"):
+        world.send("a1", report([("10.0.1.1", "10.0.1.2", "", 10)] * 10))
+
+
+@pytest.mark.parametrize(
+    ("health", "size", "reason"),
+    [
+        (Health(link_bytes=30 * MB, tracked_bytes=MB), 1, "bypassed"),
+        (Health(link_bytes=30 * MB, tracked_bytes=MB), 0, "uncounted"),
+        (Health(link_bytes=30 * MB, accounting=False), 0, "no_accounting"),
+        (Health(events=False), 1, "no_events"),
+        (Health(link_bytes=30 * MB, tracked_bytes=15 * MB), 1, None),
+        (Health(link_bytes=9000), 1, None),
+    ],
+)
+def test_each_fault_of_connection_tracking_is_named(world, health, size, reason):
+    world.reports(1, a2=[], b1=[])
+    traffic = world.reports(1, {"health": health}, a1=[("10.0.1.1", "10.0.1.2", "", size)])
+    assert reasons(traffic) == ({reason: ("a1",)} if reason else {})
+    assert all((WEB in each.message) == (reason == "uncounted") for each in traffic.problems)
+
+
+def test_after_a_restart_routing_waits_for_the_agents_but_not_for_ever(world):
+    service = objects.service(CART, spec={"trafficDistribution": "PreferClose"})
+    owned = {"manager": "kindred-routing", "fieldsV1": {"f:spec": {"f:trafficDistribution": {}}}}
+    service["metadata"] |= {"namespace": "default", "managedFields": [owned]}
+    world.state.index.put(decode("Service", msgspec.json.encode(service)))
+    assert world.measuring.polled
+    world.measuring.polled = False
+    world.poll()
+    assert not world.measuring.polled
+    world.now += 180
+    world.poll()
+    assert world.measuring.polled
+
+
+def test_the_history_is_among_what_replicas_share(world):
+    world.reports(a1=[("10.0.1.1", "10.0.1.2", SERVICE, MB)])
+    standby = World()
+    standby.collector.learned = Learned.decode(world.collector.learned.encode())
+    standby.poll()
+    assert standby.edges[WEB, CART] == world.edges[WEB, CART]
