@@ -16,9 +16,11 @@ from msgspec.structs import replace
 from kindred.api.page import Shared, Status, page_routes
 from kindred.model.graph import Notice, Service
 from kindred.model.node import Taint
+from kindred.model.traffic import AgentProblem, Flow, MeasuredTraffic
 from kindred.rebalance.moves import Move, Step
 from kindred.report.overview import PageData
 from kindred.sandbox.processes import wait_for
+from kindred.sources.agents.figures import namespace_flows, total_of
 from tests.browser import Browser
 from tests.builders import edge, node, pods, snapshot, workload
 from tests.report.test_overview import data, steps
@@ -128,6 +130,29 @@ def test_hostile_text_stays_text_and_nothing_else_is_loaded(browser, site):
     policy = httpx.get(site.url, trust_env=False).headers["content-security-policy"]
     assert policy.startswith("default-src 'none'; script-src 'sha256-")
     assert "unsafe" not in policy
+
+
+def test_measured_dollars_stand_beside_the_models(browser, site):
+    flows = (
+        Flow("shop/w0", HOSTILE[1], 9e6, 8e6, 6e6, 0, 157.68, 3e6, 78.84),
+        Flow("pay/w1", "outside:10.0.0.5", 2e6, 2e6, 0, 2e6),
+    )
+    missing = AgentProblem("missing", ("n",), "No agent reports from n.", "Read its log.")
+    namespaces = tuple(namespace_flows(flows))
+    site.shown = large(3, nodes=6)
+    browser.open(site.url)
+    browser.shows("#status", "Live")
+    assert "measured" not in browser.text("#figures")
+    traffic = MeasuredTraffic(300, total_of(flows), flows, namespaces, 6, 5, (missing,))
+    site.shown = replace(site.shown, measured=traffic)
+    browser.shows("#measured", "In the last 5 min, on 5 of 6 nodes")
+    assert "$157.68measured$78.84 modelled" in browser.each("#figures .figure")[2]
+    assert browser.each("#measured td")[-10:] == [
+        *(f"shop/w0 \u2192 {HOSTILE[1]}", "9.0 MB/s", "6.0 MB/s", "$157.68", "$78.84"),
+        *("pay/w1 \u2192 outside:10.0.0.5", "2.0 MB/s", "unknown", "unpriced", "unpriced"),
+    ]
+    assert missing.message in browser.text("#measured")
+    assert browser.complaints() == []
 
 
 def test_it_marks_imbalanced_endpoints_and_gives_the_fix_and_the_advice(browser, site):

@@ -64,6 +64,7 @@ class ServicePage:
             plan=plan,
             waiting=waiting,
             unplaced=why,
+            measured=service.measuring.traffic,
             skews=service.measuring.latest.skews,
             steps=list(_steps(moving)),
             steps_ahead=moving["mode"] == "dry-run",

@@ -8,12 +8,14 @@ from msgspec.structs import replace
 
 from kindred.model.plan import Plan
 from kindred.model.snapshot import Snapshot
+from kindred.model.traffic import MeasuredTraffic
 from kindred.placement.exposure import Exposure, exposure
 from kindred.placement.policy import Policy
 from kindred.placement.replicas import Pending, WorkloadStatus, pending
 from kindred.rebalance.moves import Step
 from kindred.report.imbalances import Imbalanced
 from kindred.report.page_advice import Advised
+from kindred.report.page_measured import MeasuredPanel, measured_panel
 from kindred.report.page_planned import planned
 from kindred.report.page_traffic import Traffic, TrafficMemo
 from kindred.report.view import Placed, View, view_of
@@ -46,6 +48,8 @@ class PageData(Struct, frozen=True, kw_only=True):
     rebalancer: str = ""
     # As `/debug/decisions` gives them.
     decisions: Mapping[str, Any] = {}
+    # None without agents.
+    measured: MeasuredTraffic | None = None
 
 
 class Size(Struct, frozen=True, kw_only=True):
@@ -94,6 +98,7 @@ class Overview(Struct, frozen=True, kw_only=True):
     overtaken: int
     rebalancer: str
     decisions: Mapping[str, Any]
+    measured: MeasuredPanel | None
 
 
 class Overviews:
@@ -133,6 +138,7 @@ class Overviews:
             overtaken=len(steps) - len(possible),
             rebalancer=data.rebalancer,
             decisions=data.decisions,
+            measured=measured_panel(data.measured) if data.measured else None,
         )
 
 

@@ -38,7 +38,7 @@
     return element("div", "", element("span", verdict, print(planned)), aside(" planned"));
   };
 
-  const figures = ({ now, planned, size, view, max_endpoint_load: limit }) => {
+  const figures = ({ now, planned, size, view, measured, max_endpoint_load: limit }) => {
     const share = (title, scope) => {
       const [value, then] = [now.traffic?.[scope], planned?.traffic?.[scope]];
       const note = aside(value === undefined ? "no traffic between running pods" : "modelled");
@@ -59,6 +59,7 @@
     return [
       share("Traffic on its node", 0),
       size.zones > 1 && share("Traffic in its zone", 1),
+      measured?.cost && figure("Between zones, a month", measured.cost, aside("measured"), aside(`${measured.modelled_cost} modelled`, "div")),
       now.traffic && busiest(now.traffic[2]),
       loss("node"),
       size.zones > 1 && loss("zone"),
@@ -100,6 +101,18 @@
     return tableOr("None for what is looked up.", ["Change", "What for"], rows);
   };
 
+  const measured = ({ scope, problems, edges, all_edges: all, namespaces }) => {
+    const titles = ["All ", "Between zones ", "A month ", "Modelled "];
+    const rows = edges.filter(([a, b]) => isPicked([a, b])).map(([a, b, ...cells]) => [arrow(a, b), ...cells]);
+    return [
+      aside(scope, "p"),
+      ...problems.map(([message, fix]) => element("p", "", element("span", "worse", `${message} `), fix)),
+      namespaces.length > 1 && !state.pick.text && table(["Namespace", ...titles], namespaces),
+      edges.length && tableOr("None for what is looked up.", ["Calls", ...titles], rows),
+      cut(edges.length, all, "/debug/traffic has the rest."),
+    ];
+  };
+
   const decisions = ({ decisions: some = [], total }) => {
     const rows = some.map((one) => {
       const at = new Date(one.time);
@@ -133,6 +146,8 @@
     const answer = found?.query === query() && found;
     const waiting = aside(state.faults.found ?? "Looking it up\u2026", "p");
     show("moves", moves(data));
+    part("measured").parentNode.hidden = !data.measured;
+    if (data.measured) show("measured", measured(data.measured));
     show("advice", advice(data.advised));
     part("advice").parentNode.hidden = !data.advised.advice.length && !data.advised.too_large;
     show("decisions", !query() ? decisions(data.decisions) : answer ? decisions(answer.decisions) : waiting);
