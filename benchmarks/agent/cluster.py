@@ -61,7 +61,8 @@ def measure(nodes: int, rounds: int) -> Iterator[str]:
         found = measured()
         if found["nodes_measured"] != nodes or not found["edges"]:
             yield "Kindred did not keep up with the agents"
-        yield from (each.log() for each in both.values() if "Traceback" in each.log())
+        for kindred in both.values():
+            yield from [line for line in kindred.log().splitlines() if "Traceback" in line][:1]
 
 
 def _start(group: ProcessGroup, api: str, *flags: str) -> Process:

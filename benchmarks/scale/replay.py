@@ -33,6 +33,8 @@ class Replay:
             self._listed[item["kind"]].append(msgspec.json.encode(item))
 
     async def get(self, request: Request) -> Response:
+        if "/leases/" in request.url.path:
+            return Response(b"{}", 403)
         kind, query = _KIND_AT.get(request.url.path, ""), request.query_params
         if "watch" in query:
             until = time.monotonic() + int(query["timeoutSeconds"])

@@ -70,6 +70,8 @@ class AgentsController(Controller, CacheListener):
         self._lock, self._window = threading.Lock(), Window()
         self._agents: dict[str, AgentState] = {}
         self._node_at: dict[str, str] = {}
+        self._alike: dict[str, str] = {}
+        self._summarised = Rates()
         # Replaced whole, so it may be read by any thread.
         self.traffic = MeasuredTraffic()
         # Why the agents cannot learn of this Kindred, or empty.
@@ -126,7 +128,13 @@ class AgentsController(Controller, CacheListener):
             agents = {name: one for name, one in self._agents.items() if one.silent_at > now}
             self._node_at = {a: name for name, one in self._agents.items() for a in one.addresses}
             self._node_at |= {a: name for name, node in nodes.items() for a in node.addresses}
-        edges = figures.edge_flows(rates, snapshot, running, self._cache.policy.prices)
+        last = {(node.region, node.zone): name for name, node in nodes.items()}
+        self._alike = {name: last[node.region, node.zone] for name, node in nodes.items()}
+        edges = self.traffic.edges
+        # The model visits every edge, and polls are more frequent than reports.
+        if rates != self._summarised:
+            edges = tuple(figures.edge_flows(rates, snapshot, running, self._cache.policy.prices))
+            self._summarised = rates
         expected = {name for counts in running.values() for name in counts}
         found = tuple(problems(agents, expected, now, unlisted=self.unlisted()))
         if not self.starting:
@@ -136,7 +144,7 @@ class AgentsController(Controller, CacheListener):
         self.traffic = MeasuredTraffic(
             window_seconds=rates.seconds,
             total=figures.total_of(edges),
-            edges=tuple(edges),
+            edges=edges,
             namespaces=tuple(figures.namespace_flows(edges)),
             nodes=len(expected),
             nodes_measured=len(expected & agents.keys()),
@@ -173,4 +181,6 @@ class AgentsController(Controller, CacheListener):
         with self._cache.read() as state:
             # The nodes are only looked up by name, which is safe outside the lock.
             nodes, partners = state.index.nodes, state.index.partners
-        return Surroundings(self.book, nodes, self._node_at, partners, self._cache.policy.prices)
+        return Surroundings(
+            self.book, nodes, self._node_at, self._alike, partners, self._cache.policy.prices
+        )

@@ -6,12 +6,13 @@ the real endpoint behind a Service.
 """
 
 import time
-from collections.abc import Mapping
+from collections import defaultdict
+from collections.abc import Iterator, Mapping
 from typing import NamedTuple, TypeAlias
 
 from frozendict import frozendict
 
-from kindred.agent.protocol import Report
+from kindred.agent.protocol import Flow, Report
 from kindred.model.node import REGION_LABEL, ZONE_LABEL, Node
 from kindred.model.outside import CLIENTS, outside_key
 from kindred.model.traffic import NODE, OUTSIDE
@@ -25,8 +26,10 @@ Route: TypeAlias = tuple[str, str, str]
 BYTES, CROSS_NODE, CROSS_ZONE, UNPRICED, DOLLARS = range(5)
 Tally: TypeAlias = list[float]
 
-# After this many flows, a request that waits for the interpreter gets it.
-_FLOWS_AT_ONCE = 64
+# What one byte adds to a tally.
+_Cost: TypeAlias = tuple[float, float, float, float, float]
+_ON_THE_NODE: _Cost = (1.0, 0.0, 0.0, 0.0, 0.0)
+_FLOWS_AT_ONCE = 128
 
 
 class Surroundings(NamedTuple):
@@ -34,6 +37,8 @@ class Surroundings(NamedTuple):
     nodes: Mapping[str, Node]
     # The names of the nodes, by their own addresses.
     node_at: Mapping[str, str]
+    # By node: one that stands for all those of its zone. A new node may be missing.
+    alike: Mapping[str, str]
     partners: Partners
     prices: Prices
 
@@ -50,22 +55,30 @@ class _End(NamedTuple):
     key: str
     # Empty outside the cluster.
     node: str
-    # For each byte from the reporting node: the last four places of a tally.
-    cost: tuple[float, float, float, float]
+    # Set outside the cluster.
+    cost: _Cost | None = None
 
 
 # The internet costs the same from every zone.
-_ELSEWHERE = _End(OUTSIDE, "", (1.0, 0.0, 0.0, 0.0))
+_ELSEWHERE = _End(OUTSIDE, "", (1.0, 1.0, 0.0, 0.0, 0.0))
 
 
 def attribute(report: Report, node: str, end: float, around: Surroundings) -> Attributed:
     """`end` is the Unix time at which the report was made."""
-    ends = _Ends(report, node, end, around)
+    ends, (between_pods, others) = (
+        _Ends(report, node, end, around),
+        _split(report, node, end, around),
+    )
     tallies: dict[Route, Tally] = {}
+
+    def count(route: Route, size: int, cost: _Cost) -> None:
+        known = tallies.get(route) or (0.0,) * 5
+        tallies[route] = [a + size * b for a, b in zip(known, cost, strict=True)]
+
+    for (name, key, called, place), size in between_pods.items():
+        count((name, key, called), size, ends.cost_to(place) if place else _ON_THE_NODE)
     uncertain, uncounted = 0, set()
-    for number, (caller, endpoint, called, size) in enumerate(report.flows, 1):
-        if not number % _FLOWS_AT_ONCE:
-            time.sleep(0)
+    for caller, endpoint, called, size in _with_pauses(others):
         source = ends[caller]
         if source and source.node and source.node != node:
             continue
@@ -84,16 +97,39 @@ def attribute(report: Report, node: str, end: float, around: Surroundings) -> At
         elif not size:
             uncounted.add(name)
         if size:
-            if (tally := tallies.get(route := (name, target.key, called))) is None:
-                tally = tallies[route] = [0.0] * 5
-            tally[BYTES] += size
-            if target.node != node:
-                leaves, crosses, unpriced, price = target.cost
-                tally[CROSS_NODE] += size * leaves
-                tally[CROSS_ZONE] += size * crosses
-                tally[UNPRICED] += size * unpriced
-                tally[DOLLARS] += size * price
+            cost = _ON_THE_NODE if target.node == node else target.cost or ends.cost_to(target.node)
+            count((name, target.key, called), size, cost)
     return Attributed(tallies, uncertain, uncounted)
+
+
+def _split(
+    report: Report, node: str, end: float, around: Surroundings
+) -> tuple[dict[tuple[str, str, str, str], int], list[Flow]]:
+    """Nearly all flows are between pods. Those are summed by route and zone, and the rest returned.
+
+    A zone is given by one of its nodes, or is empty for a call that stays on its node.
+    """
+    holder, start, alike = around.book.holder, end - report.seconds, around.alike
+    sums: defaultdict[tuple[str, str, str, str], int] = defaultdict(int)
+    others = []
+    for flow in _with_pauses(report.flows):
+        source = holder(flow[0], start, end)
+        if source and source.node:
+            if source.node != node:
+                continue
+            if flow[3] and (target := holder(flow[1], start, end)) and target.node:
+                place = "" if target.node == node else alike.get(target.node, target.node)
+                sums[source.workload, target.workload, flow[2], place] += flow[3]
+                continue
+        others.append(flow)
+    return sums, others
+
+
+def _with_pauses(flows: list[Flow]) -> Iterator[Flow]:
+    """In each, a request that waits for the interpreter gets it."""
+    for first in range(0, len(flows), _FLOWS_AT_ONCE):
+        yield from flows[first : first + _FLOWS_AT_ONCE]
+        time.sleep(0)
 
 
 class _Ends(dict[str, _End | None]):
@@ -106,16 +142,15 @@ class _Ends(dict[str, _End | None]):
         # If not, an unknown address may be that of a pod which ended before Kindred started.
         self._remembered = self._start >= around.book.started
         self._partners: dict[str, _End | None] = {}
-        # By node, and by zone and region.
-        self._costs: dict[object, tuple[float, float, float, float]] = {}
+        self._costs: dict[str, _Cost] = {}
 
     def __missing__(self, address: str) -> _End | None:
         around, found = self._around, None
         holder = around.book.holder(address, self._start, self._end)
         if holder and holder is not UNCERTAIN:
-            found = _End(holder.workload, holder.node, self._cost_to(holder.node))
+            found = _End(holder.workload, holder.node)
         elif name := self._node if address in self._own else around.node_at.get(address):
-            found = _End(NODE, name, self._cost_to(name))
+            found = _End(NODE, name)
         elif holder is None and self._remembered:
             found = _ELSEWHERE
         self[address] = found
@@ -145,19 +180,16 @@ class _Ends(dict[str, _End | None]):
             self._cost([Node("", frozendict(), frozendict(each)) for each in labels]),
         )
 
-    def _cost_to(self, name: str) -> tuple[float, float, float, float]:
+    def cost_to(self, name: str) -> _Cost:
         if (cost := self._costs.get(name)) is None:
             there = self._around.nodes.get(name)
-            place = there and (there.zone, there.region)
-            if (cost := self._costs.get(place)) is None:
-                cost = self._costs[place] = self._cost([there] if there else [])
-            self._costs[name] = cost
+            cost = self._costs[name] = self._cost([there] if there else [])
         return cost
 
-    def _cost(self, places: list[Node]) -> tuple[float, float, float, float]:
+    def _cost(self, places: list[Node]) -> _Cost:
         here = self._here
         if not (here and here.zone and places and all(each.zone for each in places)):
-            return 1.0, 0.0, 1.0, 0.0
+            return 1.0, 1.0, 0.0, 1.0, 0.0
         far = [each for each in places if (each.zone, each.region) != (here.zone, here.region)]
         per_gb = sum(self._around.prices.gb_between(here, each) for each in far)
-        return 1.0, len(far) / len(places), 0.0, per_gb / len(places) / 1e9
+        return 1.0, 1.0, len(far) / len(places), 0.0, per_gb / len(places) / 1e9

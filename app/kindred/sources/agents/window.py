@@ -27,6 +27,8 @@ class Rates(NamedTuple):
     seconds: float = 0.0
     # The nodes that reported on any of that time.
     nodes: frozenset[str] = frozenset()
+    # Unix time at which it ends.
+    end: float = 0.0
 
 
 class _Step(NamedTuple):
@@ -76,7 +78,7 @@ class Window:
         tallies: dict[Route, Tally] = {}
         for each in closed:
             add_to(tallies, each.tallies, 1 / seconds)
-        return Rates(tallies, seconds, frozenset(covered))
+        return Rates(tallies, seconds, frozenset(covered), open_from * self.step)
 
 
 def add_to(sums: dict[Route, Tally], tallies: Mapping[Route, Tally], factor: float = 1.0) -> None:
