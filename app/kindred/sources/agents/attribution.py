@@ -65,10 +65,8 @@ _ELSEWHERE = _End(OUTSIDE, "", (1.0, 1.0, 0.0, 0.0, 0.0))
 
 def attribute(report: Report, node: str, end: float, around: Surroundings) -> Attributed:
     """`end` is the Unix time at which the report was made."""
-    ends, (between_pods, others) = (
-        _Ends(report, node, end, around),
-        _split(report, node, end, around),
-    )
+    ends = _Ends(report, node, end, around)
+    between_pods, others = _split(report, node, end, around)
     tallies: dict[Route, Tally] = {}
 
     def count(route: Route, size: int, cost: _Cost) -> None:
@@ -82,7 +80,7 @@ def attribute(report: Report, node: str, end: float, around: Surroundings) -> At
         source = ends[caller]
         if source and source.node and source.node != node:
             continue
-        if not (source and (target := ends.target(endpoint))):
+        if not (source and (target := ends.target(endpoint, source.key.partition("/")[0]))):
             uncertain += size
             continue
         name = source.key
@@ -141,7 +139,7 @@ class _Ends(dict[str, _End | None]):
         self._here = around.nodes.get(node)
         # If not, an unknown address may be that of a pod which ended before Kindred started.
         self._remembered = self._start >= around.book.started
-        self._partners: dict[str, _End | None] = {}
+        self._partners: dict[tuple[str, str], _End | None] = {}
         self._costs: dict[str, _Cost] = {}
 
     def __missing__(self, address: str) -> _End | None:
@@ -156,19 +154,19 @@ class _Ends(dict[str, _End | None]):
         self[address] = found
         return found
 
-    def target(self, address: str) -> _End | None:
+    def target(self, address: str, namespace: str) -> _End | None:
         """Only targets are looked up as partners: an ingress has far more callers."""
         if (found := self[address]) and found is not _ELSEWHERE:
             return found
-        if address not in self._partners:
-            self._partners[address] = self._partner(address)
-        return self._partners[address]
+        if (address, namespace) not in self._partners:
+            self._partners[address, namespace] = self._partner(address, namespace)
+        return self._partners[address, namespace]
 
-    def _partner(self, address: str) -> _End | None:
+    def _partner(self, address: str, namespace: str) -> _End | None:
         around, key = self._around, outside_key(address)
         if around.book.holder(address, self._start, self._end):
             return None
-        if (partner := around.partners.find(key)) is None:
+        if (partner := around.partners.find(key, namespace)) is None:
             return _ELSEWHERE
         if not (partner.zones or partner.key != key or self._remembered):
             return None
