@@ -2,6 +2,9 @@
 #   kubectl label namespace NAME kindred/schedule=enabled kindred/routing=enabled
 webhook:
   enabled: true
+# They read connection tracking, from a privileged namespace of their own. See docs/agent.md.
+agent:
+  enabled: true
 manageRouting: "on"
 deletionOrder: "on"
 rebalance: "off"
