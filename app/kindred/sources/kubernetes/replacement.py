@@ -57,6 +57,8 @@ def admit_replacement(client: Client, pod: Pod, *, surge: bool) -> PodSpec:
         # There is no admitted pod to look at, only the template and what the quota counted.
         if grown := [name for name in needed if needed[name] > freed.get(name, 0)]:
             raise ApiError(f"it would need more {grown[0]}, and the quota is full") from None
+        if pod.placed_by:
+            raise ApiError("the quota is full, so its scheduler cannot be told") from None
         _check_schedulable(replacement["spec"])
         return pod.spec
     own = {each["name"] for each in replacement["spec"]["containers"]}
