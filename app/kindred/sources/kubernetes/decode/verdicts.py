@@ -1,36 +1,35 @@
 """What Kubernetes says of an object that is held up. Only such objects pay for reading it."""
 
-from msgspec import Raw, field, json
-
-from kindred.sources.kubernetes.decode.wire import Wire
+from msgspec import Raw, Struct, field, json
 
 _LONGEST = 1000
 # Every pod passes through these.
 _STARTING = ("", "ContainerCreating", "PodInitializing")
 
 
-class _Said(Wire):
+# None of these is a `Wire`, whose fields experiments keep: a message may quote a secret.
+class _Said(Struct):
     type: str = ""
     status: str = ""
     reason: str = ""
     message: str = ""
 
 
-class _State(Wire):
+class _State(Struct):
     waiting: _Said = field(default_factory=_Said)
 
 
-class _Container(Wire):
+class _Container(Struct):
     state: _State = field(default_factory=_State)
 
 
-class _Status(Wire):
+class _Status(Struct, rename="camel"):
     conditions: tuple[_Said, ...] = ()
     init_container_statuses: tuple[_Container, ...] = ()
     container_statuses: tuple[_Container, ...] = ()
 
 
-class _Object(Wire):
+class _Object(Struct):
     status: _Status = field(default_factory=_Status)
 
 
