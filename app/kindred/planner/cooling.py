@@ -1,5 +1,6 @@
 """The search on one problem: several chains annealed side by side, the worst giving way."""
 
+from collections.abc import Sequence
 from functools import partial
 from typing import NamedTuple
 
@@ -43,15 +44,27 @@ def enough_steps(pods: int) -> int:
     return 10_000 * pods * (pods + 4)
 
 
-def solve(empty: State, hint: Array, pace: Pace, *, share: float, seed: tuple[int, int]) -> State:
-    """The best placement found in `share` of the pace's steps; never worse than the hint."""
+def solve(
+    empty: State,
+    hints: Sequence[Array],
+    pace: Pace,
+    *,
+    share: float,
+    seed: tuple[int, int],
+    least_gain: float = 0.0,
+) -> State:
+    """The best placement found in `share` of the pace's steps.
+
+    The best of the hints stands, unless that is cheaper by `least_gain`.
+    """
     empty = packing.ordered(empty)
     if not len(empty.order):
         return empty
-    start = empty.copy()
-    packing.put(start, hint)
-    hinted = len(packing.homeless(start)) < len(start.order)
-    start = packing.fill(start)
+    starts = [empty.copy() for _ in hints]
+    for start, hint in zip(starts, hints, strict=True):
+        packing.put(start, hint)
+    hinted = any(len(packing.homeless(start)) < len(start.order) for start in starts)
+    start = min(map(packing.fill, starts), key=_total)
     run = _Run(empty, start, pace, share, np.random.default_rng(seed))
     kept = min([start, *run.polish(start)] if hinted else [start], key=_total)
     fresh = min(run.anneal(run.pack(start)), key=_total)
@@ -59,8 +72,13 @@ def solve(empty: State, hint: Array, pace: Pace, *, share: float, seed: tuple[in
         # A short search may not find the one hinted pod that keeps out a higher priority.
         fresh = min(fresh, packing.fill(empty.copy()), key=_total)
     # Many placements cost the same, and slots should not move for a rounding error.
-    missing, cost = fresh.total
-    return fresh if (missing, cost + _NO_GAIN) < kept.total else kept
+    best = fresh if _gains(fresh, kept, max(least_gain, _NO_GAIN)) else kept
+    return best if _gains(best, start, least_gain) else start
+
+
+def _gains(new: State, old: State, least: float) -> bool:
+    missing, cost = new.total
+    return (missing, cost + least) < old.total
 
 
 class _Run:
@@ -200,7 +218,7 @@ def _without_fillers(state: State) -> State:
         & (loads["bulk"] <= _SMALL)
         & easy[loads["preference_class"]]
     )
-    dear = state.home.any() and state.head["move"][0] * filler.sum() > _DEAR_MOVES
+    dear = state.home.any() and loads["move"] @ filler > _DEAR_MOVES
     if filler.all() or not filler.any() or dear or len(packing.homeless(state)):
         return state
     core = state.copy()._replace(order=np.concatenate((state.order[~filler], state.order[filler])))

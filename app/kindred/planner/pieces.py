@@ -1,12 +1,13 @@
 """Splits a large task, so that time and memory grow with the cluster and not with its square."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from heapq import heappop, heappush
 
 import numpy as np
 
 from kindred.model.plan import Placement
 from kindred.placement.fit import feasible
+from kindred.placement.ledger import Ledger
 from kindred.placement.node_table import Ints
 from kindred.placement.objective import step_costs
 from kindred.planner.task import Board
@@ -44,9 +45,8 @@ def pieces(board: Board) -> list[list[str]]:
     size = 0
     # Pods without partners go last, into whatever room is left.
     talks = board.ledger.edges_of
-    for key in sorted(
-        _walk(board), key=lambda k: (-board.demands[k].spec.priority, k not in talks)
-    ):
+    walked = by_heaviest_edges(board.ledger, board.demands)
+    for key in sorted(walked, key=lambda k: (-board.demands[k].spec.priority, k not in talks)):
         if size >= _PIECE_PODS:
             groups.append([])
             size = 0
@@ -55,7 +55,7 @@ def pieces(board: Board) -> list[list[str]]:
     return groups
 
 
-def rows_for(board: Board, keys: Sequence[str], hint: Placement) -> Ints:
+def rows_for(board: Board, keys: Sequence[str], hints: Sequence[Placement]) -> Ints:
     """The nodes that a piece may use: its own, its partners', its cheapest and the freest."""
     ledger, table = board.ledger, board.ledger.table
     pods = sum(board.demands[key].replicas for key in keys)
@@ -65,7 +65,8 @@ def rows_for(board: Board, keys: Sequence[str], hint: Placement) -> Ints:
     # Demands that may use the same nodes are provided for together.
     wanted: dict[bytes, list[str]] = {}
     for key in keys:
-        chosen[[table.rows[name] for name in hint.get(key, ()) if name in table.rows]] = True
+        names = (name for hint in hints for name in hint.get(key, ()))
+        chosen[[table.rows[name] for name in names if name in table.rows]] = True
         for edge in ledger.edges_of.get(key, ()):
             partner = edge.target if edge.source == key else edge.source
             chosen[list(ledger.counts.get(partner, ()))[:_LEAST_NODES]] = True
@@ -110,18 +111,18 @@ def _by_turns(rank: np.ndarray, zones: Ints) -> Ints:
     return order[np.argsort(turn, kind="stable")]
 
 
-def _walk(board: Board) -> Iterator[str]:
-    """Every demand once, always following the heaviest edge out of those seen."""
+def by_heaviest_edges(ledger: Ledger, keys: Collection[str]) -> Iterator[str]:
+    """Each of the workloads once, always following the heaviest edge out of those seen."""
     seen: set[str] = set()
-    for first in board.demands:
+    for first in keys:
         frontier = [(0.0, first)]
         while frontier:
             _, key = heappop(frontier)
-            if key in seen or key not in board.demands:
+            if key in seen or key not in keys:
                 continue
             seen.add(key)
             yield key
-            for edge in board.ledger.edges_of.get(key, ()):
+            for edge in ledger.edges_of.get(key, ()):
                 heappush(
                     frontier, (-edge.weight, edge.target if edge.source == key else edge.source)
                 )

@@ -20,6 +20,7 @@ from kindred.placement.weights import PREFERENCE, unplaced_costs, weights_of
 from kindred.planner.kernel import state as k
 from kindred.planner.kernel.anneal import set_firmness
 from kindred.planner.service_arrays import service_arrays
+from kindred.planner.steering_arrays import steer
 from kindred.planner.task import Board
 
 _KINDS = {"anti-affinity": k.ANTI_AFFINITY, "affinity": k.AFFINITY, "spread": k.SPREAD}
@@ -70,6 +71,8 @@ class Problem:
             cell=np.zeros((k.MAX_MOVED, 2), np.int64),
         )
         self._describe(free, needs)
+        if board.steering:
+            steer(self.state, board, self._keys, self._rows)
         set_firmness(self.state, np.inf)
         self.state.head["cost"] = 0
 
@@ -103,7 +106,7 @@ class Problem:
         head["priced"] = weights.node_price.any()
         head["max_endpoint_load"] = self._ledger.policy.max_endpoint_load + ROUNDING
         head["ceiling"] = self._ledger.policy.ceiling
-        for name in ("graded", "overload", "utilization_balance", "class_clash", "move"):
+        for name in ("graded", "overload", "utilization_balance", "class_clash"):
             head[name] = getattr(weights, name)
         # Zones that share a label also need the sums over pairs of zones.
         labels = zone_labels(self._ledger)
@@ -122,7 +125,7 @@ class Problem:
             first = len(where)
             if w < len(self._keys):
                 where += [k.NOWHERE] * self._board.demands[key].replicas
-                for name, count in self._board.before.get(key, {}).items():
+                for name, count in self._board.homes.get(key, {}).items():
                     if (row := self._ledger.table.rows.get(name, -1)) in self._node_of:
                         home[self._node_of[row], w] = count
             fixed = len(where)
@@ -184,7 +187,7 @@ class Problem:
         missing = unplaced_costs(workload.spec.priority for workload in ledger.workloads.values())
         sizes = np.array([ledger.size(key) for key in self._keys])
         spreads = np.array([ledger.max_share(key) != 1 for key in self._keys])
-        loads["unit"] = 1 / sizes
+        loads["unit"], loads["move"] = 1 / sizes, self._weights.move
         caps = np.array([spread_caps(ledger, key) for key in self._keys])
         loads["node_cap"], loads["zone_cap"] = caps.T
         loads["spot_left"] = [spot_cap(ledger, key) - on_spot(ledger, key) for key in self._keys]

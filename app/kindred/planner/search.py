@@ -15,6 +15,7 @@ from kindred.planner.matching import fewest_moves
 from kindred.planner.pace import Pace
 from kindred.planner.pieces import pieces, rows_for, trim
 from kindred.planner.problem import Problem
+from kindred.planner.steering import Steering
 from kindred.planner.task import Board, Effort, Task
 
 
@@ -28,14 +29,19 @@ def search(task: Task, effort: Effort) -> Plan:
         board = Board(task)
         trim(board)
         hint = task.previous.placement if task.previous else board.before
+        steering = task.steering or Steering()
+        # A previous plan must also beat leaving running pods, or steered ones, at home.
+        has_homes = steering.homes or (task.move_running and task.previous)
+        hints = [hint, {**hint, **board.homes}] if has_homes else [hint]
         pods = sum(demand.replicas for demand in board.demands.values())
         pace.limit(enough_steps(pods))
         for number, keys in enumerate(pieces(board)):
-            if not len(rows := rows_for(board, keys, hint)):
+            if not len(rows := rows_for(board, keys, hints)):
                 continue
             problem = Problem(board, keys, rows)
             share, seed = len(problem.state.order) / pods, (effort.seed % (1 << 64), number)
-            best = solve(problem.state, problem.nodes_in(hint), pace, share=share, seed=seed)
+            starts, least = [problem.nodes_in(each) for each in hints], steering.least_gain * share
+            best = solve(problem.state, starts, pace, share=share, seed=seed, least_gain=least)
             for key, counts in problem.placed(best).items():
                 for node, count in counts.items():
                     board.place(key, node, count)

@@ -19,6 +19,7 @@ from kindred.placement.objective import evaluate
 from kindred.placement.policy import Policy
 from kindred.placement.quotas import within_quotas
 from kindred.placement.spread import on_spot
+from kindred.planner.steering import Steering
 
 # More replicas than Kubernetes supports pods cannot be meant, and are reported as unplaced.
 MAX_REPLICAS = 150_000
@@ -39,6 +40,8 @@ class Task(Struct, frozen=True, kw_only=True):
     rest: Ledger | None = None
     # Whether node-only Services are a hard rule. The default scheduler knows nothing of them.
     node_only: bool = True
+    # Only Kindred's own search follows it.
+    steering: Steering | None = None
 
 
 class Effort(Struct, frozen=True, kw_only=True):
@@ -82,6 +85,9 @@ class Board:
     def __init__(self, task: Task) -> None:
         self.ledger = ledger = Ledger(within_quotas(task.snapshot), task.policy, task.rest)
         self.before: Placement = ledger.placement()
+        self.steering = task.steering
+        # The nodes on which a replica is spared the price of a move.
+        self.homes = task.steering.homes if task.steering else self.before
         self.demands: dict[str, Demand] = {}
         self._waiting: dict[str, Iterator[Pod]] = {}
         ours = [

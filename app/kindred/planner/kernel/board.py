@@ -67,6 +67,10 @@ def _count(s: State, p: int, n: int, change: int) -> float:
     node.size += change
     load.spot_left -= change * node.spot
     cost = count_checkpoints(s, w, node.zone, s.counts[n, w] - (change < 0), change)
+    if load.stake:
+        node.stake += change * load.stake
+        for k in range(2):
+            node.surge[k] += (2 * s.counts[n, w] * change + 1) * load.surge[k] ** 2
     s.counts[n, w] += change
     s.zone_counts[node.zone, w] += change
     for k in range(s.needs.shape[1]):

@@ -31,7 +31,7 @@ def on_node(s: State, w: int, n: int, have: int, end_edge: int) -> float:
         else:
             cost -= edge.weight * (_overlap(after, theirs, 0) - _overlap(before, theirs, 0))
     if have < s.home[n, w]:
-        cost -= head.move
+        cost -= load.move
     head.work += 4 + (end_edge - load.first_edge) // 4
     return cost + _crowding(s, w, have, load.node_cap)
 
@@ -88,7 +88,25 @@ def of_room(s: State, w: int, n: int) -> float:
             new = old + load.use[k] * node.utilization_per_unit[k]
             cost += head.overload * (_overload(new, head.ceiling) - _overload(old, head.ceiling))
             cost += head.utilization_balance * (new * new - old * old)
+    if head.headroom[0] and node.stake + load.stake > 0:
+        cost += (node.stake + load.stake) * _shortage(s, w, n, 1)
+        cost -= node.stake * _shortage(s, w, n, 0)
     return cost
+
+
+@inlined
+def _shortage(s: State, w: int, n: int, more: int) -> float:
+    """From 0 to 1: how far the node falls short of its headroom, with so many `more` replicas."""
+    node, load = s.nodes[n], s.workloads[w]
+    worst = 0.0
+    for k in range(2):
+        surge = node.surge[k] + more * (2 * s.counts[n, w] + 1) * load.surge[k] ** 2
+        free = s.free[n, k] - more * s.needs[w, k]
+        spare, least = free - node.held[k], s.head[0].headroom[k]
+        if spare < least or spare * spare < surge:
+            wanted = max(np.sqrt(surge), least) + node.held[k]
+            worst = max(worst, 1 - max(free, 0.0) / wanted)
+    return worst * worst
 
 
 @called

@@ -59,7 +59,8 @@ HEAD = _record(
     overload="f8",
     utilization_balance="f8",
     class_clash="f8",
-    move="f8",
+    # From planner.steering: the least headroom of a node, in CPU and memory. Zero turns it off.
+    headroom=("f8", 2),
 )
 NODE = _record(
     zone="i8",
@@ -75,6 +76,10 @@ NODE = _record(
     utilization=("f8", 4),
     utilization_per_unit=("f8", 4),
     classed=("f8", 4),
+    # From planner.steering.Room. `surge` is squared.
+    stake="f8",
+    surge=("f8", 2),
+    held=("f8", 2),
 )
 WORKLOAD = _record(
     # Its pods are first..fixed, which can move, and fixed..end, which only attract.
@@ -108,6 +113,11 @@ WORKLOAD = _record(
     # Its row in `penalties`.
     preference_class="i8",
     use=("f8", 4),
+    # What a replica gains on one of its `home` nodes.
+    move="f8",
+    # From planner.steering: what one replica adds to a node's, but for the square.
+    stake="f8",
+    surge=("f8", 2),
     serial="i8",
 )
 # `reach` is the running share of the workload's edges, for drawing one at random.
@@ -175,7 +185,7 @@ class State(NamedTuple):
     zone_counts: Array
     # [workload, zone, checkpoint]: its replicas, counting each node's up to that cap.
     within_caps: Array
-    # [node, workload]: the counts before planning, below which a pod has moved.
+    # [node, workload]: the counts before planning, or those to which it is steered.
     home: Array
     # [preference_class, node]: the cost of preferences, infinite where a rule forbids the node.
     penalties: Array

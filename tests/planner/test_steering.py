@@ -1,0 +1,105 @@
+from collections import Counter
+from random import Random
+
+import numpy as np
+import pytest
+
+from kindred.model.plan import Plan
+from kindred.placement.policy import Policy
+from kindred.planner import packing
+from kindred.planner.kernel.anneal import anneal
+from kindred.planner.problem import Problem
+from kindred.planner.search import search
+from kindred.planner.steering import WHOLE, Room, Steering
+from kindred.planner.task import Board, Effort, Task
+from tests.builders import edge, node, pods, snapshot, workload
+from tests.random_clusters import random_cluster
+
+NODES = [node(f"n{number}") for number in range(3)]
+
+
+def placed(cluster, steering, **task):
+    task = Task(snapshot=cluster, steering=steering, **task)
+    return search(task, Effort(steps=500_000)).placement
+
+
+def test_pods_with_no_traffic_keep_out_of_the_room_for_a_surge():
+    talking = [workload(name, cpu=1000) for name in ("web", "db")]
+    silent = [workload(f"batch{number}", cpu=1000) for number in range(8)]
+    cluster = snapshot(NODES, talking + silent, edges=[edge("web", "db")])
+
+    def beside_web(steering):
+        found = placed(cluster, steering)
+        assert found["shop/web"] == found["shop/db"]
+        (home,) = found["shop/web"]
+        return sum(counts.get(home, 0) for counts in found.values())
+
+    assert beside_web(Steering()) == 2
+    assert beside_web(None) > 2
+
+
+def test_headroom_parts_no_partners():
+    talking = [workload(name, cpu=2000) for name in ("web", "db")]
+    found = placed(snapshot(NODES, talking, edges=[edge("web", "db")]), Steering())
+    assert found["shop/web"] == found["shop/db"]
+
+
+def test_room_that_is_held_is_avoided_but_leaves_no_pod_out():
+    room = Room.of(workload("web", cpu=2000).spec, WHOLE // 4, wanted=2, to_come=2)
+    steering = Steering(room={"n0": room, "n1": room})
+    assert placed(snapshot(NODES, [workload("job")]), steering) == {"shop/job": {"n2": 1}}
+    found = placed(snapshot(NODES, [workload("job", 3, cpu=4000)]), steering)
+    assert found == {"shop/job": {"n0": 1, "n1": 1, "n2": 1}}
+
+
+@pytest.mark.parametrize(("reward", "node_name"), [(0.9, "n0"), (1.1, "n1")])
+def test_a_home_is_taken_if_its_reward_outweighs_the_traffic(reward, node_name):
+    web, db = workload("web"), workload("db")
+    cluster = snapshot(NODES, [web, db], pods(db, "n0"), [edge("web", "db")])
+    steering = Steering(homes={web.key: {"n1": 1}}, rewards={web.key: reward})
+    assert placed(cluster, steering)[web.key] == {node_name: 1}
+
+
+@pytest.mark.parametrize(("least_gain", "together"), [(0.05, True), (0.2, False)])
+def test_a_hint_stands_against_a_small_gain(least_gain, together):
+    names = ("a", "b", "c", "d")
+    cluster = snapshot(NODES, map(workload, names), edges=[edge("a", "b", 9), edge("c", "d", 1)])
+    hint = Plan({f"shop/{k}": {n: 1} for k, n in zip(names, ("n0", "n0", "n1", "n2"), strict=True)})
+    found = placed(cluster, Steering(least_gain=least_gain), previous=hint)
+    assert (found["shop/c"] == found["shop/d"]) == together
+    assert together or found == hint.placement
+
+
+def test_a_node_that_is_being_emptied_is_avoided_but_opens_no_other():
+    old, web = workload("old", 2, cpu=2500, max_share=1.0), workload("web", cpu=1000)
+    cluster = snapshot(NODES, [old, web], pods(old, "n0", "n1"))
+    for emptying, allowed in ((["n0"], {"n1"}), (["n1"], {"n0"}), (["n0", "n1"], {"n0", "n1"})):
+        found = placed(cluster, Steering(emptying=emptying), policy=Policy(goal="cost"))
+        assert found[web.key].keys() <= allowed
+
+
+def test_the_cost_of_steering_does_not_depend_on_the_way_there():
+    steered = 0
+    for seed in range(60):
+        (cluster, policy), random = random_cluster(seed), Random(seed)
+        names, keys = list(cluster.nodes), list(cluster.workloads)
+        spec = cluster.workloads[keys[0]].spec
+        steering = Steering(
+            homes={key: Counter(random.choices(names, k=3)) for key in keys},
+            rewards={key: random.random() for key in keys},
+            room={names[0]: Room.of(spec, WHOLE // 8, wanted=2, to_come=1)},
+            expecting=keys[:1],
+        )
+        board = Board(Task(snapshot=cluster, policy=policy, steering=steering))
+        if not board.demands:
+            continue
+        problem = Problem(board, list(board.demands), np.flatnonzero(board.ledger.table.present))
+        empty = packing.ordered(problem.state)
+        wandered, direct = packing.fill(empty), empty.copy()
+        for temperature in (1e9, 0.1) if len(empty.order) else ():
+            anneal(wandered, 20_000, temperature, empty.order[:0], 0.0)
+        packing.put(direct, wandered.pods["node"])
+        if (direct.counts == wandered.counts).all():
+            assert direct.total == pytest.approx(wandered.total, abs=1e-6), seed
+            steered += bool(direct.nodes["stake"].any())
+    assert steered > 25
