@@ -6,23 +6,19 @@ import statistics
 import subprocess
 import sys
 import time
-from collections import Counter, defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
-
-from msgspec.structs import replace
 
 from benchmarks import m3
 from kindred.cli.scheduler_config import configuration
-from kindred.model.graph import ROUTING_KEY, Routing, Service
+from kindred.model.graph import ROUTING_KEY
 from kindred.model.snapshot import Snapshot
-from kindred.placement.policy import Policy
-from kindred.placement.routing import Delivered, delivered
 from kindred.sandbox import objects
-from kindred.sandbox.client import Client, Object
+from kindred.sandbox.client import Object
 from kindred.sandbox.control_plane import ControlPlane
-from kindred.sandbox.observe import placement_of, topology
 from kindred.sandbox.processes import wait_for
+from testing.delivery import Observer, Row
 from testing.progress import Progress
 from testing.wire.app import DISTRIBUTIONS
 
@@ -43,15 +39,6 @@ class Setup(NamedTuple):
         namespace = objects.namespace(m3.NAMESPACE, labels={ROUTING_KEY: "enabled"})
         nodes = m3.node_objects(self.snapshot, zones=self.zones)
         return [namespace, *nodes, *m3.services(self.snapshot)]
-
-
-class Row(NamedTuple):
-    pods: float
-    node: float
-    zone: float
-    peak: float
-    # The Services that are overloaded, and those under each routing. A plan does not say.
-    counts: tuple[float, ...] = ()
 
 
 Rows = Iterator[tuple[str, Row]]
@@ -108,11 +95,11 @@ def _live(setup: Setup, contender: str, seed: int) -> Rows:
         progress.await_settled(total)
         starting = "spec.nodeName!=,status.phase=Pending"
         wait_for(lambda: not api.list("Pod", fields=starting), "pods", timeout=300, interval=3)
-        observer = _Observer(api, snapshot)
+        observer = Observer(api, snapshot.graph.edges)
         observer.await_slices()
 
         if contender == "kindred":
-            observer.await_no_changes()
+            observer.await_no_changes(2 * QUIET)
             yield "kindred, managed routing", observer.row()
             return
         yield "default, no routing", observer.row()
@@ -122,76 +109,6 @@ def _live(setup: Setup, contender: str, seed: int) -> Rows:
                 api.patch("Service", key, {"spec": {"trafficDistribution": DISTRIBUTIONS[routing]}})
             observer.await_slices()
             yield f"default, {name}", observer.row()
-
-
-class _Observer:
-    """Reads a cluster whose pods are all placed. It asks Kindred nothing."""
-
-    def __init__(self, api: Client, snapshot: Snapshot) -> None:
-        self._api, self._nodes = api, topology(api)
-        self._edges = [replace(edge, service=edge.target) for edge in snapshot.graph.edges]
-        self._placement = placement_of(api.list("Pod"))
-
-    def row(self) -> Row:
-        routings = {key: _hinted(endpoints) for key, endpoints in self._endpoints().items()}
-        services = {key: Service(key, (key,), routing) for key, routing in routings.items()}
-        found = delivered(self._edges, services, self._placement, self._nodes, Policy())
-        limit, under = Policy().max_endpoint_load, Counter(routings.values())
-        over = sum(not each.is_safe(limit) for each in found.services.values())
-        pods = sum(sum(counts.values()) for counts in self._placement.values())
-        counts = over, under["local"], under["zone"], under["even"]
-        return Row(pods, found.node, found.zone, found.peak_load, counts)
-
-    def best_safe(self) -> Delivered:
-        services = {key: Service(key, (key,), options=("local", "zone")) for key in self._asked()}
-        policy = Policy(manage_routing=True)
-        return delivered(self._edges, services, self._placement, self._nodes, policy)
-
-    def await_slices(self) -> None:
-        def current() -> bool:
-            endpoints = self._endpoints()
-            return all(
-                Counter(each["nodeName"] for each in endpoints[key]) == self._placement[key]
-                and _hinted(endpoints[key]) == routing
-                for key, routing in self._asked().items()
-                if key in self._placement
-            )
-
-        wait_for(current, "the EndpointSlices", timeout=300, interval=1)
-
-    def await_no_changes(self) -> None:
-        """For longer than Kindred waits before a step."""
-        last, since = self._asked(), time.monotonic()
-
-        def still() -> bool:
-            nonlocal last, since
-            if (asked := self._asked()) != last:
-                last, since = asked, time.monotonic()
-            return time.monotonic() > since + 2 * QUIET
-
-        wait_for(still, "the routing to settle", timeout=300, interval=1)
-        self.await_slices()
-
-    def _asked(self) -> dict[str, Routing]:
-        names = {value: key for key, value in DISTRIBUTIONS.items()} | {"PreferSameZone": "zone"}
-        return {
-            f"{m3.NAMESPACE}/{s['metadata']['name']}": names[s["spec"].get("trafficDistribution")]
-            for s in self._api.list("Service", m3.NAMESPACE)
-        }
-
-    def _endpoints(self) -> Mapping[str, list[Object]]:
-        found = defaultdict(list)
-        for item in self._api.list("EndpointSlice", m3.NAMESPACE):
-            key = f"{m3.NAMESPACE}/{item['metadata']['labels']['kubernetes.io/service-name']}"
-            found[key] += (each for each in item["endpoints"] or () if each["conditions"]["ready"])
-        return found
-
-
-def _hinted(endpoints: Sequence[Object]) -> Routing:
-    for hint, routing in (("forNodes", "local"), ("forZones", "zone")):
-        if endpoints and all(hint in each.get("hints", ()) for each in endpoints):
-            return routing
-    return "even"
 
 
 def _line(name: str, rows: Sequence[Row]) -> str:

@@ -35,6 +35,7 @@ from kindred.sandbox.client import Client, Object
 from kindred.sandbox.control_plane import ControlPlane
 from kindred.sandbox.observe import placement_of
 from kindred.sandbox.processes import wait_for
+from testing.running import create_running
 
 FLAGS = (
     *("--rebalance=on", "--rebalance-interval=1", "--rebalance-cooldown=0"),
@@ -90,11 +91,6 @@ def build(cluster: ControlPlane, snapshot: Snapshot, witness: Witness) -> None:
     for pod in snapshot.pods.values():
         homes[pod.spec.labels["app"]].append(pod.node)
 
-    def owned_by(owner: Object) -> Object:
-        names = {field: owner["metadata"][field] for field in ("name", "uid")}
-        reference = {"apiVersion": "apps/v1", "kind": owner["kind"], "controller": True, **names}
-        return {"namespace": m3.NAMESPACE, "ownerReferences": [reference]}
-
     def create(item: Object) -> None:
         name, replicas = item["metadata"]["name"], item["spec"]["replicas"]
         # On the Deployment itself, so that changing a weight rolls nothing.
@@ -106,16 +102,7 @@ def build(cluster: ControlPlane, snapshot: Snapshot, witness: Witness) -> None:
             kind = {"apiVersion": "policy/v1", "kind": "PodDisruptionBudget"}
             budgets.append({**kind, "metadata": dict(item["metadata"]), "spec": spec})
         item["metadata"]["annotations"] = annotations
-        deployment = api.create(item)
-        labels = {"app": name, "pod-template-hash": "first"}
-        template = {"metadata": {"labels": labels}, "spec": deployment["spec"]["template"]["spec"]}
-        spec = {"replicas": replicas, "selector": {"matchLabels": labels}, "template": template}
-        metadata = {"name": f"{name}-first", "labels": labels, **owned_by(deployment)}
-        owner = api.create({"kind": "ReplicaSet", "metadata": metadata, "spec": spec})
-        for number, node in enumerate(homes[name]):
-            metadata = {"name": f"{name}-first-{number}", "labels": labels, **owned_by(owner)}
-            spec = {**template["spec"], "nodeName": node}
-            api.create({"kind": "Pod", "metadata": metadata, "spec": spec})
+        create_running(api, item, homes[name])
 
     api.create_all([objects.namespace(m3.NAMESPACE), *m3.node_objects(snapshot)])
     cluster.start_kubelet()
