@@ -12,6 +12,7 @@ from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
+from frozendict import frozendict
 
 from kindred.model.node import Node
 from kindred.placement.node_table import Flags
@@ -37,8 +38,12 @@ def keep_order(
     max_share: float | None = None,
     traffic: Traffic = Traffic(),  # noqa: B008
     staying: Sequence[str] = (),
+    sooner: Mapping[str, float] = frozendict(),
 ) -> list[Replica]:
-    """The last to be deleted comes first. `staying` are the nodes of pods that outlast them all."""
+    """The last to be deleted comes first. `staying` are the nodes of pods that outlast them all.
+
+    `sooner` is what it is worth to free a node's room, as a share of one replica's traffic.
+    """
     if not replicas:
         return []
     names = sorted({one.node for one in replicas}.union(staying))
@@ -48,7 +53,7 @@ def keep_order(
     held = Counter(staying)
     kept = np.array([held[name] for name in names], np.float64)
     spot = np.array([name in nodes and nodes[name].spot for name in names])
-    order, node_cap = [], 1
+    order, node_cap, freed = [], 1, np.array([sooner.get(name, 0.0) for name in names])
     for size in range(len(staying) + 1, len(staying) + len(replicas) + 1):
         caps, in_zone = caps_for(size, max_share, nodes_by_zone), locality.in_zone(kept)
         node_cap = max(node_cap, caps.node)
@@ -59,7 +64,7 @@ def keep_order(
         over[queue.first == math.inf] = math.inf
         allowed = over == over.min()
         gains = (locality.gains(kept) + locality.relief(kept)) * size / (locality.weight or 1.0)
-        gains = np.where(allowed, gains - _TIE * (kept + in_zone / size), -math.inf)
+        gains = np.where(allowed, gains - freed - _TIE * (kept + in_zone / size), -math.inf)
         column, replica = queue.take(allowed, gains >= gains.max() - MARGIN, int(gains.argmax()))
         kept[column] += 1
         order.append(replica)

@@ -1,20 +1,22 @@
 """The annotations that one workload's pods lack, and the patch that sets each."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from typing import NamedTuple
 
 from kindred.model.claiming import DEFAULT_SCHEDULER
 from kindred.model.node import Node
 from kindred.scaledown.costs import assign_costs
 from kindred.scaledown.locality import Traffic
-from kindred.scaledown.order import Replica, keep_order
+from kindred.scaledown.order import MARGIN, Replica, keep_order
 from kindred.sources.kubernetes.decode.deletion_cost import COST, MARK, DeletionCost, mark
 from kindred.sources.kubernetes.decode.pods import PodRecord, Ref
 
 JSON_PATCH = "application/json-patch+json"
 _READ_THE_COST = ("ReplicaSet", "ReplicationController")
 _ANNOTATIONS = "/metadata/annotations"
+# What freeing a full node is worth. Before a rollout it is too little to cause a write by itself.
+_BEFORE_A_ROLLOUT, _IN_A_ROLLOUT = MARGIN / 2, 2.0
 
 
 class Write(NamedTuple):
@@ -51,10 +53,12 @@ def writes_for(
     max_share: float | None,
     traffic: Callable[[], Traffic],
     claimed: bool | None = None,
+    full: Collection[str] = (),
 ) -> Iterator[Write]:
     """Each ReplicaSet ranks only its own pods. Those to keep longest are written first.
 
     A pod that is not ready goes first whatever its cost, so it is left out, with the cost it has.
+    On a node that is `full`, a rollout's new pod can take a slot only after the old one has gone.
     """
     if claimed is False:
         for pod in pods:
@@ -81,15 +85,17 @@ def writes_for(
             p.uid: p.deletion_cost.value or 0 for p in sets[owner] if p.deletion_cost.foreign
         }
         staying = [pod.node for pod in some if foreign.get(pod.uid, 0) > 0]
+        freeing = _BEFORE_A_ROLLOUT
         if some[0].shape.revision in outdated:
             # The old pods to keep are those that the new ones do not cover yet.
-            staying += new
+            staying, freeing = staying + new, _IN_A_ROLLOUT
         order = keep_order(
             [Replica(pod.uid, pod.node, pod.deletion_cost.value) for pod in ours.values()],
             nodes,
             max_share=max_share,
             traffic=traffic(),
             staying=staying,
+            sooner=dict.fromkeys(full, freeing),
         )
         costs = assign_costs([one.cost for one in order], foreign.values())
         for place, one in enumerate(order):
