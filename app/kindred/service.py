@@ -31,8 +31,10 @@ from kindred.scheduler.housekeeping import Housekeeping
 from kindred.scheduler.measuring import MeasuringController
 from kindred.scheduler.metrics import Metrics
 from kindred.scheduler.planning.controller import PlanningController
+from kindred.scheduler.planning.distance import Distance
 from kindred.scheduler.planning.memo import PlanMemo
 from kindred.scheduler.planning.state import PlanState
+from kindred.scheduler.planning.target_controller import TargetController
 from kindred.scheduler.replication.cooldowns import Cooldowns
 from kindred.scheduler.replication.status import Replication
 from kindred.sources.files.traffic import TrafficFile
@@ -106,6 +108,7 @@ class Service:
             cooldowns=cooldowns,
             collector=collector,
         )
+        self.distance = Distance(cache, plans.target)
         self.planning = planning = PlanningController(
             manager,
             cache,
@@ -116,6 +119,14 @@ class Service:
             budget=budget,
             warm_up=_warm_up,
             saved=lambda: memo.saved_seconds,
+        )
+        TargetController(
+            manager,
+            cache,
+            plans,
+            ready=lambda: not self.not_ready() and replication.should_plan(),
+            strategy=strategy,
+            budget=budget,
         )
         self.measuring = measuring = MeasuringController(
             manager,
@@ -136,6 +147,7 @@ class Service:
             cooldowns=cooldowns,
             ready=lambda: not (self.not_ready() or watcher.problems),
             obstacle=self.routing.obstacle,
+            target=lambda: plans.target.placement,
         )
         if deletion_order:
             DeletionOrderController(manager, client, cache, ready=synced)
@@ -160,7 +172,7 @@ class Service:
         self.debug = DebugState(
             self.account, plans, planning, measuring, problems=lambda: watcher.problems
         )
-        for part in (self.debug, self.routing, measuring, replication, groups):
+        for part in (self.distance, self.debug, self.routing, measuring, replication, groups):
             metrics.on_scrape(part.gauges)
 
     def __enter__(self) -> Self:

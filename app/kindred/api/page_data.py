@@ -15,6 +15,7 @@ from kindred.rebalance.moves import Move, Step
 from kindred.report.overview import PageData
 from kindred.report.wording import count
 from kindred.scheduler.extender.bypass import likely_cause
+from kindred.scheduler.planning.distance import Gap
 from kindred.service import Service
 
 _DECISIONS = 100
@@ -68,7 +69,7 @@ class ServicePage:
             skews=service.measuring.latest.skews,
             steps=list(_steps(moving)),
             steps_ahead=moving["mode"] == "dry-run",
-            rebalancer=_rebalancer(moving),
+            rebalancer=f"{_rebalancer(moving)} {_distance(service.distance.measure())}".strip(),
             decisions=service.explainer.decisions(_DECISIONS),
         )
 
@@ -128,3 +129,14 @@ def _alerts(service: Service) -> Iterator[str]:
         ages = [node.age_seconds for node in service.measuring.summary().nodes.values()]
         old = f" Node load is up to {max(ages):.0f} s old." if ages else ""
         yield f"Not everything is measured: {'; '.join(problems[:_LISTED])}.{old}"
+
+
+def _distance(gap: Gap) -> str:
+    if not gap.replicas:
+        return ""
+    now, then = ("{:.0%} on the node and {:.0%} in the zone".format(*one) for one in gap[1:])
+    return (
+        f"The standing target has another node for {count(gap.replicas, 'replica')}. Releases "
+        f"take them there, and the rebalancer would do it sooner. Modelled traffic would then be "
+        f"{then}, where this placement allows {now}."
+    )

@@ -46,12 +46,15 @@ class Taint(Struct, frozen=True):
     effect: str = "NoSchedule"
 
 
+CORDON = Taint("node.kubernetes.io/unschedulable")
+
+
 class Node(Struct, frozen=True):
     name: str
     # A resource that is not listed is not there, except `pods` and attachments: then unlimited.
     allocatable: Resources
     labels: Labels = frozendict()
-    # A cordoned node carries `node.kubernetes.io/unschedulable` here.
+    # A cordoned node carries CORDON here.
     taints: tuple[Taint, ...] = ()
     addresses: tuple[str, ...] = ()
     # Per month. None means priced by size.

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 
 from msgspec.structs import replace
 
+from kindred.model.plan import Placement, Plan
 from kindred.model.snapshot import Snapshot
 from kindred.placement.ledger import Ledger
 from kindred.placement.policy import Policy
@@ -32,9 +33,13 @@ def propose(
     *,
     most: int,
     trading: bool = True,
+    target: Placement | None = None,
     stop: Callable[[], bool] = lambda: False,
 ) -> list[Step]:
-    """At most `most` moves, for a snapshot from `marked`. The same input gives the same."""
+    """At most `most` moves, for a snapshot from `marked`. The same input gives the same.
+
+    The search starts from the standing `target` too, so that moves and releases pull one way.
+    """
     ledger = Ledger(snapshot, policy)
     repairs = repair(ledger, limit=most, stop=stop)
     # No pod moves twice in a round.
@@ -44,7 +49,10 @@ def propose(
         for uid, pod in ledger.pods.items()
     }
     rest, room = replace(snapshot, pods=pods), most - len(repairs)
-    gains = _improve(rest, policy, eviction_filter, limits, most=room, trading=trading, stop=stop)
+    hint = Plan({**ledger.placement(), **target}) if target else None
+    gains = _improve(
+        rest, policy, eviction_filter, limits, most=room, trading=trading, hint=hint, stop=stop
+    )
     return [] if stop() else repairs + gains
 
 
@@ -56,6 +64,7 @@ def _improve(
     *,
     most: int,
     trading: bool,
+    hint: Plan | None,
     stop: Callable[[], bool],
 ) -> list[Step]:
     from kindred.planner.search import search
@@ -72,7 +81,7 @@ def _improve(
 
         dear = replace(policy, move_cost=multiple * limits.min_gain)
         now = restricted(replace(snapshot, pods=dict(ledger.pods)), policy)
-        plan = search(Task(snapshot=now, policy=dear, move_running=True), effort)
+        plan = search(Task(snapshot=now, policy=dear, move_running=True, previous=hint), effort)
         price = dear.move_cost / max(ledger.total_replicas, 1)
         return sequence(
             ledger, plan.placement, price=price, limit=room, may_trade=may_trade, stop=stop

@@ -10,6 +10,7 @@ from prometheus_client import Counter
 from kindred.kube.client import ApiError, Client
 from kindred.kube.events import EventRecorder
 from kindred.kube.lease import Leadership
+from kindred.model.plan import Placement
 from kindred.model.pod import Pod
 from kindred.rebalance.journal import Journal
 from kindred.rebalance.limits import Limits
@@ -50,6 +51,7 @@ class RebalanceController(Controller):
         cooldowns: Cooldowns,
         ready: Callable[[], bool],
         obstacle: Callable[[Pod], str] = lambda _: "",
+        target: Callable[[], Placement] = dict,
     ) -> None:
         super().__init__(manager, ready=ready)
         self._client, self._cache, self._events = client, cache, events
@@ -64,7 +66,7 @@ class RebalanceController(Controller):
         SlotController(
             manager, cache, events, barred=self._bars_command, obstacle=obstacle, ready=ready
         )
-        self._trend, self._obstacle = Trend(), obstacle
+        self._trend, self._obstacle, self._target = Trend(), obstacle, target
         self._last: Round | None = None
         self._state = "off" if schedule.mode == "off" else "starting"
         self._rounds = 0
@@ -137,7 +139,7 @@ class RebalanceController(Controller):
         cache, limits = self._cache, self._schedule.limits
         client = ServiceClient(self._client, cache, self._obstacle)
         round_ = Round(cache, self._buffer, client, limits, self._journal, self._trend)
-        round_.propose(last=self._last, stop=self.stopping.is_set)
+        round_.propose(last=self._last, target=self._target(), stop=self.stopping.is_set)
         self._last = round_
         if self._schedule.mode == "dry-run":
             self._report(round_)

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator
 from msgspec.structs import replace
 
 from kindred.kube.events import Event
+from kindred.model.plan import Placement
 from kindred.placement.ledger import Ledger
 from kindred.rebalance.client import DryRunClient, EvictionClient
 from kindred.rebalance.eviction_filter import OTHER_SCHEDULER, anyone_pending, marked
@@ -61,7 +62,13 @@ class Round:
         self.steps: list[Step] = []
         self.halted = ""
 
-    def propose(self, *, last: "Round | None" = None, stop: Callable[[], bool]) -> None:
+    def propose(
+        self,
+        *,
+        last: "Round | None" = None,
+        target: Placement | None = None,
+        stop: Callable[[], bool],
+    ) -> None:
         """Finds the steps. The search is spared if the `last` round had the same input."""
         if last and last._input == self._input:
             self.steps = last.steps
@@ -73,6 +80,7 @@ class Round:
             self._limits,
             most=self._most,
             trading=self._trading,
+            target=target,
             stop=stop,
         )
         self.steps = list(with_local_gain(steps, self._snapshot, self._running))

@@ -30,6 +30,7 @@ MAX_WAIT_SECONDS = 0.7
 _BURST_SECONDS = 2.0
 _BURST_REFILL = 0.1
 _BURST_GAP = 1.0
+_RESERVE = 0.5
 # Once in a burst, for waits during which more workloads really came.
 _APPLY_SECONDS = 3.0
 _POLL_SECONDS = 0.005
@@ -176,7 +177,10 @@ class Extender(CacheListener):
 
     async def _wait(self, key: str) -> None:
         started = self._clock()
-        seconds = min(MAX_WAIT_SECONDS, self._wait_budget.left)
+        with self._cache.read() as state:
+            has_partners = key in state.ledger.edges_of or self._plans.is_arriving(key)
+        # A plan does most for a workload with partners, so some of the time is kept for those.
+        seconds = min(MAX_WAIT_SECONDS, self._wait_budget.left - _RESERVE * (not has_partners))
         # Many waits that are each too short for a round would buy nothing.
         if seconds < QUIET_SECONDS:
             return

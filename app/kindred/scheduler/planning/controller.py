@@ -95,6 +95,8 @@ class PlanningController(Controller):
     def worth_waiting(self, key: str) -> bool:
         """Whether a better plan for the workload is moments away. For any thread."""
         plans = self._plans
+        if plans.follows_target(key):
+            return False
         if plans.is_large:
             if not (plans.lacks_slot(key) or plans.is_arriving(key)):
                 return False
@@ -174,7 +176,8 @@ class PlanningController(Controller):
         ):
             return False
         waiting, unplaced = plans.waiting(), plans.plan.unplaced
-        if not any(count > unplaced.get(key, 0) for key, count in waiting.items()):
+        planned = (key for key, count in waiting.items() if count > unplaced.get(key, 0))
+        if all(map(plans.target.is_settled, planned)):
             self._searched = self._budget
             return False
         seconds = min(seconds, self._long_rate.left)

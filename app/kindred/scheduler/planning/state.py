@@ -13,6 +13,7 @@ from kindred.placement.decision import free_slots
 from kindred.scheduler.cache.cache import SchedulerCache
 from kindred.scheduler.cache.listener import CacheListener
 from kindred.scheduler.planning.batcher import Batcher
+from kindred.scheduler.planning.target import Target
 
 # Past either, something changes all the time, and one change has little bearing on the next.
 LARGE_PODS, LARGE_NODES = 5000, 250
@@ -36,7 +37,7 @@ class PlanState(CacheListener):
             cache.subscribe(self)
         # These are replaced whole, so any thread may read them.
         self.plan, self.version = Plan(), Version()
-        self.batcher = Batcher(cache.clock)
+        self.batcher, self.target = Batcher(cache.clock), Target(cache)
         # Whether the plan is another Kindred's, and has yet to be repaired.
         self._inherited = False
         self._waiting: dict[str, int] = {}
@@ -46,6 +47,8 @@ class PlanState(CacheListener):
         self._void: dict[str, int] = {}
         # Workloads that have changed in a way that the plan has not seen, and at which demand.
         self._unseen: dict[str, int] = {}
+        # Workloads whose first pods have yet to be placed.
+        self._new: set[str] = set()
 
     @property
     def is_large(self) -> bool:
@@ -73,6 +76,21 @@ class PlanState(CacheListener):
                 self._inherited or not free_slots(state.ledger, key, self.plan_for(key))
             )
 
+    def expecting(self) -> list[str]:
+        """The newcomers that name a partner which is not there yet."""
+        with self._cache.read():
+            return sorted(self._new & self.target.incomplete)
+
+    def follows_target(self, key: str) -> bool:
+        """Whether the workload's next pod can take a slot of the target at once."""
+        with self._cache.read() as state:
+            if not self.target.is_settled(key):
+                return False
+            table, spec = state.ledger.table, state.ledger.workloads[key].spec
+            slots = free_slots(state.ledger, key, Plan(self.target.placement))
+            rows = (table.rows[name] for name in slots)
+            return any(table.fits(row, spec) and table.allowed(spec)[row] for row in rows)
+
     def waiting(self) -> dict[str, int]:
         """How many replicas of each of our workloads have no node yet."""
         with self._cache.read() as state:
@@ -84,12 +102,15 @@ class PlanState(CacheListener):
                     self._waiting[key] = missing
                 else:
                     self._waiting.pop(key, None)
+                    self._new.discard(key)
             self._touched.clear()
             return dict(self._waiting)
 
     def plan_for(self, key: str) -> Plan:
         """As much of the plan as still holds for one workload."""
         with self._cache.read():
+            if key in self._unseen and self.follows_target(key):
+                return Plan(self.target.placement)
             if key in self._void or key not in self.plan.placement:
                 return Plan()
             if off_plan := self._off_plan(key):
@@ -122,6 +143,7 @@ class PlanState(CacheListener):
         """Asks for a new plan for everything that waits."""
         with self._cache.read():
             self._demand(self.waiting())
+            self.target.outdate()
 
     def pod_changed(self, old: Pod | None, new: Pod | None, *, resized: bool) -> None:
         key = new.workload if new else old.workload if old else ""
@@ -153,6 +175,7 @@ class PlanState(CacheListener):
             # A standby publishes no plan, which would drop these.
             self.batcher.remove(old.key)
             self._touched.discard(old.key)
+            self._new.discard(old.key)
             for by_workload in (self._waiting, self._void, self._unseen):
                 by_workload.pop(old.key, None)
         scheduler = self._cache.scheduler
@@ -164,6 +187,7 @@ class PlanState(CacheListener):
         self._touched.add(new.key)
         if old is None or old.spec.scheduler != scheduler:
             self.batcher.add(new.key)
+            self._new.add(new.key)
         # A new workload must not inherit the slots of an earlier one with its name.
         if old is None or new.outdated - old.outdated:
             self._void[new.key] = self.version.demand
@@ -184,7 +208,7 @@ class PlanState(CacheListener):
     def graph_rebuilt(self, keys: Collection[str] | None, notices: Sequence[Notice]) -> None:
         if keys is not None:
             self._demand(keys)
-        self.batcher.note_missing(notices)
+        self.batcher.note_missing(n.workload for n in notices if n.reason == "UnknownDependency")
 
     def resynced(self) -> None:
         self._touched.update(self._state.ledger.workloads, self._waiting)

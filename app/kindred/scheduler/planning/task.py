@@ -4,12 +4,18 @@ import math
 from collections.abc import Collection
 from typing import NamedTuple
 
+from msgspec.structs import replace
+
 from kindred.placement.excerpt import Excerpt
 from kindred.placement.ledger import Ledger
 from kindred.planner.task import Task
 from kindred.scheduler.cache.cache import SchedulerCache
 from kindred.scheduler.cache.snapshots import SnapshotBuffer
+from kindred.scheduler.planning.leaving import drained_partners, old_pods
 from kindred.scheduler.planning.state import PlanState, Version
+
+# A cluster with no more objects than this, beside those that wait, is planned whole.
+_SMALL = 700
 
 
 class RoundInput(NamedTuple):
@@ -22,23 +28,32 @@ class RoundInput(NamedTuple):
 def build_task(
     cache: SchedulerCache, plans: PlanState, buffer: SnapshotBuffer, *, repair: bool
 ) -> RoundInput:
-    """On a large cluster a round costs what has changed, not what there is.
+    """Unless the cluster is small, a round costs what has changed, not what there is.
 
-    It sees an excerpt, and a repair keeps the slots of waiting workloads that no change reaches.
+    It sees an excerpt. On a large cluster, a repair also keeps the slots of waiting workloads that
+    no change reaches.
     """
     excerpt, rest, kept = None, None, set[str]()
     with cache.read() as state:
         cache.refresh(force=True)
+        ledger = state.ledger
         version, waiting, plan = plans.version, plans.waiting(), plans.plan
         if not waiting:
             return RoundInput(version, waiting, None)
-        if plans.is_large:
-            excerpt = Excerpt(state.ledger, {*waiting, *state.nominees.values()})
-            kept = waiting.keys() - _reached(state.ledger, plans, waiting) if repair else kept
+        leaving = [*old_pods(ledger, waiting), *drained_partners(ledger, waiting)]
+        keys = {*waiting, *(pod.workload for pod in leaving)}
+        steering = replace(plans.target.steering(keys), expecting=plans.expecting())
+        size = len(ledger.pods) + len(ledger.workloads) + len(state.graph.edges)
+        if plans.is_large or size > _SMALL + 3 * sum(waiting.values()):
+            excerpt = Excerpt(ledger, {*keys, *state.nominees.values()})
         else:
             snapshot = cache.snapshot(buffer)
+        if plans.is_large and repair:
+            kept = waiting.keys() - _reached(ledger, plans, waiting)
     if excerpt:
         snapshot, rest = excerpt.split()
+    if gone := {pod.uid for pod in leaving}:
+        snapshot = replace(snapshot, pods={u: p for u, p in snapshot.pods.items() if u not in gone})
     task = Task(
         snapshot=snapshot,
         rest=rest,
@@ -46,6 +61,7 @@ def build_task(
         schedulers={cache.scheduler},
         previous=plan if plan.placement else None,
         kept=tuple(sorted(kept)),
+        steering=steering,
     )
     return RoundInput(version, waiting, task)
 

@@ -7,14 +7,13 @@ from frozendict import frozendict
 from msgspec import Raw, Struct, field, json
 
 from kindred.model.data_plane import Version
-from kindred.model.node import Node, Taint
+from kindred.model.node import CORDON, Node, Taint
 from kindred.sources.kubernetes.decode import wire
 from kindred.sources.kubernetes.decode.declarations import number, quoted
 from kindred.sources.kubernetes.decode.proxies import parse_version
 from kindred.sources.kubernetes.decode.quantity import Quantity, parse_all, to_resources
 
 PRICE = "kindred/monthly-price"
-_CORDON = Taint("node.kubernetes.io/unschedulable")
 _PROVIDERS = {"aws": "aws", "gce": "gcp", "azure": "azure"}
 # For a node whose `providerID` was left out: the domains of the labels that each cloud sets.
 _LABEL_DOMAINS = {
@@ -79,7 +78,7 @@ def decode_node(raw: bytes | Raw) -> tuple[str, NodeRecord]:
     if (text := meta.annotations.get(PRICE)) is not None and (price := number(text)) is None:
         problem = f"{PRICE} is {quoted(text)}, not a number such as 70.5"
     room = parse_all(status.allocatable, "status.allocatable")
-    cordon = (_CORDON,) if spec.unschedulable and _CORDON not in spec.taints else ()
+    cordon = (CORDON,) if spec.unschedulable and CORDON not in spec.taints else ()
     node = Node(
         name=sys.intern(meta.name),
         allocatable=to_resources(room or parse_all(status.capacity, "status.capacity")),

@@ -1,0 +1,60 @@
+"""What one search for the standing target is about."""
+
+from collections import Counter
+from collections.abc import Mapping
+
+from msgspec.structs import replace
+
+from kindred.model.plan import Placement, Plan
+from kindred.placement.excerpt import Excerpt
+from kindred.placement.ledger import Ledger
+from kindred.planner.steering import WHOLE, Steering, stake_of
+from kindred.planner.task import Task
+
+# In shares of all traffic: the target changes only for a gain of this much.
+_LEAST_GAIN = 0.005
+# Of a replica's stake. A replica that is to move may not do so for months, and meanwhile it is
+# apart from the partners that went ahead.
+_MOVE_PRICE = 0.03
+
+
+class Part:
+    """Some workloads, each at a size. Making one only copies, so it is brief enough for a lock."""
+
+    def __init__(
+        self, ledger: Ledger, sizes: Mapping[str, int], room: Mapping[str, tuple[float, ...]]
+    ) -> None:
+        self._excerpt, self._sizes, self._room = Excerpt(ledger, sizes), sizes, room
+        self._stakes = {key: stake_of(ledger, key, size) for key, size in sizes.items()}
+
+    def task(self, earlier: Placement, scheduler: str) -> Task:
+        """As if all their pods were still to come. Each is cheapest where one runs now."""
+        (snapshot, rest), sizes = self._excerpt.split(), self._sizes
+        running: dict[str, Counter[str]] = {key: Counter() for key in sizes}
+        for pod in snapshot.pods.values():
+            if pod.workload in sizes and pod.node and not pod.terminating:
+                running[pod.workload][pod.node] += 1
+        resized = {key: replace(snapshot.workloads[key], replicas=n) for key, n in sizes.items()}
+        pods = {uid: pod for uid, pod in snapshot.pods.items() if pod.workload not in sizes}
+        return Task(
+            snapshot=replace(snapshot, workloads={**snapshot.workloads, **resized}, pods=pods),
+            rest=rest,
+            policy=rest.policy,
+            schedulers={scheduler},
+            previous=Plan({key: earlier.get(key) or running[key] for key in sizes}),
+            steering=Steering(
+                homes=running,
+                rewards={key: _MOVE_PRICE * stake / WHOLE for key, stake in self._stakes.items()},
+                room=self._room,
+                least_gain=_LEAST_GAIN,
+            ),
+        )
+
+
+def emptied(task: Task, plan: Plan) -> list[str]:
+    """Where nodes have a price: those that only the part keeps in use, and that its plan leaves."""
+    if task.policy.goal != "cost" or not (task.rest and task.steering):
+        return []
+    left = set[str]().union(*task.steering.homes.values()).difference(*plan.placement.values())
+    rows, tenants = task.rest.table.rows, task.rest.table.tenants
+    return sorted(name for name in left if name in rows and not tenants[rows[name]])
