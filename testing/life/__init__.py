@@ -1,0 +1,1 @@
+"""A cluster's life: scalings, releases and replaced nodes, for real or simulated."""

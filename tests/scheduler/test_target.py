@@ -1,0 +1,179 @@
+"""The standing target, with the production code among models of the controllers."""
+
+from contextlib import ExitStack
+
+import pytest
+
+from kindred.placement.policy import Policy
+from kindred.placement.traffic import Local
+from kindred.sandbox import objects
+from kindred.scheduler.planning.distance import Distance
+from testing.life import shapes
+from testing.life.controllers import PRODUCTION, Pace
+from testing.life.script import STEPS, Scenario, live
+from testing.life.simulated import Simulated
+
+
+def app(name, *calls, cpu="1", replicas=1):
+    annotations = {"kindred/depends-on": ", ".join(calls)} if calls else {}
+    return objects.deployment(name, replicas=replicas, cpu=cpu, annotations=annotations)
+
+
+class Site:
+    def __init__(self, cluster):
+        self.cluster, self.target = cluster, cluster.plans.target
+
+    def where(self, name):
+        with self.cluster.cache.read() as state:
+            return state.ledger.placement_of(f"default/{name}")
+
+    def finish(self, *names):
+        keys = [f"default/{name}" for name in names]
+        self.cluster.wait(lambda: all(map(self.cluster.is_complete, keys)), "the change")
+        self.cluster.sleep(30)
+
+    def release(self, *names):
+        for name in names:
+            self.cluster.release(f"default/{name}")
+            self.finish(name)
+
+    def scale(self, name, replicas):
+        self.cluster.scale(f"default/{name}", replicas)
+        self.finish(name)
+
+    def waited(self):
+        return self.cluster.metrics.waited.collect()[0].samples[0].value
+
+
+@pytest.fixture
+def start():
+    with ExitStack() as stack:
+
+        def start(cpus, apps, running=None, policy=Policy(), pace=PRODUCTION):  # noqa: B008
+            nodes = [objects.node(f"n{n}", cpu=str(cpu)) for n, cpu in enumerate(cpus)]
+            running = running and {f"default/{key}": homes for key, homes in running.items()}
+            scenario = Scenario(nodes, [], apps, [], running)
+            cluster = Simulated(scenario, kindred=True, policy=policy, pace=pace, budget=0.3)
+            stack.enter_context(cluster).sleep(30)
+            return Site(cluster)
+
+        yield start
+
+
+def test_partners_on_full_nodes_meet_on_a_third_as_each_is_released(start):
+    apps = [app("web", "db"), app("db"), app("idle0", cpu="3"), app("idle1", cpu="3")]
+    running = {"web": {"n0": 1}, "db": {"n1": 1}, "idle0": {"n0": 1}, "idle1": {"n1": 1}}
+    # The emptiest node would take only one of them.
+    apps.append(app("idle2", cpu="5"))
+    site = start([4, 4, 1.5, 8], apps, running | {"idle2": {"n3": 1}})
+    assert site.target.placement == {"default/web": {"n3": 1}, "default/db": {"n3": 1}}
+    assert site.target.off_target("default/web") == 1
+    site.release("web")
+    assert (site.where("web"), site.where("db")) == ({"n3": 1}, {"n1": 1})
+    site.release("db")
+    assert site.where("db") == {"n3": 1}
+
+
+@pytest.mark.parametrize("first", ["web", "db"])
+def test_a_gain_that_can_be_had_now_is_not_left_to_the_partner(start, first):
+    site = start([4, 4], [app("web", "db"), app("db")], {"web": {"n0": 1}, "db": {"n1": 1}})
+    site.release(first)
+    assert site.where("web") == site.where("db")
+
+
+def test_a_release_keeps_its_slots_and_waits_for_no_plan(start):
+    apps = [app("web", "db", replicas=8), app("db", replicas=4)]
+    site = start([4] * 4, apps)
+    before, waited = (site.where("web"), site.where("db")), site.waited()
+    assert sorted(before[0].values()) == [2] * 4
+    site.release("db")
+    assert site.waited() == waited
+    site.release("web")
+    assert (site.where("web"), site.where("db")) == before
+
+
+@pytest.mark.parametrize("full", range(3))
+def test_old_pods_on_full_nodes_go_first_so_that_a_release_keeps_its_slots(start, full):
+    web, db = app("web", "db", replicas=3), app("db", replicas=3)
+    db["metadata"]["annotations"] = {"kindred/pin": "true"}
+    homes = {f"n{number}": 1 for number in range(3)}
+    cpus = [3 - (number == full) for number in range(3)]
+    site = start([*cpus, 8], [web, db], {"web": homes, "db": homes}, pace=Pace(5, 0))
+    site.release("web")
+    assert site.where("web") == homes
+
+
+def test_the_distance_from_the_target_is_shown(start):
+    site = start([4, 4], [app("web", "db"), app("db")], {"web": {"n0": 1}, "db": {"n1": 1}})
+    distance = Distance(site.cluster.cache, site.target)
+    assert distance.measure() == (1, Local(0.0, 1.0), Local(1.0, 1.0))
+    site.release("web")
+    assert distance.measure() == (0, Local(1.0, 1.0), Local(1.0, 1.0))
+
+
+def test_room_is_kept_for_a_scale_up_but_keeps_no_pod_pending(start):
+    site = start([4] * 6, [app("web", "db", replicas=3, cpu="2"), app("db", replicas=3)])
+    homes = site.where("web")
+    site.scale("web", 1)
+    site.scale("db", 1)
+    site.cluster.create(app("batch", replicas=3, cpu="3"))
+    site.finish("batch")
+    assert site.where("batch").keys().isdisjoint(homes)
+    site.scale("batch", 5)
+    assert len(site.where("batch").keys() & homes.keys()) == 2
+
+
+def test_a_peak_is_forgotten_after_a_day(start, monkeypatch):
+    monkeypatch.setattr("kindred.scheduler.planning.target_controller._PEAK_SECONDS", 200.0)
+    site = start([4] * 3, [app("web", "db", replicas=3), app("db", replicas=3)])
+    site.scale("web", 1)
+    assert sum(site.target.placement["default/web"].values()) == 3
+    site.cluster.sleep(500)
+    assert site.target.placement["default/web"] == site.where("web")
+
+
+def test_a_drained_nodes_partners_go_on_together(start):
+    apps = [app("web", "db"), app("db"), app("idle", cpu="5")]
+    site = start([4, 1.5, 8], apps, {"web": {"n0": 1}, "db": {"n0": 1}, "idle": {"n2": 1}})
+    site.cluster.drain("n0", every=5.0)
+    site.finish("web", "db")
+    assert site.where("web") == site.where("db") == {"n2": 1}
+
+
+def test_with_the_goal_cost_releases_empty_nodes(start):
+    names = [f"app{number}" for number in range(6)]
+    running = {name: {f"n{number // 2}": 1} for number, name in enumerate(names)}
+    site = start([8] * 3, list(map(app, names)), running, Policy(goal="cost"))
+    site.release(*names)
+    assert len({node for name in names for node in site.where(name)}) == 1
+
+
+def test_noise_in_the_weights_leaves_the_target_alone(start):
+    site = start([4] * 4, [app(name, cpu="2") for name in "abcd"])
+    site.cluster.annotate("default/a", {"kindred/depends-on": "b=10, c=10"})
+    site.cluster.sleep(60)
+    target = dict(site.target.placement)
+    assert target["default/a"] in (target["default/b"], target["default/c"])
+    for noise in (0.01, -0.01):
+        site.cluster.annotate(
+            "default/a", {"kindred/depends-on": f"b={10 + noise}, c={10 - noise}"}
+        )
+        site.cluster.sleep(60)
+        assert site.target.placement == target
+    site.cluster.annotate("default/a", {"kindred/depends-on": "d=100"})
+    site.cluster.sleep(60)
+    assert site.target.placement["default/a"] == site.target.placement["default/d"]
+
+
+def test_a_generated_cluster_keeps_its_saving_and_beats_a_hard_zone_spread():
+    # Its nodes hold a few dozen pods. With a handful, a surge often finds no room at all.
+    shape = shapes.Shape(6, 120, (1, 2, 3, 4, 6, 9), silent=0.3, full=0.7)
+    scenario, steps = shapes.generated(shape, seed=1), ("start", *STEPS)
+    with Simulated(scenario, kindred=True, budget=1, steps_per_second=3_000_000) as cluster:
+        ours = [found for _, found in live(cluster, scenario, steps, seed=1)]
+    peer = shapes.for_default_scheduler(scenario, hard_spread=True)
+    with Simulated(peer, kindred=False, budget=0) as cluster:
+        theirs = [found for _, found in live(cluster, peer, steps, seed=1)]
+    assert ours[-1].node >= 0.9 * ours[0].node > theirs[-1].node
+    assert sum(found.zone for found in ours) > sum(found.zone for found in theirs)
+    assert max(found.peak for found in ours) <= 1.5 + 1e-9
