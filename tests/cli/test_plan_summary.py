@@ -6,7 +6,9 @@ from datetime import date
 
 import pytest
 
+from kindred.model.traffic import Flow, MeasuredTraffic
 from kindred.sandbox import objects
+from kindred.sources.agents import remote
 from tests.cli.support import QUICK, running
 
 NODE = 4 * 20.2342 + 16 * 2.711
@@ -188,6 +190,45 @@ def test_assumed_nodes_are_not_counted_as_removed(plan):
     assert guessed["after"]["nodes"] == stated["after"]["nodes"] == 1
     assert guessed["summary"]["saving"]["total"] == 0
     assert stated["summary"]["saving"]["total"] == round(3 * NODE) - round(NODE)
+
+
+def test_the_peak_has_autoscalers_and_cron_jobs_even_without_a_headline(plan, printed):
+    job = {"parallelism": 4, "template": calling("nightly", cpu="3")["spec"]["template"]}
+    nightly = {
+        "apiVersion": "batch/v1",
+        "kind": "CronJob",
+        "metadata": {"name": "nightly", "namespace": "shop"},
+        "spec": {"schedule": "0 3 * * *", "jobTemplate": {"spec": job}},
+    }
+    scaler = {
+        "apiVersion": "autoscaling/v2",
+        "kind": "HorizontalPodAutoscaler",
+        "metadata": {"name": "app0", "namespace": "shop"},
+        "spec": {"scaleTargetRef": {"kind": "Deployment", "name": "app0"}, "maxReplicas": 4},
+    }
+    text = printed([*one_to_a_node(1), nightly, scaler])
+    assert text.startswith(NO_HEADLINE)
+    assert "Nodes that this plan needs: 1 now, 6 at the peak." in text
+
+
+def test_bytes_to_a_partner_in_an_unknown_zone_stand_beside_the_headline(printed, write):
+    external = {"type": "ExternalName", "externalName": "db.example.com", "selector": None}
+    items = [*pair(3, 3), objects.service("shop/db", spec=external)]
+    traffic = write("source,target,bytes_per_second\nweb,api,1e6\napi,db,3e7\n", "calls.csv")
+    text = printed(items, *ZONES, "--traffic", traffic)
+    assert "Not priced: 30.0 MB/s to shop/db, whose zone is unknown." in text
+    assert "Say where the outside partners are" in steps(text)
+
+
+def test_what_agents_measured_stands_beside_the_model(printed, monkeypatch):
+    total = Flow(cross_zone_bytes_per_second=2e7, monthly_cost=1051.2)
+    measured = MeasuredTraffic(300, total, nodes=9, nodes_measured=8)
+    document = remote.TrafficDocument(1, measured, (), [])
+    monkeypatch.setattr(remote, "fetch_traffic", lambda _: document)
+    text = printed(pair(3, 3), *ZONES, "--kindred-url", "localhost:8888")
+    assert "Over 5 min, agents on 8 of 9 nodes measured 20.0 MB/s between zones" in text
+    assert "which costs $1,051 a month" in text
+    assert "Install Kindred" not in steps(text)
 
 
 def test_a_protected_node_that_is_emptied_is_named_and_not_counted(plan, printed):

@@ -3,6 +3,7 @@
 from msgspec.structs import replace
 
 from kindred.model.graph import Service
+from kindred.model.traffic import MeasuredTraffic
 from kindred.placement.policy import Policy
 from kindred.report import outlook as module
 from kindred.report.outlook import outlook
@@ -13,7 +14,7 @@ POLICY = Policy(prices=PriceList())
 STOCK = {"scheduler": "default-scheduler"}
 
 
-def unadopted(*, silent=0, **measured):
+def unadopted(*, silent=0):
     """Three callers and three targets, each on a node of its own."""
     web, api = (workload(name, 3, spec=STOCK) for name in ("web", "api"))
     others = [workload(f"w{n}", spec=STOCK) for n in range(silent)]
@@ -25,7 +26,7 @@ def unadopted(*, silent=0, **measured):
             *pods(api, "a2", "b2", "c2", ready=True),
             *(pod for one in others for pod in pods(one, "a1", ready=True)),
         ],
-        [edge("web", "api", routing="even", service="shop/api", bytes_per_second=3e7, **measured)],
+        [edge("web", "api", routing="even", service="shop/api", bytes_per_second=3e7)],
         services={"shop/api": Service("shop/api", ("shop/api",))},
     )
 
@@ -47,7 +48,10 @@ def test_silence_is_knowledge_only_where_agents_measure():
     guessed = outlook(unadopted(silent=20), POLICY)
     assert (guessed.headline, guessed.split) == ("Too little is known to state a saving", ())
     assert "Today's bill is $1,797" in guessed.details[-1]
-    seen = outlook(unadopted(silent=20, origin="measured", evidence="agents"), POLICY)
+    assert (
+        outlook(unadopted(silent=20), POLICY, MeasuredTraffic(nodes=6, nodes_measured=2)) == guessed
+    )
+    seen = outlook(unadopted(silent=20), POLICY, MeasuredTraffic(nodes=6, nodes_measured=6))
     assert seen.split[1][:2] == ["Routing alone", "$1,051"]
 
 

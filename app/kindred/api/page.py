@@ -108,7 +108,7 @@ class _Page:
 
     def _advise(self) -> Advised:
         data = self._seen
-        return advise(data.snapshot, data.statuses, data.policy, data.scheduler)
+        return advise(data.snapshot, data.statuses, data.policy, data.scheduler, data.measured)
 
 
 def page_routes(source: Source) -> APIRouter:

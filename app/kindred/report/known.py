@@ -6,12 +6,13 @@ from msgspec import Struct
 
 from kindred.model.resources import CPU, MEMORY
 from kindred.model.snapshot import Snapshot
+from kindred.model.traffic import MeasuredTraffic
 from kindred.placement.ledger import NODE_BOUND_KINDS
 
 # Many workloads really call nothing, so calls need not be known for most.
 _WORKLOADS_WITH_CALLS, _PODS_WITH_CALLS = 1 / 4, 1 / 3
 _PODS_WITH_REQUESTS = 1 / 2
-_AGENTS = "agents"
+_NODES_WITH_AGENTS = 0.9
 
 
 class Known(Struct, frozen=True, kw_only=True):
@@ -25,7 +26,7 @@ class Known(Struct, frozen=True, kw_only=True):
     pods_with_requests: int
     # The share of the known traffic that has bytes.
     with_bytes: float
-    # Agents see every connection, so a workload with no edge is known to be silent.
+    # Agents measure nearly all nodes, so a workload with no edge is known to be silent.
     from_agents: bool
     # By partner outside the cluster whose zone is unknown: bytes a second.
     unpriced: dict[str, float]
@@ -33,7 +34,9 @@ class Known(Struct, frozen=True, kw_only=True):
     enough_requests: bool
 
 
-def known_of(snapshot: Snapshot, sizes: Mapping[str, int]) -> Known:
+def known_of(
+    snapshot: Snapshot, sizes: Mapping[str, int], measured: MeasuredTraffic | None
+) -> Known:
     """`sizes` has each workload's pods."""
     workloads, edges = snapshot.workloads, [e for e in snapshot.graph.edges if e.weight > 0]
     tenants = {k: n for k, n in sizes.items() if n and workloads[k].kind not in NODE_BOUND_KINDS}
@@ -47,7 +50,9 @@ def known_of(snapshot: Snapshot, sizes: Mapping[str, int]) -> Known:
         if all(workloads[key].spec.requests.get(name) for name in (CPU, MEMORY))
     )
     weight = sum(edge.weight for edge in edges) or 1.0
-    from_agents = any(e.origin == "measured" and _AGENTS in e.evidence.split(", ") for e in edges)
+    from_agents = bool(
+        measured and measured.nodes_measured >= _NODES_WITH_AGENTS * max(measured.nodes, 1)
+    )
     covered = (
         len(linked) >= _WORKLOADS_WITH_CALLS * len(counted) and talking >= _PODS_WITH_CALLS * pods
     )

@@ -5,6 +5,7 @@ from collections import Counter
 from msgspec.structs import replace
 
 from kindred.model.snapshot import Snapshot, as_running
+from kindred.model.traffic import MeasuredTraffic
 from kindred.model.workload import is_current
 from kindred.placement.calls import with_routing_managed
 from kindred.placement.figures import measure
@@ -23,7 +24,9 @@ _STEPS = 1_000_000
 MOST_PODS = 20_000
 
 
-def outlook(snapshot: Snapshot, policy: Policy) -> FirstScreen | None:
+def outlook(
+    snapshot: Snapshot, policy: Policy, measured: MeasuredTraffic | None = None
+) -> FirstScreen | None:
     """As if every workload were Kindred's. None for a cluster in which nothing runs."""
     if not (snapshot.nodes and any(pod.node for pod in snapshot.pods.values())):
         return None
@@ -36,7 +39,7 @@ def outlook(snapshot: Snapshot, policy: Policy) -> FirstScreen | None:
     task, plan = moving.plan_moves(marked, managing, search, Effort(steps=_STEPS))
     # The steps must name the namespaces that lack the label.
     task = replace(task, snapshot=replace(task.snapshot, services=snapshot.services))
-    outcome = summarise(baseline_of(snapshot, policy, 0), task, plan)
+    outcome = summarise(baseline_of(snapshot, policy, 0), task, plan, measured=measured)
     context = Context(on_page=True, installed=True, managing_routing=policy.manage_routing)
     return first_screen(outcome, context)
 

@@ -6,6 +6,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from kindred.model.snapshot import Snapshot, as_running
+from kindred.model.traffic import MeasuredTraffic
 from kindred.placement.ledger import Ledger
 from kindred.placement.policy import Policy
 from kindred.placement.replicas import WorkloadStatus
@@ -43,7 +44,11 @@ class Advised(Struct, frozen=True, kw_only=True):
 
 
 def advise(
-    snapshot: Snapshot, statuses: Mapping[str, WorkloadStatus], policy: Policy, scheduler: str
+    snapshot: Snapshot,
+    statuses: Mapping[str, WorkloadStatus],
+    policy: Policy,
+    scheduler: str,
+    measured: MeasuredTraffic | None = None,
 ) -> Advised:
     # It imports the compiler, which takes long, and the port should answer before that.
     from kindred.report.outlook import outlook
@@ -54,7 +59,7 @@ def advise(
     return Advised(
         advice=() if too_large else list(page_advice(as_running(snapshot), policy)),
         too_large=too_large,
-        outlook=None if adopted else outlook(snapshot, policy),
+        outlook=None if adopted else outlook(snapshot, policy, measured),
     )
 
 

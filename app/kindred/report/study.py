@@ -10,6 +10,7 @@ from msgspec.structs import replace
 from kindred.model.plan import Plan
 from kindred.model.resources import CPU, MEMORY
 from kindred.model.snapshot import Snapshot
+from kindred.model.traffic import MeasuredTraffic
 from kindred.placement import traffic
 from kindred.placement.calls import with_routing_managed
 from kindred.placement.figures import Crossing, Figures, crossings
@@ -29,10 +30,11 @@ from kindred.report.document import Alternatives, PlanDocument, Settings, Size
 from kindred.report.first_screen import FirstScreen, first_screen
 from kindred.report.imbalances import imbalanced_in
 from kindred.report.kept_routing import as_kept
-from kindred.report.measured import measured_part
+from kindred.report.measured import duration, measured_part
 from kindred.report.steps import Context
 from kindred.report.summary import figures_of, summarise
-from kindred.report.wording import count, proviso
+from kindred.report.wording import count, money, proviso, rate
+from kindred.sources.agents.remote import measured_traffic
 from kindred.sources.prometheus.reading import Reading
 
 CROSSINGS_LISTED = 10
@@ -151,6 +153,7 @@ def study(
     extra = searches.add_pods(extra_pods) if extra_pods else Counter[str]()
     figures = searches.figures() if extra else plain
     planned, plan, after = searches.task.snapshot, searches.plan, searches.board()
+    seen = measured_traffic(reading)
     outcome = summarise(
         before,
         searches.task,
@@ -158,6 +161,7 @@ def study(
         without_extra_pods=first if extra else None,
         extra_pods=extra,
         guessed_nodes=guessed_nodes,
+        measured=seen,
     )
 
     advice = advise_routing(planned, after.ledger)
@@ -234,7 +238,7 @@ def study(
         warnings=list(warnings),
     )
     limits = moving.notes(stay, kept, figures, alternatives, proviso=proviso(document))
-    screen = first_screen(outcome, _context(document, snapshot, kubectl_flags, reading))
+    screen = first_screen(outcome, _context(document, snapshot, kubectl_flags, seen))
     # For a reader of the JSON, which has figures all the same.
     doubts = [f"{screen.headline}."] * (outcome.summary.saving is None)
     document = replace(document, assumptions=[*document.assumptions, *limits, *doubts])
@@ -244,19 +248,28 @@ def study(
 
 
 def _context(
-    document: PlanDocument, snapshot: Snapshot, flags: Sequence[str], reading: Reading | None
+    document: PlanDocument, snapshot: Snapshot, flags: Sequence[str], seen: MeasuredTraffic | None
 ) -> Context:
     spaces = document.summary.namespaces_to_place
     placed = (one for one in snapshot.workloads.values() if one.namespace in spaces)
     routed = any(service.managed for service in snapshot.services.values())
     running = any(pod.node and pod.spec.scheduler == _SCHEDULER for pod in snapshot.pods.values())
     return Context(
-        installed=routed or running,
+        installed=routed or running or seen is not None,
         managing_routing=routed,
         opted_in=all(w.spec.scheduler == _SCHEDULER or w.kind in NODE_BOUND_KINDS for w in placed),
         flags=flags,
+        measured=_measured(seen) if seen else "",
         with_label=advice_text.with_label(document),
         with_more_pods=advice_text.with_more_pods(document),
+    )
+
+
+def _measured(seen: MeasuredTraffic) -> str:
+    return (
+        f"Over {duration(seen.window_seconds)}, agents on {seen.nodes_measured:,} of "
+        f"{count(seen.nodes, 'node')} measured {rate(seen.total.cross_zone_bytes_per_second)} "
+        f"between zones, which costs {money(seen.total.monthly_cost)} a month."
     )
 
 

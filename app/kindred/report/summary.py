@@ -14,6 +14,7 @@ from kindred.model.data_plane import DISTRIBUTIONS
 from kindred.model.graph import Routing
 from kindred.model.plan import Plan
 from kindred.model.snapshot import Snapshot
+from kindred.model.traffic import MeasuredTraffic
 from kindred.placement.calls import with_routing_managed
 from kindred.placement.figures import Figures, measure, node_costs
 from kindred.placement.objective import count_moves
@@ -133,6 +134,7 @@ def summarise(
     without_extra_pods: Plan | None = None,
     extra_pods: Mapping[str, int] | None = None,
     guessed_nodes: bool = False,
+    measured: MeasuredTraffic | None = None,
 ) -> Outcome:
     planned, policy = task.snapshot, replace(task.policy, manage_routing=True)
     before = figures_of(today.snapshot, today.ledger.policy, today.plan)
@@ -144,7 +146,8 @@ def summarise(
     board = Board(task)
     board.follow(plan)
     unlabelled = unlabelled_namespaces(planned, board.ledger)
-    known = known_of(today.snapshot, {k: today.ledger.size(k) for k in today.ledger.workloads})
+    sizes = {key: today.ledger.size(key) for key in today.ledger.workloads}
+    known = known_of(today.snapshot, sizes, measured)
     nodes, node_cost = _nodes(today, board, planned, plan, guessed=guessed_nodes)
     if guessed_nodes or after.unplaced_pods > before.unplaced_pods:
         # Nor is room a saving that is won by leaving pods out.
