@@ -5,17 +5,40 @@ BIN := .venv/bin
 KERNEL := app/kindred/planner/kernel
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check
 
-.PHONY: demo test test-install lint
+# For `make image` and `make push`, as docs/image.md explains.
+IMAGE ?= kindred
+TAG ?= $(shell sed -n 's/^version = "\(.*\)"/\1/p' pyproject.toml)
+CHARTS ?= $(dir $(IMAGE))charts
+# The first two need no daemon, so they work wherever they are installed.
+ENGINE ?= $(firstword $(foreach e,buildah podman docker,$(shell command -v $(e))))
+BUILD_FLAGS = $(if $(PLATFORM),--platform $(PLATFORM)) \
+	$(foreach v,BASE EXTRAS,$(if $($(v)),--build-arg $(v)=$($(v))))
+
+ifneq ($(filter push,$(MAKECMDGOALS)),)
+ifneq ($(findstring /,$(IMAGE))$(findstring :,$(notdir $(IMAGE))),/)
+$(error name your registry and no tag, as in: make push IMAGE=REGISTRY/kindred)
+endif
+endif
+
+.PHONY: demo image push test test-install lint
 
 # `make demo ARGS=--keep` leaves the cluster up for kubectl.
 demo: .venv/.installed
 	@exec $(BIN)/kindred demo $(ARGS)
 
+image:
+	@test -n "$(ENGINE)" || { echo "Buildah, Podman or Docker is needed" >&2; exit 1; }
+	$(ENGINE) build --file docker/Dockerfile --tag $(IMAGE):$(TAG) $(strip $(BUILD_FLAGS)) .
+
+push: image .venv/.installed
+	@PLAIN_HTTP=$(PLAIN_HTTP) docker/push.sh $(ENGINE) $(IMAGE) $(TAG) $(CHARTS)
+
 # `make test ARGS=tests/e2e` runs a part.
 test: lint .venv/.compiled
 	$(BIN)/pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder $(ARGS)
 
-# Slow, since each check installs Kindred afresh: by the Dockerfile, from a wheel and from git.
+# Slow, since each check installs Kindred afresh: in the image, from a wheel, from git, and on the
+# lowest versions of its dependencies.
 test-install: .venv/.installed-dev
 	$(BIN)/pytest tests/packaging/check_*.py $(ARGS)
 

@@ -1,4 +1,4 @@
-# From the repository's root: docker build --file docker/Dockerfile --tag NAME .
+# From the repository's root: make image IMAGE=NAME. See docs/image.md.
 ARG BASE=python:3.13-slim
 
 FROM ${BASE} AS base
@@ -8,14 +8,21 @@ ENV PATH=/opt/kindred/bin:$PATH \
     PYTHONUNBUFFERED=1
 
 FROM base AS build
-COPY pyproject.toml README.md LICENSE /src/
+ARG EXTRAS=""
+# For `strip`. On a base without apt the image is only larger.
+RUN if command -v apt-get >/dev/null; then \
+      apt-get -qq update \
+      && DEBIAN_FRONTEND=noninteractive apt-get -qq install --yes --no-install-recommends binutils; \
+    fi
+COPY pyproject.toml README.md LICENSE docker/constraints.txt docker/slim.py /src/
 COPY app /src/app
 RUN python3 -m venv /opt/kindred \
- && pip install --quiet --no-cache-dir --only-binary :all: /src \
- && pip uninstall --quiet --yes pip py-rattler \
- && rm -rf /opt/kindred/lib/*/site-packages/scipy/*/tests /opt/kindred/lib/*/site-packages/numba/tests
+ && /opt/kindred/bin/pip install --quiet --no-cache-dir --no-compile --only-binary :all: \
+      --constraint /src/constraints.txt "/src${EXTRAS:+[$EXTRAS]}" \
+ && /opt/kindred/bin/pip uninstall --quiet --yes pip py-rattler \
+ && /opt/kindred/bin/python /src/slim.py ${EXTRAS:+--keep-scipy}
 RUN NUMBA_CACHE_DIR=/opt/kindred/compiled \
-    python3 -c 'from kindred.planner.search import warm_up; warm_up()'
+    /opt/kindred/bin/python -c 'from kindred.planner.search import warm_up; warm_up()'
 COPY docker/entrypoint.sh /opt/kindred/entrypoint.sh
 RUN chmod -R a+rX /opt/kindred && chmod a+x /opt/kindred/entrypoint.sh
 
