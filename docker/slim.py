@@ -20,8 +20,8 @@ SCIPY_EXPORTS = {
 SCIPY_KEPT = ("_lib", "_external", "optimize", "sparse")
 SCIPY_FOR_EXPERIMENTS = ("special", "stats")
 UNUSED = ("num*/**/tests", "scipy/**/tests", "**/*.pyi", "**/*.pyx", "**/*.pxd", "**/*.[ach]")
-# Only the command line of the CEL library uses these, and only a cluster with devices loads that.
-SELDOM_LOADED = ("prompt_toolkit", "wcwidth")
+# These keep no bytecode. Only a cluster with devices, or a partitioning strategy, loads them.
+SELDOM_LOADED = ("prompt_toolkit", "wcwidth", "scipy/sparse", "scipy/_external", "numpy/f2py")
 REFUSAL = """from kindred.model.errors import KindredError
 
 raise KindredError("this image runs no experiments; build one with: make image EXTRAS=lab")
