@@ -1,6 +1,7 @@
 """Mending a hard rule is worth a move, though no traffic is gained."""
 
 import pytest
+from msgspec.structs import replace
 
 from kindred.model.node import HOSTNAME_LABEL, ZONE_LABEL, Taint
 from kindred.model.pod import PeerRule
@@ -70,3 +71,25 @@ def test_a_cordon_or_a_passing_condition_drains_nothing(taint):
 def test_nothing_moves_if_it_may_not_or_no_node_would_do():
     assert not moves(zones(), "a1 a2 b1", rule("spread", ZONE_LABEL), pinned=True)
     assert not moves(zones(), "a1 a2 b1 c1", rule("anti-affinity", ZONE_LABEL))
+
+
+def leaving(snapshot, uid):
+    return replace(
+        snapshot, pods=snapshot.pods | {uid: replace(snapshot.pods[uid], terminating=True)}
+    )
+
+
+def test_a_partner_that_is_being_replaced_is_waited_for():
+    web = b.workload("web", 2, spec=rule("affinity", HOSTNAME_LABEL, "db"))
+    db = b.workload("db", 3, kind="StatefulSet")
+    snapshot = cluster(zones(), [(web, "a1 b1"), (db, "a1 b1 c1")])
+    assert not steps_for(leaving(snapshot, "uid-db-0"), policy=LOOSE)
+
+
+def test_a_daemonsets_rollout_does_not_chase_its_callers_from_node_to_node():
+    placed = [
+        (b.workload("web", 2), "a1 b1"),
+        (b.workload("agent", 4, kind="DaemonSet"), "a1 a2 b1 c1"),
+    ]
+    edges = [b.edge("web", "agent", service="shop/agent", node_only=True)]
+    assert not steps_for(leaving(cluster(zones(), placed, edges), "uid-agent-0"))

@@ -10,7 +10,7 @@ pods have to be placed in it.
 """
 
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
 import numpy as np
@@ -30,6 +30,7 @@ ORDERED_PODS = 64
 CHECKPOINTS = 4
 # With no plan, the pods still to come are tried on so many nodes of each zone.
 _TRIED_IN_ZONE = 8
+_NO_ROWS = np.zeros(0, np.int64)
 
 
 def scales_down(workload: Workload) -> bool:
@@ -176,6 +177,34 @@ def ordinal_breaches(
     found = _full(in_zone, place)[zone_of]
     found[rows] += _full(on_node, place)
     return found, rows[spare > 0].tolist() if planned else list(slots)
+
+
+def breaches_of_ordinal(ledger: Ledger, pod: Pod) -> Floats:
+    """By row, the caps that a StatefulSet's pod would break among those that have a node."""
+    if (place := position(ledger, pod)) is None:
+        return np.zeros(len(ledger.table))
+    return ordinal_breaches(ledger, pod, place, {}, _NO_ROWS)[0]
+
+
+def ordinal_key(ledger: Ledger, pod: Pod) -> tuple[int, str]:
+    """Sorts a StatefulSet's pods by ordinal, and leaves any others as they are."""
+    workload = ledger.workloads.get(pod.workload)
+    return (len(pod.name), pod.name) if workload and workload.kind == "StatefulSet" else (0, "")
+
+
+def spread_ordinals(ledger: Ledger, pods: Iterable[Pod]) -> None:
+    """Has one workload's placed and alike pods exchange nodes, so that low ordinals are spread."""
+    pods = sorted(pods, key=lambda pod: ordinal_key(ledger, pod))
+    if not pods or position(ledger, pods[0]) is None:
+        return
+    table = ledger.table
+    rows = [table.rows[pod.node] for pod in pods]
+    for pod in pods:
+        ledger.place(pod, "")
+    for pod in pods:
+        ordered = position(ledger, pod) is not None
+        at = int(breaches_of_ordinal(ledger, pod)[rows].argmin()) if ordered else -1
+        ledger.place(pod, table.names[rows.pop(at)])
 
 
 def _full(room: Ints, place: int) -> Floats:

@@ -58,9 +58,9 @@ class Bundler:
         draft, row = self._draft, self._table.rows[node]
         spare = (draft.spare(key, source) for source in self._sources(key))
         for _, pod in zip(range(_SOURCES_TRIED), filter(None, spare), strict=False):
-            gains, allowed = draft.options(pod)
-            if allowed[row]:
-                return float(gains[:, row].sum()), pod
+            options = draft.options(pod)
+            if options.allowed[row]:
+                return float(options.gains[:, row].sum()), pod
         return None
 
     def _sources(self, key: str) -> list[str]:
@@ -77,9 +77,9 @@ class Bundler:
     def _enter(self, pod: Pod, node: str, *, depth: int, giving_way_to: str = "") -> bool:
         draft, row, start = self._draft, self._table.rows[node], len(self._draft.log)
         if self._make_room(pod, node, depth) and draft.ledger.pods[pod.uid].node == pod.node:
-            gains, allowed = draft.options(pod)
-            if allowed[row] and draft.open_to(pod)[row]:
-                draft.apply(Tried(pod, node, gains[:, row], giving_way_to))
+            options = draft.options(pod)
+            if options.allowed[row] and draft.open_to(pod)[row]:
+                draft.apply(Tried(pod, node, options.gains[:, row], giving_way_to))
                 return True
         draft.undo(start)
         return False
@@ -134,13 +134,13 @@ class Bundler:
         """To a slot that has room now, or else to any node, from which it may move on later."""
         if not (rows := self._draft.open_to(pod)).any():
             return None
-        gains, allowed = self._draft.options(pod)
-        worth = np.where(rows & allowed, gains.sum(axis=0), -np.inf)
+        options = self._draft.options(pod)
+        worth = np.where(rows & options.allowed, options.gains.sum(axis=0), -np.inf)
         worth[[self._table.rows[node] for node in self._slots(pod.workload)]] += self._price
         row = int(worth.argmax())
         if worth[row] == -np.inf:
             return None
-        return Tried(pod, self._table.names[row], gains[:, row], giving_way_to)
+        return Tried(pod, self._table.names[row], options.gains[:, row], giving_way_to)
 
     def _worth(self, out: Tried, share: float) -> float:
         gain = float(out.gain.sum())

@@ -10,14 +10,16 @@ from msgspec.structs import replace
 
 from kindred.model.plan import Placement
 from kindred.model.pod import Pod
-from kindred.placement import node_only
+from kindred.placement import nesting, node_only
 from kindred.placement.fit import feasible
 from kindred.placement.ledger import Ledger
 from kindred.placement.node_table import Flags, Floats
 from kindred.placement.objective import PARTS, step_costs
+from kindred.placement.weights import AT_SMALLER_SIZE, SPREAD
 from kindred.rebalance.proven import open_kinds
 
 _SPREAD = PARTS.index("spread")
+ROUNDING = 1e-3
 
 
 class Tried(NamedTuple):
@@ -33,11 +35,19 @@ class Tried(NamedTuple):
 
 
 class Options(NamedTuple):
-    """Where one pod could go. Both have a column for each row of the ledger's table."""
+    """Where one pod could go. Each has a column for each row of the ledger's table."""
 
     gains: Floats
-    # Whether the move keeps the spread rule as well as it is kept now, on a proven kind of node.
-    allowed: Flags
+    # Whether the move keeps the spread rule as well as it is kept now.
+    spread: Flags
+    # Likewise after any scale-down, unless it mends the rule for the present size.
+    nested: Flags
+    # Whether the node is of a kind that the workload is known to run on.
+    proven: Flags
+
+    @property
+    def allowed(self) -> Flags:
+        return self.spread & self.nested & self.proven
 
 
 class Draft:
@@ -66,8 +76,10 @@ class Draft:
         return [pod for pod in spare if pod]
 
     def spare(self, key: str, node: str) -> Pod | None:
-        pods = self._movable[key, node]
-        return pods[-1] if pods and self.by_node[node][key] < 0 else None
+        """Of a StatefulSet, the highest ordinal: it counts at the fewest sizes."""
+        if not (pods := self._movable[key, node]) or self.by_node[node][key] >= 0:
+            return None
+        return max(reversed(pods), key=lambda pod: nesting.ordinal_key(self.ledger, pod))
 
     @contextmanager
     def lifted(self, *pods: Pod) -> Iterator[None]:
@@ -83,13 +95,21 @@ class Draft:
         return step_costs(self.ledger, pod.workload, pod.spec)
 
     def options(self, pod: Pod) -> Options:
+        ledger, table = self.ledger, self.ledger.table
         with self.lifted(pod):
             costs = self.costs(pod)
-        table = self.ledger.table
-        gains = costs[:, [table.rows[pod.node]]] - costs
-        kinds = open_kinds(self.ledger, pod)
-        proven = table.each(kinds, lambda node: not kinds.refusal(node), np.bool_)
-        return Options(gains, (gains[_SPREAD] >= 0) & proven)
+            smaller = AT_SMALLER_SIZE * nesting.breaches_step(ledger, pod.workload)
+        row = table.rows[pod.node]
+        gains, present = costs[:, [row]] - costs, costs[_SPREAD] - smaller
+        ordinals = nesting.breaches_of_ordinal(ledger, pod)
+        mends = present < present[row] - SPREAD / 2
+        kinds = open_kinds(ledger, pod)
+        return Options(
+            gains,
+            spread=present <= present[row] + ROUNDING,
+            nested=(gains[_SPREAD] >= 0) & (mends | (ordinals <= ordinals[row])),
+            proven=table.each(kinds, lambda node: not kinds.refusal(node), np.bool_),
+        )
 
     def open_to(self, pod: Pod) -> Flags:
         """Where the replacement can start, both while the pod still counts and once it does not."""

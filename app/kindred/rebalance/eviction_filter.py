@@ -11,6 +11,7 @@ from kindred.model.pod import Pod, PodSpec
 from kindred.model.selectors import Selector, matches
 from kindred.model.snapshot import Snapshot, as_running
 from kindred.model.workload import is_current
+from kindred.placement import node_only
 from kindred.placement.ledger import Ledger
 from kindred.rebalance.staying import NEEDED, PINNED, is_required_affinity, labelled, pod_refusal
 
@@ -81,6 +82,8 @@ class EvictionFilter(Struct, frozen=True, kw_only=True):
             return "several disruption budgets select it"
         if budgets and budgets[0].allowed < 1:
             return "its disruption budget allows none"
+        if _agent_is_restarting(ledger, pod):
+            return "a DaemonSet's pod that it needs on its node is being replaced"
         return pod_refusal(ledger, pod)
 
     def budgets_of(self, spec: PodSpec) -> list[Budget]:
@@ -104,6 +107,17 @@ class EvictionFilter(Struct, frozen=True, kw_only=True):
             and all(rule.weight for spec in specs for rule in spec.peer_rules)
             and all(spec.priority >= highest for spec in ledger.peers.places)
         )
+
+
+def _agent_is_restarting(ledger: Ledger, pod: Pod) -> bool:
+    """Its endpoint comes back by itself, and the next node's is about to go."""
+    link = node_only.lacking(ledger, pod)
+    return link is not None and any(
+        each.terminating and each.node == pod.node
+        for key in link.targets
+        if not ledger.is_tenant(key)
+        for each in ledger.members.get(key, {}).values()
+    )
 
 
 def opted_in(labels: Mapping[str, str]) -> bool:

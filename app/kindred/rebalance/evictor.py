@@ -8,6 +8,7 @@ from itertools import islice
 from kindred.model.errors import KindredError
 from kindred.model.plan import Placement
 from kindred.placement.ledger import Ledger
+from kindred.rebalance.checks import overloads_endpoint
 from kindred.rebalance.client import EvictionClient, Refused
 from kindred.rebalance.eviction_filter import EvictionFilter
 from kindred.rebalance.journal import Journal
@@ -71,11 +72,10 @@ class Evictor:
                     self._waiting = [f for f in self._waiting if id(f.step) in self._begun]
                 if not self.halted and (migration := self._next()):
                     self._waiting.remove(migration)
-                    if id(migration.step) in self._begun or self._still_pays(migration.step):
+                    if not (why := self._refusal(migration.step)):
                         self._begun.add(id(migration.step))
                         self._running[migration] = cleanup.enter_context(closing(migration.run()))
                     else:
-                        why = "it or its partners are no longer where they were"
                         for move in migration.batch:
                             yield self._note(
                                 MigrationEvent("skipped", move, migration.step, why=why)
@@ -138,6 +138,19 @@ class Evictor:
                 self.halted = f"the move could not be recorded: {error}"
         if self.halted:
             raise Refused(self.halted)
+
+    def _refusal(self, step: Step) -> str:
+        """Why a step must not begin, or the empty string."""
+        if id(step) in self._begun:
+            return ""
+        if not self._still_pays(step):
+            return "it or its partners are no longer where they were"
+        with self._client.reading() as ledger:
+            if not overloads_endpoint(ledger, step):
+                return ""
+        # Or the next round would find the same step.
+        self._journal.leave_alone(step.moves[0].workload)
+        return "it would overload an endpoint"
 
     def _still_pays(self, step: Step) -> bool:
         """Whether the movers and their partners are on the nodes concerned as was assumed."""

@@ -5,10 +5,12 @@ from collections.abc import Callable
 import numpy as np
 
 from kindred.model.pod import Pod
-from kindred.placement import fit, node_only, rules
+from kindred.placement import fit, nesting, node_only, rules
 from kindred.placement.ledger import Ledger
+from kindred.placement.peer_index import TERMINATING
 from kindred.rebalance.draft import Draft, Tried
 from kindred.rebalance.moves import Move, Step
+from kindred.rebalance.staying import is_required_affinity
 
 # Whoever sets one of these taints also lifts it, or drains the node.
 _MANAGED_TAINTS = (
@@ -42,17 +44,31 @@ def broken_rule(ledger: Ledger, pod: Pod) -> str:
     if link := node_only.lacking(ledger, pod):
         return f"no endpoint of the node-only Service {link.service}"
     found = fit.refusal(ledger, pod.spec, pod.node, [pod])
+    if found and found.rule == "peers" and _partner_is_leaving(ledger, pod):
+        return ""
     return found.reason if found and found.rule in ("node", "peers") else ""
+
+
+def _partner_is_leaving(ledger: Ledger, pod: Pod) -> bool:
+    """Whether a pod that it needs is terminating. Its replacement may well mend the rule."""
+    return any(
+        state == TERMINATING
+        for rule in filter(is_required_affinity, pod.spec.peer_rules)
+        for spec in ledger.peers.selected_by(rule)
+        for _, state in ledger.peers.places[spec]
+    )
 
 
 def _best(draft: Draft, key: str) -> tuple[Tried, str] | None:
     """Of the workload's pods that break a rule, the move that costs the least."""
     ledger, found = draft.ledger, []
-    movable = {pod.node: pod for pod in ledger.members[key].values() if not pod.immovable}
+    pods = sorted(ledger.members[key].values(), key=lambda pod: nesting.ordinal_key(ledger, pod))
+    movable = {pod.node: pod for pod in pods if not pod.immovable}
     for _, pod in sorted(movable.items()):
         if not pod.terminating and (rule := broken_rule(ledger, pod)):
-            gains, allowed = draft.options(pod)
-            if (rows := draft.open_to(pod) & allowed).any():
+            gains, spread, nested, proven = draft.options(pod)
+            if (rows := draft.open_to(pod) & spread & proven).any():
+                rows = rows & nested if (rows & nested).any() else rows
                 row = int(np.where(rows, gains.sum(axis=0), -np.inf).argmax())
                 found.append((Tried(pod, ledger.table.names[row], gains[:, row]), rule))
     return max(found, key=lambda each: each[0].gain.sum(), default=None)

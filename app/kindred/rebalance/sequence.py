@@ -8,14 +8,13 @@ from kindred.placement.ledger import Ledger
 from kindred.placement.objective import PARTS
 from kindred.placement.weights import SPREAD, weights_of
 from kindred.rebalance.bundles import Bundler, gain_per_move
-from kindred.rebalance.draft import Draft, Tried
+from kindred.rebalance.draft import ROUNDING, Draft, Tried
 from kindred.rebalance.moves import Move, Step
 
 # A bundle that is still nearly as good as the next one's last rating is taken.
 _NEARLY = 0.7
 # Moves that may be made in the hope that later ones pay for them.
 _MOST_UNPAID = 32
-_ROUNDING = 1e-3
 
 
 def sequence(
@@ -38,7 +37,7 @@ def sequence(
         for tried in bundle:
             draft.apply(tried)
         reasons += [_reason(ledger, tried, bundle) for tried in bundle]
-        if gain_per_move(draft.log[paid:]) >= price and not _overloads(draft.log[paid:]):
+        if gain_per_move(draft.log[paid:]) >= price and not overloads(draft.log[paid:]):
             steps.append(_step(draft.log[paid:], reasons[paid:]))
             paid = len(draft.log)
         elif len(draft.log) - paid > _MOST_UNPAID:
@@ -47,10 +46,10 @@ def sequence(
     return steps
 
 
-def _overloads(moves: Sequence[Tried]) -> bool:
+def overloads(moves: Sequence[Tried]) -> bool:
     """Whether they leave endpoints more overloaded for anything less than the spread rule."""
     gain = dict(zip(PARTS, sum((each.gain for each in moves), 0 * moves[0].gain), strict=True))
-    return bool(gain["endpoints"] < -_ROUNDING and gain["spread"] < SPREAD / 2)
+    return bool(gain["endpoints"] < -ROUNDING and gain["spread"] < SPREAD / 2)
 
 
 def _bundles(

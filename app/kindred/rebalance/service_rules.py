@@ -7,6 +7,7 @@ from kindred.model.pod import Pod
 from kindred.placement.ledger import Ledger
 from kindred.placement.objective import PARTS
 from kindred.placement.policy import Goal, Policy, RoutingChoice
+from kindred.rebalance.checks import worsens_spread
 from kindred.rebalance.draft import Draft
 
 # An explicit share up to this is at least as strict as the default rule.
@@ -46,9 +47,9 @@ def objection(trial: Ledger, pod: Pod, node: str) -> str:
     table = trial.table
     if (row := table.rows.get(node)) is None or not table.nodes[row]:
         return f"it knows no node {node}"
-    gains = Draft(trial, {}).options(pod).gains[:, row]
-    if gains[PARTS.index("spread")] < 0:
+    if worsens_spread(trial, pod, node):
         return "it would break the service's spread rule"
+    gains = Draft(trial, {}).options(pod).gains[:, row]
     if trial.load.nodes and gains[PARTS.index("contention")] < 0:
         added = trial.use_of(pod.workload, pod.spec) * table.utilization_per_unit[row]
         if (table.utilization[row] + added > trial.policy.ceiling).any():
