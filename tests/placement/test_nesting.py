@@ -14,6 +14,7 @@ from kindred.placement.nesting import breaches, shortfall
 from kindred.placement.policy import Policy
 from kindred.planner.search import search
 from kindred.planner.task import Effort, Task
+from kindred.scheduler.groups.room import find_room
 from tests.builders import edge, node, pods, snapshot, workload
 from tests.scaledown.support import can_keep, keeps, nested_nodes, random_nodes
 
@@ -114,3 +115,17 @@ def test_nesting_takes_no_room_that_another_pod_needs():
     plan = search(Task(snapshot=snapshot(nodes, [web, big])), EFFORT)
     assert not plan.unplaced
     assert sorted(plan.placement[web.key].values()) == [3, 3, 3]
+
+
+@pytest.mark.parametrize("kind", ["Deployment", "StatefulSet"])
+def test_a_group_is_placed_so_that_it_can_shrink(kind):
+    for seed in range(20):
+        rng = random.Random(seed)
+        nodes, size = random_nodes(rng), rng.randint(3, 30)
+        web, world = pair(rng, nodes, size, kind=kind)
+        members = pods(web, *[""] * size)
+        room = find_room(world, Policy(), rng.sample(members, size), search, EFFORT)
+        names = [room.nodes[pod.uid] for pod in members]
+        for k in range(1, size + 1):
+            kept = can_keep(names, nodes, k) if kind == "Deployment" else keeps(names[:k], nodes)
+            assert kept, (seed, k, names)

@@ -11,6 +11,7 @@ from kindred.model.snapshot import Snapshot
 from kindred.model.workload import Workload, is_current
 from kindred.placement.fit import feasible, why_unplaced
 from kindred.placement.ledger import Ledger
+from kindred.placement.nesting import scales_down, spread_ordinals
 from kindred.placement.policy import Policy
 from kindred.planner.task import Board, Effort, Strategy, Task
 from kindred.scheduler.cache.reservations import group_key
@@ -48,6 +49,8 @@ def _search(task: Task, parts: dict[str, list[Pod]], strategy: Strategy, effort:
     plan, board = strategy(task, effort), Board(task)
     board.follow(plan)
     ledger = board.ledger
+    for pods in parts.values():
+        spread_ordinals(ledger, (one for pod in pods if (one := ledger.pods[pod.uid]).node))
     nodes = {pod.uid: ledger.pods[pod.uid].node for pod in members}
     # A group that has started is finished first, or the two could each get half.
     left_out = (pod for pod in ledger.pods.values() if pod.group and not pod.node)
@@ -82,8 +85,9 @@ def _trial(
     for (owner, spec), same in sorted(alike.items(), key=lambda item: -len(item[1])):
         key = f"{owner}~{len(parts)}" if owner in pending or owner in parts else owner
         parts[key] = same
-        workload = workloads.get(owner) or Workload(owner, 0, spec)
-        workloads[key] = replace(workload, key=key, spec=spec, kind="Pod")
+        workload = workloads.get(owner) or Workload(owner, 0, spec, kind="Pod")
+        kind = workload.kind if scales_down(workload) else "Pod"
+        workloads[key] = replace(workload, key=key, spec=spec, kind=kind)
         for pod in same:
             pods[pod.uid] = replace(
                 pod, workload=key, node="", nominated_node="", revision="", gates=()
