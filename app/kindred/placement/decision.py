@@ -14,10 +14,12 @@ from kindred.placement.ledger import Ledger
 from kindred.placement.node_table import Flags, Floats, Ints
 from kindred.placement.objective import PARTS, step_costs
 from kindred.placement.routing import delivered
-from kindred.placement.weights import AT_SMALLER_SIZE
+from kindred.placement.weights import AT_SMALLER_SIZE, SPREAD
 
 MAX_SCORE = 10
 _NAMED_PARTNERS = 2
+# More than an overloaded endpoint, since no deletion order can mend it later.
+_ORDINAL = SPREAD / 5
 _NO_COSTS, _NO_FLAGS = np.zeros((len(PARTS), 0)), np.zeros(0, np.bool_)
 
 
@@ -66,7 +68,8 @@ def decide(ledger: Ledger, pod: Pod, offered: Sequence[str], plan: Plan) -> Deci
     key, spread = pod.workload, costs[PARTS.index("spread")]
     breaches, open_slots, binding = _when_scaled_down(ledger, pod, plan, rows[usable])
     more = np.maximum(breaches[rows] - breaches[rows[usable]].min(), 0)
-    spread += AT_SMALLER_SIZE * ((more > 0) + more / nesting.ORDERED_PODS)
+    weight = AT_SMALLER_SIZE if nesting.position(ledger, pod) is None else _ORDINAL
+    spread += weight * ((more > 0) + more / nesting.ORDERED_PODS)
     slots = np.zeros(len(table), np.bool_)
     slots[open_slots] = True
     has_slot = slots[rows]
