@@ -11,7 +11,7 @@ from kindred.placement.peer_index import MAX_FOREIGN_RULES, MAX_OWN_RULES
 from kindred.placement.spread import caps_for
 from kindred.sandbox import objects
 from kindred.scheduler.housekeeping import MAX_WARNINGS, Housekeeping
-from kindred.sources.kubernetes.workloads import Group
+from kindred.sources.kubernetes.workloads import MAX_OWNERS, Group
 from testing.tenants import KINDS
 from tests.scheduler.rig import pod
 
@@ -106,6 +106,17 @@ def test_only_so_many_rules_of_placed_pods_count_for_a_pod(rig):
             term["podAffinityTerm"]["namespaceSelector"] = {}
     rig.load(*running)
     assert rules("shop/new") == MAX_FOREIGN_RULES
+
+
+def test_a_long_history_of_jobs_does_not_hide_the_one_that_runs(rig):
+    running, *history = hostile("jobs-of-one-cron-job", 2 * MAX_OWNERS)
+    running["spec"] |= {"suspend": False, "parallelism": 3}
+    rig.load(running, *history)
+    assert rig.ledger.size("hostile/cron") == 3
+    assert len(rig.state.index._groups["hostile/cron"].owners) == MAX_OWNERS
+    for job in (running, *history):
+        rig.delete(job)
+    assert not rig.ledger.workloads
 
 
 def test_a_new_user_of_a_claim_does_not_revisit_all_the_others(rig, monkeypatch):

@@ -385,7 +385,7 @@ class Cluster:
         assert owner
         if new:
             after = self._group(self._namesakes.key(new.key, new.top.kind))
-            after.owners[new.ref[:2]] = new
+            after.put_owner(new)
             self._derive(after)
         if before is after:
             return

@@ -29,6 +29,8 @@ from kindred.sources.kubernetes.namesakes import rank
 
 # How many unlike pods of a workload are compared. It bounds the work for each pod event.
 MAX_SHAPES = 64
+# Likewise its ReplicaSets or Jobs, for each event of theirs.
+MAX_OWNERS = 100
 
 
 class Facts(Struct, frozen=True):
@@ -114,6 +116,14 @@ class Group:
                 del self.live[before]
                 matters = True
         return matters
+
+    def put_owner(self, owner: Owner) -> None:
+        """Over the limit, the one that has been unchanged longest goes, an idle one first."""
+        self.owners.pop(owner.ref[:2], None)
+        self.owners[owner.ref[:2]] = owner
+        if len(self.owners) > MAX_OWNERS:
+            children = (each for each in self.owners.values() if each.parent)
+            del self.owners[min(children, key=lambda each: each.replicas > 0).ref[:2]]
 
     def samples(self) -> list[PodRecord]:
         """Enough of its pods to show each owner that they name."""
