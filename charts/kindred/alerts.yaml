@@ -34,12 +34,12 @@ groups:
           description: >-
             If nobody renews the Lease kindred-scheduler, pods that name Kindred stay Pending.
             Read the logs of the kube-scheduler containers.
-      - alert: KindredWebhookCertificateExpiring
-        expr: kindred_webhook_certificate_expiry_timestamp_seconds - time() < 3600
+      - alert: KindredWebhookCertificateFailing
+        expr: kindred_webhook_certificate_failing > 0
         for: 15m
         labels: {severity: warning}
         annotations:
-          summary: The webhook at {{ $labels.instance }} has no certificate, or it is running out.
+          summary: The webhook at {{ $labels.instance }} cannot keep a valid certificate.
           description: >-
             Without one, new pods of labelled namespaces go to the default scheduler.
             Kindred's log has the cause. With cert-manager, look at the Certificate kindred-webhook.

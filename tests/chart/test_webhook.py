@@ -4,6 +4,7 @@ import base64
 import json
 from datetime import UTC, datetime
 
+import httpx
 import pytest
 
 from kindred.api.webhook.certificate import LIFETIME, issue
@@ -85,12 +86,20 @@ def test_it_claims_pods_only_while_they_will_be_scheduled(site):
     def await_claims():
         wait_for(lambda: site.scheduler_of("shop/a") == "kindred", "the webhook to claim pods")
 
+    def await_failing(value):
+        url = f"http://127.0.0.1:{site.local.containers('kindred')[0].port('status')}/metrics"
+        line = f"kindred_webhook_certificate_failing {value}"
+        wait_for(lambda: line in httpx.get(url, trust_env=False, timeout=30).text, line)
+
+    await_failing(1.0)
     assert schedulers(site, "no-certificate") == {"default-scheduler"}
     play_cert_manager(site, datetime.now(UTC) - 2 * LIFETIME)
     assert schedulers(site, "expired") == {"default-scheduler"}
     assert "certificate has expired" in site.cluster.api_server.log()
+    assert "it has expired" in kindreds[0].log()
 
     play_cert_manager(site, datetime.now(UTC))
+    await_failing(0.0)
     check_exceptions(site)
     assert schedulers(site, "healthy") == {"kindred"}
 

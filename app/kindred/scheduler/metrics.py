@@ -49,12 +49,11 @@ class Metrics:
             "New pods that the webhook was asked about.",
             outcome=("claimed", "exempt", "no_scheduler", "bad_request"),
         )
-        self.webhook_expiry = Gauge(
-            "kindred_webhook_certificate_expiry_timestamp_seconds",
-            "When the webhook's certificate expires: 0 while it has none, +Inf with no webhook.",
+        self.webhook_certificate_failing = Gauge(
+            "kindred_webhook_certificate_failing",
+            "1 while the webhook's certificate is missing, expired or cannot be kept current.",
             registry=registry,
         )
-        self.webhook_expiry.set(float("inf"))
 
     def counter(self, name: str, text: str, **labels: tuple[str, ...]) -> Counter:
         metric = Counter(f"kindred_{name}", text, list(labels), registry=self.registry)

@@ -33,12 +33,14 @@ class CertificateController(Controller):
         self.context = self._current = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
         self.context.sni_callback = self._switch
         self._pem, self._problem = b"", ""
-        self.metrics.webhook_expiry.set(0)
+        self._expiry = datetime.max.replace(tzinfo=UTC)
 
     def reconcile(self) -> float:
         try:
             if (pem := self._obtain()) != self._pem:
                 self._serve(pem)
+            if self._expiry < datetime.now(UTC):
+                raise KindredError("it has expired, and its issuer has not renewed it")
         except (KindredError, OSError, ValueError) as error:
             if isinstance(error, ApiError) and error.status == 409:
                 return _CONFLICT_SECONDS
@@ -47,6 +49,7 @@ class CertificateController(Controller):
             self._problem = str(error)
         else:
             self._problem = ""
+        self.metrics.webhook_certificate_failing.set(bool(self._problem))
         return _POLL_SECONDS
 
     def _obtain(self) -> bytes:
@@ -60,8 +63,7 @@ class CertificateController(Controller):
             file.write(pem)
             context.load_cert_chain(file.name, password="")
         expiry = x509.load_pem_x509_certificates(pem)[0].not_valid_after_utc
-        self._current, self._pem = context, pem
-        self.metrics.webhook_expiry.set(expiry.timestamp())
+        self._current, self._pem, self._expiry = context, pem, expiry
         _log.info("the webhook has a new certificate", extra={"expires": expiry.isoformat()})
 
     def _switch(self, connection: ssl.SSLSocket | ssl.SSLObject, *_: object) -> None:
