@@ -53,7 +53,7 @@ def test_from_the_first_look_to_a_proved_saving_and_out_again(site):
     assert follow(site, "SCHEDULER:").split()[4::3] == ["kindred"] * PODS
     adopted = delivered(site)
     assert "PreferSameNode" in follow(site, "ROUTING:")
-    before, after = map(float, re.findall(r": ([\d.]+),", follow(site, "> after.json")))
+    before, after = map(float, re.findall(r"(?m)^[\d.]+$", follow(site, "> after.json")))
     assert before == pytest.approx(0.33, abs=0.04)
     assert after == pytest.approx(0.9, abs=0.05)
     assert after == pytest.approx(adopted.zone, abs=0.01)
