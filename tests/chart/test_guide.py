@@ -61,10 +61,6 @@ def test_from_the_first_look_to_a_proved_saving_and_out_again(site):
 
     named, labelled = deploy_afresh(site, "kindred"), deploy_afresh(site, "default-scheduler")
     print(f"{before=} {adopted[:2]=} {named[:2]=} {labelled[:2]=}")
-    for ours in (adopted, labelled):
-        assert ours.zone >= named.zone - FIVE_POINTS
-        # Two runs with the name differ by several points on the node alone.
-        assert (ours.node + ours.zone) / 2 >= (named.node + named.zone) / 2 - FIVE_POINTS
 
     verbs = {(one["verb"], one.get("objectRef", {}).get("resource")) for one in site.requests()}
     assert verbs >= {
@@ -72,6 +68,11 @@ def test_from_the_first_look_to_a_proved_saving_and_out_again(site):
     }
     assert site.denied() == []
     leave(site)
+
+    for ours in (adopted, labelled):
+        assert ours.zone >= named.zone - FIVE_POINTS
+        # Two runs with the name differ by several points on the node alone.
+        assert (ours.node + ours.zone) / 2 >= (named.node + named.zone) / 2 - FIVE_POINTS
 
 
 def uids(pods):
