@@ -1,5 +1,6 @@
 """The settings of the mutating webhook."""
 
+import re
 from functools import partial
 from pathlib import Path
 from typing import Annotated, NamedTuple
@@ -12,6 +13,8 @@ _flag = partial(Flag, panel="Webhook")
 
 
 def _url(text: str) -> str:
+    # A manifest cannot know its pod's address family, so it brackets both. A URL may not.
+    text = re.sub(r"//\[([\d.]+)\]", r"//\1", text, count=1)
     parts = urlsplit(text)
     if parts.scheme not in ("http", "https") or not parts.hostname or parts.port == 0:
         raise ValueError("expected a URL, such as https://127.0.0.1:10259/readyz")

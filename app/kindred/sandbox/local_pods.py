@@ -145,8 +145,7 @@ class LocalPods:
         env = dict(self._env)
 
         def expanded(text: str) -> str:
-            text = re.sub(r"\$\((\w+)\)", lambda match: env[match[1]], pod.moved(text))
-            return text.replace("//[127.0.0.1]", "//127.0.0.1")
+            return re.sub(r"\$\((\w+)\)", lambda match: env[match[1]], pod.moved(text))
 
         for each in spec.get("env", ()):
             source = each.get("valueFrom")
