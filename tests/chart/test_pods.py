@@ -24,3 +24,25 @@ def test_its_variables_are_valid_for_either_family_of_address(recommended, pod_i
     webhook = load(Settings, **given).webhook
     assert webhook.webhook_listen == (pod_ip, 10250)
     assert httpx.URL(webhook.scheduler_probe).host == pod_ip
+
+
+def test_the_images_entry_point_always_has_a_writable_tmp(recommended):
+    found = {}
+    for key, item in recommended.items():
+        pod = item.get("spec", {}).get("template", {}).get("spec", {})
+        empty = {volume["name"] for volume in pod.get("volumes", ()) if "emptyDir" in volume}
+        for container in pod.get("containers", ()):
+            if "command" not in container:
+                mounts = container.get("volumeMounts", ())
+                found[key] = "/tmp" in {one["mountPath"] for one in mounts if one["name"] in empty}
+    assert found == {"Deployment/kindred": True, "Job/kindred-reset-routing": True}
+
+
+def test_the_uninstall_job_ends_in_a_mesh_and_without_its_image(recommended):
+    job = recommended["Job/kindred-reset-routing"]["spec"]
+    # Helm gives up after five minutes.
+    assert job["activeDeadlineSeconds"] < 300
+    assert job["ttlSecondsAfterFinished"] > 0
+    metadata = job["template"]["metadata"]
+    assert metadata["labels"]["sidecar.istio.io/inject"] == "false"
+    assert metadata["annotations"]["linkerd.io/inject"] == "disabled"

@@ -35,12 +35,14 @@ metadata:
   annotations: {{ merge (dict "helm.sh/hook-weight" "1") $hook | toJson }}
 spec:
   backoffLimit: 3
+  # A pod that cannot pull its image would outlast Helm's five minutes, and stay Pending for good.
+  activeDeadlineSeconds: 240
+  ttlSecondsAfterFinished: 3600
   template:
-    {{- with pick .Values "podLabels" "podAnnotations" }}
+    {{- /* A mesh's proxy would keep the Job from ending. */}}
     metadata:
-      labels: {{ toJson .podLabels }}
-      annotations: {{ toJson .podAnnotations }}
-    {{- end }}
+      labels: {{ merge (dict "sidecar.istio.io/inject" "false") (.Values.podLabels | default dict) | toJson }}
+      annotations: {{ merge (dict "linkerd.io/inject" "disabled") (.Values.podAnnotations | default dict) | toJson }}
     spec:
       serviceAccountName: {{ $name }}
       restartPolicy: Never
@@ -49,4 +51,9 @@ spec:
         - name: reset-routing
           {{- include "kindred.container" (list .Values .Chart.AppVersion) | nindent 10 }}
           args: [reset-routing]
+          volumeMounts:
+            - {name: tmp, mountPath: /tmp}
+      volumes:
+        - name: tmp
+          emptyDir: {}
 {{- end }}
