@@ -73,7 +73,9 @@ class Reporter:
 
     @staticmethod
     def _is_on(name: str) -> bool:
-        return (SYSCTLS / name).read_text().strip() != "0"
+        # A kernel that was built without the feature has no setting for it.
+        setting = SYSCTLS / name
+        return setting.exists() and setting.read_text().strip() != "0"
 
 
 def _link_bytes() -> dict[str, int]:
