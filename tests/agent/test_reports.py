@@ -342,3 +342,26 @@ def test_the_history_is_among_what_replicas_share(world):
     standby.collector.learned = Learned.decode(world.collector.learned.encode())
     standby.poll()
     assert standby.edges[WEB, CART] == world.edges[WEB, CART]
+
+
+def test_many_new_nodes_do_not_inflate_the_old_ones_rates(world):
+    calls, new = [("10.0.1.1", "10.0.3.2", "", MB)], {f"b{n}": [] for n in range(2, 7)}
+    world.reports(12, a1=calls, a2=[], b1=[])
+    for name in new:
+        world.add_node(name, f"192.168.1.{name[1]}")
+    for _ in range(5):
+        assert rates(world.reports(1, a1=calls, a2=[], b1=[], **new)) == {(WEB, CART): MB}
+
+
+def test_nor_does_a_new_pool_that_takes_the_place_of_the_old(world):
+    world.reports(12, a1=[("10.0.1.1", "10.0.3.2", "", MB)])
+    world.add_node("a3", "192.168.0.4")
+    world.start("web-2", "a3", "10.0.4.1")
+    for _ in range(8):
+        assert rates(world.reports(1, a3=[("10.0.4.1", "10.0.3.2", "", MB)])) == {(WEB, CART): MB}
+
+
+def test_an_agent_that_starts_late_is_not_understated(world):
+    world.reports(3, a2=[])
+    traffic = world.reports(4, a1=[("10.0.1.1", "10.0.3.2", "", MB)], a2=[], b1=[])
+    assert rates(traffic) == {(WEB, CART): MB}

@@ -6,10 +6,10 @@ covers, and a step is used once every agent has had time to report on it.
 
 import heapq
 import time
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Mapping
-from math import floor
-from statistics import median_high
+from itertools import dropwhile
+from math import floor, inf
 from typing import NamedTuple
 
 from kindred.sources.agents.attribution import BYTES, Route, Tally
@@ -19,6 +19,8 @@ STEPS = 10
 # In steps: an agent's interval, the wait for the watch, and time to spare.
 _LAG = 1.25
 _ROUTES_AT_ONCE = 64
+# Of the nodes of the fullest step: as many must have reported on the first step that is used.
+_LEAST_NODES = 0.9
 
 
 class Rates(NamedTuple):
@@ -31,10 +33,18 @@ class Rates(NamedTuple):
     end: float = 0.0
 
 
-class _Step(NamedTuple):
-    tallies: dict[Route, Tally]
-    # By node: how much of the step it has reported on.
-    seconds: Counter[str]
+class _Step:
+    def __init__(self) -> None:
+        self.tallies: dict[Route, Tally] = {}
+        # By node: how much of the step it has reported on.
+        self.seconds: defaultdict[str, float] = defaultdict(float)
+        # The part of it that any node has reported on.
+        self.start, self.end = inf, -inf
+
+    @property
+    def nodes(self) -> float:
+        """One that reported on a part of the time counts in part."""
+        return sum(min(each / (self.end - self.start), 1) for each in self.seconds.values())
 
 
 class Window:
@@ -52,11 +62,12 @@ class Window:
             self.step, self._steps = interval, {}
         step, last = self.step, floor(end / self.step)
         for number in range(max(floor(start / step), last - STEPS), last + 1):
-            seconds = min(end, (number + 1) * step) - max(start, number * step)
-            if seconds <= 0:
+            since, until = max(start, number * step), min(end, (number + 1) * step)
+            if (seconds := until - since) <= 0:
                 continue
-            into = self._steps.get(number) or self._steps.setdefault(number, _Step({}, Counter()))
-            into.seconds[node] += seconds  # type: ignore[assignment]
+            into = self._steps.get(number) or self._steps.setdefault(number, _Step())
+            into.seconds[node] += seconds
+            into.start, into.end = min(into.start, since), max(into.end, until)
             add_to(into.tallies, tallies, seconds / (end - start))
             if (extra := len(into.tallies) - MAX_EDGES) > MAX_EDGES // 10:
                 for route, _ in heapq.nsmallest(extra, into.tallies.items(), key=lambda p: p[1]):
@@ -68,11 +79,13 @@ class Window:
             return Rates()
         open_from = floor((now - delay) / self.step - _LAG)
         self._steps = {n: each for n, each in self._steps.items() if n >= open_from - STEPS}
-        closed = [each for number, each in self._steps.items() if number < open_from]
-        if not (covered := sum((each.seconds for each in closed), Counter[str]())):
-            return Rates()
+        closed = [self._steps[number] for number in sorted(self._steps) if number < open_from]
+        # Agents start one by one, and the time before that would lower their rates.
+        enough = _LEAST_NODES * max((each.nodes for each in closed), default=0)
+        closed = list(dropwhile(lambda each: each.nodes < enough, closed))
+        covered = {node for each in closed for node in each.seconds}
         # Not each node's own time: a pod that moved to a new node would count twice.
-        seconds = median_high(covered.values())
+        seconds = sum(each.end - each.start for each in closed)
         if seconds < self.step / 2:
             return Rates()
         tallies: dict[Route, Tally] = {}
