@@ -365,3 +365,17 @@ def test_an_agent_that_starts_late_is_not_understated(world):
     world.reports(3, a2=[])
     traffic = world.reports(4, a1=[("10.0.1.1", "10.0.3.2", "", MB)], a2=[], b1=[])
     assert rates(traffic) == {(WEB, CART): MB}
+
+
+def test_an_address_that_takes_over_has_the_old_ones_bytes_at_once(world):
+    old, new = ([("10.0.1.1", f"172.16.{n}.5", "", MB)] for n in (0, 1))
+    world.reports(100, a1=old)
+    world.reports(13, a1=new)
+    assert world.edges[WEB, "outside:172.16.1.5"].bytes_per_second == pytest.approx(MB)
+
+
+def test_a_quiet_address_is_not_taken_as_replaced_by_a_steady_one(world):
+    database, cache = (("10.0.1.1", f"172.16.{n}.5", "", MB) for n in (0, 1))
+    world.reports(30, a1=[database, cache])
+    world.reports(13, a1=[cache])
+    assert (WEB, "outside:172.16.0.5") in world.edges

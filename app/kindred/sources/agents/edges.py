@@ -51,18 +51,25 @@ def learn(history: History, rates: Rates, running: Placement, now: float) -> His
 def _without_replaced(history: History, sample: Mapping[Pair, float]) -> History:
     """A partner that has no Service fails over to another address, and the old one must not pull.
 
-    An address that is merely quiet stays, unless its caller's other partners have its bytes.
+    An address that is merely quiet stays, unless its caller's other partners have gained its bytes.
+    They then get its mean too, which they would otherwise need a day to reach.
     """
-    elsewhere: defaultdict[str, float] = defaultdict(float)
-    for (source, target), size in sample.items():
-        if is_outside(target):
-            elsewhere[source] += size
-
-    def replaced(trace: Trace) -> bool:
-        quiet = "/" not in trace.target and not sample.get((trace.source, trace.target))
-        return quiet and elsewhere[trace.source] > trace.mean / 2
-
-    return replace(history, traces=tuple(each for each in history.traces if not replaced(each)))
+    traces = {(trace.source, trace.target): trace for trace in history.traces}
+    gains: defaultdict[str, dict[str, float]] = defaultdict(dict)
+    for pair, size in sample.items():
+        if is_outside(pair[1]):
+            gains[pair[0]][pair[1]] = max(size - (traces[pair].mean if pair in traces else 0), 0)
+    for old in history.traces:
+        quiet = "/" not in old.target and not sample.get((old.source, old.target))
+        if not quiet or (gained := sum(gains[old.source].values())) <= old.mean / 2:
+            continue
+        del traces[old.source, old.target]
+        for target, gain in gains[old.source].items():
+            if moved := gain * min(old.mean / gained, 1):
+                new = traces.get(pair := (old.source, target)) or Trace(*pair, 0, 0, 0, 0)
+                traces[pair] = replace(new, mean=new.mean + moved)
+                gains[old.source][target] -= moved
+    return replace(history, traces=tuple(traces.values()))
 
 
 def called_addresses(known: Mapping[Pair, str], rates: Rates, history: History) -> dict[Pair, str]:
