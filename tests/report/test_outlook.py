@@ -3,7 +3,7 @@
 from msgspec.structs import replace
 
 from kindred.model.graph import Service
-from kindred.model.traffic import MeasuredTraffic
+from kindred.model.traffic import AgentProblem, MeasuredTraffic
 from kindred.placement.policy import Policy
 from kindred.report import outlook as module
 from kindred.report.outlook import outlook
@@ -53,6 +53,14 @@ def test_silence_is_knowledge_only_where_agents_measure():
     )
     seen = outlook(unadopted(silent=20), POLICY, MeasuredTraffic(nodes=6, nodes_measured=6))
     assert seen.split[1][:2] == ["Routing alone", "$1,051"]
+
+
+def test_agents_that_report_and_cannot_count_do_not_make_silence_knowledge():
+    guessed = outlook(unadopted(silent=20), POLICY)
+    for reason in ("bypassed", "no_accounting", "uncounted"):
+        problems = (AgentProblem(reason, ("a1", "b1"), "", ""),)
+        blind = MeasuredTraffic(nodes=6, nodes_measured=6, problems=problems)
+        assert outlook(unadopted(silent=20), POLICY, blind) == guessed
 
 
 def test_a_large_cluster_gets_its_bill_without_a_search(monkeypatch):

@@ -13,6 +13,8 @@ from kindred.placement.ledger import NODE_BOUND_KINDS
 _WORKLOADS_WITH_CALLS, _PODS_WITH_CALLS = 1 / 4, 1 / 3
 _PODS_WITH_REQUESTS = 1 / 2
 _NODES_WITH_AGENTS = 0.9
+# An agent with one of these problems reports, and misses whole edges.
+_MISSING_EDGES = ("no_accounting", "bypassed", "uncounted")
 
 
 class Known(Struct, frozen=True, kw_only=True):
@@ -34,6 +36,11 @@ class Known(Struct, frozen=True, kw_only=True):
     enough_requests: bool
 
 
+def _sees_nearly_all(measured: MeasuredTraffic) -> bool:
+    partial = {n for each in measured.problems if each.reason in _MISSING_EDGES for n in each.nodes}
+    return measured.nodes_measured - len(partial) >= _NODES_WITH_AGENTS * max(measured.nodes, 1)
+
+
 def known_of(
     snapshot: Snapshot, sizes: Mapping[str, int], measured: MeasuredTraffic | None
 ) -> Known:
@@ -50,9 +57,7 @@ def known_of(
         if all(workloads[key].spec.requests.get(name) for name in (CPU, MEMORY))
     )
     weight = sum(edge.weight for edge in edges) or 1.0
-    from_agents = bool(
-        measured and measured.nodes_measured >= _NODES_WITH_AGENTS * max(measured.nodes, 1)
-    )
+    from_agents = bool(measured and _sees_nearly_all(measured))
     covered = (
         len(linked) >= _WORKLOADS_WITH_CALLS * len(counted) and talking >= _PODS_WITH_CALLS * pods
     )
