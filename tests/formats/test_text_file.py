@@ -35,3 +35,11 @@ def test_a_picture_is_refused(tmp_path):
     (tmp_path / "f").write_bytes(b"\x89PNG\r\n\x1a\n\0\0\0\rIHDR\0\0\0\x10\0\0\0\x10\x08\x06")
     with pytest.raises(InputError, match="not a text file"):
         read_text(tmp_path / "f", max_mib=1)
+
+
+@pytest.mark.parametrize("word", ["护凛画盾" * 9, "鑫淼焱垚犇" * 20, "订单服务的流量", "─" * 30])
+@pytest.mark.parametrize("rows", [3, 20, 300])
+def test_rare_characters_do_not_make_utf_8_another_encoding(tmp_path, word, rows):
+    text = f"name: {word}\n" + "description: how many neighbours does a pod get?\n" * rows
+    (tmp_path / "f").write_text(text, "utf-8")
+    assert read_text(tmp_path / "f", max_mib=1) == text

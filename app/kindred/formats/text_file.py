@@ -55,8 +55,14 @@ def read_text(path: Path, *, max_mib: int, with_logs: bool = False) -> str:
     from charset_normalizer import from_bytes
 
     # Tokens and certificates are nothing like prose, so no reading is too messy to count.
+    # Samples are short, since in a long one a run of rare characters counts against UTF-8.
     match = from_bytes(
-        data, cp_isolation=_ENCODINGS, threshold=math.inf, preemptive_behaviour=False
+        data,
+        steps=16,
+        chunk_size=16,
+        cp_isolation=_ENCODINGS,
+        threshold=math.inf,
+        preemptive_behaviour=False,
     ).best()
     text = str(match).rstrip("\x00\x1a")
     if match is None or "\x00" in (text.partition("\n====")[0] if with_logs else text):
