@@ -133,7 +133,8 @@ def test_it_changes_only_what_it_set(site, rig):
 
 
 def test_the_servers_version_and_ciliums_settings_are_read(cluster):
-    agent = objects.deployment("cilium", labels={"k8s-app": "cilium"}) | {"kind": "DaemonSet"}
+    agent = objects.deployment("kube-system/cilium", labels={"k8s-app": "cilium"})
+    agent["kind"] = "DaemonSet"
     del agent["spec"]["replicas"]
     agent["spec"]["template"]["spec"]["containers"][0]["image"] = "cilium:v1.17.4"
     config = {"apiVersion": "v1", "kind": "ConfigMap", "data": {"enable-service-topology": "true"}}

@@ -199,7 +199,7 @@ def test_anyone_elses_routing_is_watched_and_left_alone(mode):
 def test_a_setting_that_the_data_plane_ignores_is_reported():
     rig = Offline("off")
     rig.set(NODE, "helm")
-    rig.load(objects.deployment("istio/istiod", labels={"app": "istiod"}))
+    rig.load(objects.deployment("istio-system/istiod", labels={"app": "istiod"}))
     rig.run(10)
     assert rig.events == [
         ("RoutingIgnored", "Istio of unknown version ignores PreferSameNode. Upgrade to 1.27.")

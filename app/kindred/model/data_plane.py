@@ -13,6 +13,9 @@ Version: TypeAlias = tuple[int, ...]
 # PreferClose is the spelling of PreferSameZone that older clusters and Cilium know too.
 DISTRIBUTIONS: dict[Routing, str] = {"local": "PreferSameNode", "zone": "PreferClose", "even": ""}
 
+# On a Namespace: the proxies that run in it serve the whole cluster.
+DATA_PLANE_KEY = "kindred/data-plane"
+
 _CILIUM_KNOWS_NODES = (1, 20)
 
 
@@ -33,6 +36,8 @@ class DataPlane(Struct, frozen=True):
     cilium_topology: bool | None = None
     istio: Version | None = None
     linkerd: Version | None = None
+    # The keys of the first few workloads that look like one of these, where a tenant may run them.
+    ignored: tuple[str, ...] = ()
 
     @property
     def routings(self) -> tuple[Routing, ...]:
@@ -47,7 +52,7 @@ class DataPlane(Struct, frozen=True):
     @property
     def caveats(self) -> list[Caveat]:
         """Where the setting is refused, ignored or changed."""
-        return [*self._of_kubernetes(), *self._of_cilium(), *self._of_meshes()]
+        return [*self._of_kubernetes(), *self._of_cilium(), *self._of_meshes(), *self._of_ignored()]
 
     def caveats_for(self, service: Service) -> list[Caveat]:
         """Those that keep its `trafficDistribution` from doing what it says."""
@@ -89,6 +94,12 @@ class DataPlane(Struct, frozen=True):
         if self.cilium[:2] in ((1, 19), (1, 20)):
             cause = "is reported to reset connections during rollouts under PreferClose"
             yield Caveat("local", f"{name} {cause}", "Try a rollout under load first.")
+
+    def _of_ignored(self) -> Iterator[Caveat]:
+        for key in self.ignored:
+            cause = "has a label of Cilium, Istio or Linkerd, and is ignored in that namespace"
+            fix = f"If it serves the cluster, label the namespace {DATA_PLANE_KEY}=enabled."
+            yield Caveat("local", f"{key} {cause}", fix)
 
     def _of_meshes(self) -> Iterator[Caveat]:
         if self.linkerd is not None:

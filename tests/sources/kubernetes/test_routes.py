@@ -98,22 +98,22 @@ def test_calls_to_a_daemon_through_a_node_only_service_stay_on_their_node():
     assert (found.node, found.zone) == (1, 1)
 
 
-def proxy(name, labels, image):
-    document = controller("DaemonSet" if name == "cilium" else "Deployment", name, labels=labels)
+def proxy(key, labels, image):
+    document = controller("DaemonSet" if "cilium" in key else "Deployment", key, labels=labels)
     document["spec"]["template"]["spec"]["containers"][0]["image"] = image
     return document
 
 
-def cilium(tag, topology="true"):
+def cilium(tag, topology="true", at="kube-system"):
     data = {"enable-service-topology": topology} if topology else {"debug": "false"}
     return [
-        proxy("cilium", {"k8s-app": "cilium"}, f"example.com:5000/cilium:{tag}@sha256:1.2"),
-        {"kind": "ConfigMap", "metadata": {"name": "cilium-config"}, "data": data},
+        proxy(f"{at}/cilium", {"k8s-app": "cilium"}, f"example.com:5000/cilium:{tag}@sha256:1.2"),
+        {"kind": "ConfigMap", "metadata": {"name": "cilium-config", "namespace": at}, "data": data},
     ]
 
 
-def istio(tag):
-    return [proxy("istiod", {"app": "istiod"}, f"pilot:{tag}")]
+def istio(tag, at="istio-system"):
+    return [proxy(f"{at}/istiod", {"app": "istiod"}, f"pilot:{tag}")]
 
 
 def kubelets(*versions):
@@ -143,7 +143,13 @@ BOTH, ZONE_ONLY = ("local", "zone"), ("zone",)
         (istio("1.26.0-distroless"), ZONE_ONLY, "ignores PreferSameNode"),
         (istio("1.27.1"), BOTH, "DestinationRule"),
         (
-            [proxy("d", {"linkerd.io/control-plane-component": "destination"}, "c:edge-25.1.2")],
+            [
+                proxy(
+                    "linkerd/d",
+                    {"linkerd.io/control-plane-component": "destination"},
+                    "c:edge-25.1.2",
+                )
+            ],
             ZONE_ONLY,
             "Linkerd",
         ),
@@ -173,6 +179,27 @@ def test_options_are_what_the_cluster_and_its_proxies_accept(documents, options,
 def test_hints_that_cilium_ignores_are_not_in_force(documents, value, routing):
     index = loaded(*documents, api(trafficDistribution=value), endpoint_slice("one", ZONE))
     assert index.services[API].routing == routing
+
+
+@pytest.mark.parametrize(
+    "theirs",
+    [istio("1.20.0", "team"), istio("1.20.0", "team-istio"), cilium("v1.18.0", "false", "a-team")],
+)
+@pytest.mark.parametrize("real", [[], cilium("v1.21.0")])
+def test_a_tenants_workload_is_not_the_data_plane(real, theirs):
+    index = loaded(namespace(), deployment("api"), api(), *real, *theirs)
+    name = theirs[0]["metadata"]["namespace"]
+    assert index.services[API].options == BOTH
+    assert index.routes.cilium_namespace == ("kube-system" if real else "")
+    (caveat,) = index.routes.data_plane.caveats
+    assert f"{name}/" in caveat.message
+    assert "kindred/data-plane=enabled" in caveat.fix
+
+    labels = {"kindred/data-plane": "enabled"}
+    index.load(space := {"kind": "Namespace", "metadata": {"name": name, "labels": labels}})
+    assert index.services[API].options == ()
+    remove(index, space)
+    assert index.services[API].options == BOTH
 
 
 def test_with_nothing_known_everything_is_accepted():

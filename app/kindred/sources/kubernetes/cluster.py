@@ -151,7 +151,7 @@ class Cluster:
                 item = applied(item, live, document)
             self.put(item)
             if item.kind == "ConfigMap" and item.key.endswith(f"/{CILIUM_CONFIG}"):
-                self.routes.set_cilium_topology(has_topology(document))
+                self.routes.set_cilium_topology(item.key.partition("/")[0], has_topology(document))
         return item is not None
 
     def put(self, item: Item) -> None:
@@ -291,6 +291,7 @@ class Cluster:
                 _update(
                     self.namespaces, key, new, lambda *_: self._listener.namespace_changed(key, new)
                 )
+                self.routes.namespace_changed(old, new)
                 if (old or {}).get(ROUTING_KEY) != (new or {}).get(ROUTING_KEY):
                     self._dependencies.routing_changed(key)
                 if self._schedulers.namespace_changed(key, old, new):

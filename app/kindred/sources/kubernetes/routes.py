@@ -5,17 +5,17 @@ from collections.abc import Callable, Collection, Mapping
 
 from msgspec.structs import replace
 
-from kindred.model.data_plane import DataPlane, Version
+from kindred.model.data_plane import DATA_PLANE_KEY, DataPlane, Version
 from kindred.model.graph import NEAREST_FIRST, ROUTING_KEY, Routing, Service
 from kindred.model.node import Node
 from kindred.model.selectors import Labels
 from kindred.model.workload import Workload
 from kindred.placement import topology_mode
 from kindred.placement.calls import routings_for
-from kindred.sources.kubernetes.decode.proxies import Product, Proxy
+from kindred.sources.kubernetes.decode.proxies import SYSTEM_NAMESPACES, Product, Proxy
 from kindred.sources.kubernetes.decode.slices import Slice
 
-_MAX_SKEW = 3
+_MAX_SKEW, _MAX_IGNORED = 3, 5
 _SCALABLE = ("Deployment", "Rollout", "StatefulSet")
 
 
@@ -59,7 +59,8 @@ class Routes:
         self._ingresses: Counter[str] = Counter()
         self._versions: Counter[Version] = Counter()
         self._server: Version = ()
-        self._cilium_topology: bool | None = None
+        # By the namespace of the ConfigMap.
+        self._cilium_topology: dict[str, bool] = {}
         # By the owner's kind and key.
         self._proxies: dict[tuple[str, str], Proxy] = {}
 
@@ -92,7 +93,7 @@ class Routes:
     @property
     def cilium_namespace(self) -> str:
         keys = (key for (_, key), proxy in self._proxies.items() if proxy.product == "cilium")
-        return min(keys, default="").partition("/")[0]
+        return min(filter(self._is_trusted, keys), default="").partition("/")[0]
 
     def slice_changed(self, old: Slice | None, new: Slice | None) -> None:
         before = {each.service: self._hinted(each.service) for each in (old, new) if each}
@@ -147,17 +148,29 @@ class Routes:
         self._server = version
         self._refresh()
 
-    def set_cilium_topology(self, enabled: bool | None) -> None:
-        self._cilium_topology = enabled
+    def set_cilium_topology(self, namespace: str, enabled: bool) -> None:
+        self._cilium_topology[namespace] = enabled
         self._refresh()
+
+    def namespace_changed(self, old: Labels | None, new: Labels | None) -> None:
+        if any(labels and DATA_PLANE_KEY in labels for labels in (old, new)):
+            self._refresh()
+
+    def _is_trusted(self, key: str) -> bool:
+        namespace = key.partition("/")[0]
+        labels: Mapping[str, str] = self._namespaces.get(namespace, {})
+        return namespace in SYSTEM_NAMESPACES or labels.get(DATA_PLANE_KEY) == "enabled"
 
     def _hinted(self, key: str) -> Routing | None:
         """kube-proxy follows hints only if every ready endpoint has them."""
         return max(self._hints.get(key, ()), key=NEAREST_FIRST.index, default=None)
 
     def _refresh(self) -> None:
+        ignored = {key for _, key in self._proxies if not self._is_trusted(key)}
+        proxies = [proxy for (_, key), proxy in self._proxies.items() if key not in ignored]
+
         def oldest(product: Product) -> Version | None:
-            found = (each.version for each in self._proxies.values() if each.product == product)
+            found = (each.version for each in proxies if each.product == product)
             return min(found, default=None)
 
         versions = [each[:2] for each in (self._server, *self._versions) if each]
@@ -166,10 +179,11 @@ class Routes:
         data_plane = DataPlane(
             kubernetes=min(real, default=()),
             cilium=oldest("cilium"),
-            cilium_topology=self._cilium_topology,
+            cilium_topology=self._cilium_topology.get(self.cilium_namespace),
             istio=oldest("istio"),
             linkerd=oldest("linkerd"),
+            ignored=tuple(sorted(ignored)[:_MAX_IGNORED]),
         )
-        if data_plane != self.data_plane:
-            self.data_plane, self._options = data_plane, data_plane.routings
+        old, self.data_plane, self._options = self.data_plane, data_plane, data_plane.routings
+        if replace(old, ignored=data_plane.ignored) != data_plane:
             self._on_change(None)

@@ -216,7 +216,7 @@ def _read_data_plane(
             path = f"/api/v1/namespaces/{namespace}/configmaps/{CILIUM_CONFIG}"
             enabled = has_topology(json.decode(client.request("GET", path)))
             with lock:
-                cluster.routes.set_cilium_topology(enabled)
+                cluster.routes.set_cilium_topology(namespace, enabled)
 
 
 def _can_do_without(kind: Kind, error: ApiError) -> bool:

@@ -22,7 +22,7 @@ PREFIXES = ("kindred/", "kindred.io/", WEIGHT_PREFIX, "depends-on.kindred.io/")
 _KEYS = (
     *("depends-on", "class", "max-share", "pin", "surge", "move", "moved-at", "monthly-price"),
     *("group", "group-size", "group-timeout", "group-on-timeout", "rebalance", "schedule"),
-    *("routing", "retry"),
+    *("routing", "retry", "data-plane", "zone"),
 )
 _UNKNOWN_REPORTED = 5
 _BAD_WEIGHTS_REPORTED = 10

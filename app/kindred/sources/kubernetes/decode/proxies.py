@@ -11,6 +11,11 @@ from kindred.model.selectors import Labels
 Product: TypeAlias = Literal["cilium", "istio", "linkerd"]
 
 CILIUM_CONFIG = "cilium-config"
+# Where their installers and the clouds put them. Anybody can give a workload their labels.
+SYSTEM_NAMESPACES = (
+    *("kube-system", "cilium", "cilium-system"),
+    *("istio-system", "aks-istio-system", "linkerd"),
+)
 _MARKS: dict[tuple[str, str], Product] = {
     ("k8s-app", "cilium"): "cilium",
     ("app", "istiod"): "istio",
