@@ -75,6 +75,8 @@ class Watch(NamedTuple):
 
     def compare(self, seconds: float = 1) -> dict[Pair, tuple[float, float]]:
         """For the first calls: each edge's bytes by Kindred's count, and by its callers' own."""
+        # Rates leave out the time in which agents were still starting.
+        self._await_reports()
         counters = _Counters(self)
         total = self.burst(Client(self.rig, self.app), seconds).total
 
