@@ -125,6 +125,15 @@ def test_only_a_leader_counts_pods_that_were_pending_and_never_asked_about(rig):
     rig.delete(pod("round-1"))
     assert (bypass.pods, bypass.is_bypassed) == (set(), False)
 
+    # What another replica's scheduler bound is no bypass once this one leads again.
+    rig.leading = False
+    bind("standby-2")
+    assert bypass.in_a_row == 1
+    rig.leading = True
+    assert (bypass.in_a_row, bypass.is_bypassed) == (0, False)
+    bind("round-2")
+    assert (bypass.in_a_row, bypass.is_bypassed) == (1, True)
+
 
 def test_victims_are_priced_on_a_copy(rig, frozen):
     rig.load(objects.deployment("db"), pod("db-1", "n1"), pod("job-1", "n2"))

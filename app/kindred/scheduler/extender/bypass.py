@@ -39,8 +39,8 @@ class BypassDetector(CacheListener):
         self._scheduler, self._synced, self._leading = cache.scheduler, synced, leading
         # The UIDs of the bypassed pods that still exist.
         self.pods: set[str] = set()
-        # Bound unasked since the last request. On a standby that is as it should be.
-        self.in_a_row = 0
+        # A number of pods, and whether this replica led while they were bound.
+        self._unasked = 0, False
         self.ever_asked = False
         self._total = 0
         # A pod that is created on a node was no scheduler's business.
@@ -49,10 +49,16 @@ class BypassDetector(CacheListener):
         self._asked: FIFOCache[int, bool] = FIFOCache(_REMEMBERED)
         cache.subscribe(self)
 
+    @property
+    def in_a_row(self) -> int:
+        """Bound unasked since the last request or change of leader. A standby is never asked."""
+        pods, led = self._unasked
+        return pods if led == self._leading() else 0
+
     def asked(self, uid: str) -> None:
         with self._lock:
             self._asked[hash(uid)] = self.ever_asked = True
-            self.in_a_row = 0
+            self._unasked = 0, False
 
     def pod_changed(self, old: Pod | None, new: Pod | None, *, resized: bool) -> None:
         if new and not new.node and new.scheduler == self._scheduler:
@@ -67,18 +73,17 @@ class BypassDetector(CacheListener):
         with self._lock:
             if self._asked.pop(hash(pod.uid), False) or not (was_pending and self._synced()):
                 return
-            self.in_a_row += 1
-            first = self.in_a_row == 1
-        if self._leading():
+            pods, leading = self._unasked = self.in_a_row + 1, self._leading()
+        if leading:
             self.pods.add(pod.uid)
             self._total += 1
-            if first:
+            if pods == 1:
                 cause = likely_cause(ever_asked=self.ever_asked)
                 _log.warning("Bound without Kindred being asked. %s", cause, extra={"pod": pod.key})
 
     @property
     def is_bypassed(self) -> bool:
-        return bool(self.in_a_row and self._total) and self._leading()
+        return bool(self.in_a_row) and self._leading()
 
     def gauges(self) -> Iterator[Metric]:
         yield CounterMetricFamily(
