@@ -5,7 +5,7 @@ import pytest
 
 from kindred.cli.flags import load
 from kindred.cli.settings import Settings
-from tests.chart.support import CHART, render
+from tests.chart.support import CHART, render, template
 
 
 @pytest.fixture(scope="module")
@@ -46,3 +46,15 @@ def test_the_uninstall_job_ends_in_a_mesh_and_without_its_image(recommended):
     metadata = job["template"]["metadata"]
     assert metadata["labels"]["sidecar.istio.io/inject"] == "false"
     assert metadata["annotations"]["linkerd.io/inject"] == "disabled"
+
+
+def test_agents_are_not_sent_to_a_namespace_that_lacks_their_pull_secret():
+    private = {"imagePullSecrets": [{"name": "registry"}]}
+    assert "set agent.namespace" in template(private | {"agent": {"enabled": True}}).stderr
+    objects = render(private | {"agent": {"enabled": True, "namespace": "ours"}})
+    assert objects["DaemonSet/kindred-agent"]["metadata"]["namespace"] == "ours"
+
+
+def test_no_annotation_of_a_service_is_kindreds_to_write(recommended):
+    policy = recommended["ValidatingAdmissionPolicy/kindred-services"]["spec"]
+    assert not [one for one in policy["validations"] if "annotations" in one["expression"]]

@@ -52,6 +52,7 @@ REFUSED = {
     "Service": [
         *METADATA,
         {"metadata": {"annotations": {"kindred/routing": None}}},
+        {"metadata": {"annotations": {"kindred/zone": "another"}}},
         {"spec": {"selector": {"app": "another"}}},
         {"spec": {"selector": None}},
         {"spec": {"externalIPs": ["192.0.2.1"]}},
@@ -221,7 +222,6 @@ def test_kindreds_other_writes_are_accepted(account):
     for value in ("PreferClose", ""):
         assert not apply(client, {service: value})
         assert api.get("Service", "web")["spec"].get("trafficDistribution", "") == value
-    account.patch("Service", "web", {"metadata": {"annotations": {"kindred/note": "mine"}}})
 
 
 def test_the_scheduler_still_binds_marks_and_preempts(account):

@@ -19,6 +19,9 @@
 {{- if and $webhook.enabled .Values.admissionPolicy }}
 {{- fail "set webhook.enabled or admissionPolicy, not both: the policy would give pods to Kindred even while it is down" }}
 {{- end }}
+{{- if and .Values.imagePullSecrets (.Values.agent).enabled (not (.Values.agent).namespace) }}
+{{- fail "the agents run in another namespace, where imagePullSecrets must exist too. Create one, label it pod-security.kubernetes.io/enforce=privileged, put the Secrets there, and set agent.namespace" }}
+{{- end }}
 {{- $plain := dict }}
 {{- range $key, $value := .Values.settings }}
 {{- $_ := set $plain (replace "-" "" $key) (toString $value) }}

@@ -6,22 +6,21 @@
 [dyn(object).?{{ first . }}.orValue({})].all(after, [dyn(oldObject).?{{ first . }}.orValue({})].all(before, after.all(key, {{ $free }} || (key in before && after[key] == before[key])) && before.all(key, {{ $free }} || key in after)))
 {{- end }}
 
-{{- $metadata := list "metadata" "key in ['annotations', 'generation', 'managedFields']" }}
+{{- $metadata := list "metadata" "key in ['generation', 'managedFields']" }}
 {{- /* For each resource: the paths that an update must leave alone, and what is free there. */}}
 {{- $policies := dict
   "pods" (dict "group" "" "may" "a pod's deletion cost, its kindred/move and kindred/retry, and its gate kindred/group" "fixed" (list
-    $metadata
+    (list "metadata" "key in ['annotations', 'generation', 'managedFields']")
     (list "metadata.?annotations" "key in ['controller.kubernetes.io/pod-deletion-cost', 'kindred/deletion-cost', 'kindred/move', 'kindred/retry']")
     (list "spec" "key == 'schedulingGates'")))
   "deployments" (dict "group" "apps" "may" "the annotation kindred/moved-at of a Deployment's template" "fixed" (list
-    (list "metadata" "key in ['generation', 'managedFields']")
+    $metadata
     (list "spec" "key == 'template'")
     (list "spec.?template" "key == 'metadata'")
     (list "spec.?template.?metadata" "key == 'annotations'")
     (list "spec.?template.?metadata.?annotations" "key == 'kindred/moved-at'")))
-  "services" (dict "group" "" "may" "a Service's trafficDistribution and Kindred's own annotations" "fixed" (list
+  "services" (dict "group" "" "may" "a Service's trafficDistribution" "fixed" (list
     $metadata
-    (list "metadata.?annotations" "(key.startsWith('kindred/') && key != 'kindred/routing')")
     (list "spec" "key == 'trafficDistribution'")))
 }}
 {{- range $resource, $policy := $policies }}
