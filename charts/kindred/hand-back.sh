@@ -25,13 +25,16 @@ naming() {
     {{- end}}{{end}}{{end}}'
 }
 
-# Prints "NAMESPACE NAME UID" for each Service with a trafficDistribution of Kindred's.
+# Prints "NAMESPACE NAME UID" for each Service with a trafficDistribution that only Kindred set.
 routed() {
-  kubectl get services --all-namespaces --show-managed-fields -o go-template='{{range $it := .items}}
-    {{- range .metadata.managedFields}}
-    {{- if and .fieldsV1 $it.spec.trafficDistribution (eq .manager "kindred-routing")}}
-    {{- with $it.metadata}}{{.namespace}} {{.name}} {{.uid}}{{println}}{{end}}
-    {{- end}}{{end}}{{end}}'
+  kubectl get services --all-namespaces --show-managed-fields -o go-template='{{range .items}}
+    {{- $owners := ""}}{{range $entry := .metadata.managedFields}}
+    {{- with .fieldsV1}}{{with index . "f:spec"}}{{range $field, $_ := .}}
+    {{- if eq $field "f:trafficDistribution"}}{{$owners = print $owners $entry.manager}}{{end}}
+    {{- end}}{{end}}{{end}}{{end}}
+    {{- if eq $owners "kindred-routing"}}
+    {{- with .metadata}}{{.namespace}} {{.name}} {{.uid}}{{println}}{{end}}
+    {{- end}}{{end}}'
 }
 
 # Prints the same for each other Deployment whose template the rebalancer has annotated.
@@ -66,9 +69,9 @@ kubectl label namespaces --selector kindred/routing kindred/routing- >/dev/null
 services=$(routed)
 while read -r namespace name uid; do
   [ -n "$name" ] || continue
-  printf '{"apiVersion": "v1", "kind": "Service", "metadata": {"name": "%s", "uid": "%s"}}' \
-    "$name" "$uid" |
-    kubectl --namespace "$namespace" apply --server-side --field-manager kindred-routing -f -
+  # Not an empty server-side apply: kubectl would claim and drop all that `kubectl apply` had set.
+  kubectl --namespace "$namespace" patch service "$name" --type merge \
+    --patch "{\"metadata\": {\"uid\": \"$uid\"}, \"spec\": {\"trafficDistribution\": null}}"
 done <<END
 $services
 END

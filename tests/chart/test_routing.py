@@ -1,5 +1,6 @@
 """The chart's rights to route, and both ways out, with real Helm."""
 
+import json
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
@@ -28,7 +29,8 @@ def test_kindred_may_change_only_the_routing_and_leaving_takes_it_back(cluster):
         return {s["metadata"]["name"]: s["spec"].get("trafficDistribution") for s in found}
 
     api.create(objects.namespace("shop", labels={"kindred/routing": "enabled"}))
-    uid = api.create(objects.service("shop/ours"))["metadata"]["uid"]
+    run(f"echo '{json.dumps(objects.service('shop/ours'))}' | kubectl apply -f -")
+    uid = api.get("Service", "shop/ours")["metadata"]["uid"]
     api.create(objects.service("shop/theirs", spec={"trafficDistribution": "PreferClose"}))
     run(
         "helm install kindred charts/kindred -n kindred --create-namespace"
@@ -55,6 +57,8 @@ def test_kindred_may_change_only_the_routing_and_leaving_takes_it_back(cluster):
     assert values()["ours"] == "PreferSameNode"
     said = run("charts/kindred/hand-back.sh --yes")
     assert values() == {"ours": None, "theirs": "PreferClose"}
+    owners = api.get("Service", "shop/ours")["metadata"]["managedFields"]
+    assert [one["manager"] for one in owners] == ["kubectl-client-side-apply"]
     assert "shop Service/theirs PreferClose" in said
     assert "safe to uninstall" not in said
     assert "kindred/routing" not in api.get("Namespace", "shop")["metadata"]["labels"]
