@@ -51,4 +51,3 @@ def _tune_interpreter() -> None:
     sys.setswitchinterval(0.0005)
     # The view is many long-lived objects with no cycles; walking them only makes pauses.
     gc.freeze()
-    gc.set_threshold(50_000, 20, 100)

@@ -1,5 +1,6 @@
 """The `kindred` command."""
 
+import gc
 import sys
 from typing import Annotated
 
@@ -62,6 +63,8 @@ def _root(
 
 
 def main() -> None:
+    # Imports and searches make many objects and few cycles. By default, collecting takes a third.
+    gc.set_threshold(50_000, 20, 100)
     try:
         app()
     except KindredError as error:

@@ -4,7 +4,6 @@ from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterator, Mapping, Sequence
 
 import numpy as np
-from scipy.optimize import linear_sum_assignment
 
 from kindred.model.plan import Placement
 from kindred.placement import peers, rules
@@ -24,6 +23,9 @@ def fewest_moves(board: Board, placement: Placement) -> Placement:
     """
     if not any(demand.running for demand in board.demands.values()):
         return placement
+    # Importing it takes a fifth of the service's start, and only moving pods needs it.
+    from scipy.optimize import linear_sum_assignment
+
     planned: defaultdict[str, dict[str, int]] = defaultdict(dict)
     running: defaultdict[str, dict[str, int]] = defaultdict(dict)
     result = {key: Counter(counts) for key, counts in placement.items()}
