@@ -7,10 +7,11 @@ import pytest
 from kindred.placement.policy import Policy
 from kindred.placement.traffic import Local
 from kindred.sandbox import objects
+from kindred.sandbox.practice import plain_shop
 from kindred.scheduler.planning.distance import Distance
 from testing.life import shapes
 from testing.life.controllers import PRODUCTION, Pace
-from testing.life.script import STEPS, Scenario, live
+from testing.life.script import STEPS, Scenario, figures, live
 from testing.life.simulated import Simulated
 
 
@@ -177,3 +178,22 @@ def test_a_generated_cluster_keeps_its_saving_and_beats_a_hard_zone_spread():
     assert ours[-1].node >= 0.9 * ours[0].node > theirs[-1].node
     assert sum(found.zone for found in ours) > sum(found.zone for found in theirs)
     assert max(found.peak for found in ours) <= 1.5 + 1e-9
+
+
+def test_an_application_with_inferred_calls_gets_the_routing_that_was_planned_for():
+    items = plain_shop()
+
+    def of(*kinds):
+        return [item for item in items if item["kind"] in kinds]
+
+    of("Namespace")[0]["metadata"]["labels"] = {"kindred/routing": "enabled"}
+    for item in of("Deployment"):
+        item["spec"]["template"]["spec"]["schedulerName"] = "kindred"
+        item["spec"]["template"]["metadata"].setdefault("annotations", {})
+        item["spec"].setdefault("replicas", 1)
+    scenario = Scenario(of("Node"), of("Namespace", "Service"), of("Deployment"), edges := [])
+    with Simulated(scenario, kindred=True, budget=0) as cluster:
+        with cluster.cache.read() as state:
+            edges += state.ledger.edges
+            planned = figures(edges, state.ledger.placement(), state.index.nodes, None)
+        assert cluster.checkpoint().node == pytest.approx(planned.node, abs=0.03)

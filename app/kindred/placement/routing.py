@@ -161,6 +161,11 @@ def calls_by_service(
     return dict(calls)
 
 
+def are_stated(calls: Sequence[Edge]) -> bool:
+    """Declared weights say something only beside each other, and only if they differ."""
+    return all(e.origin == "declared" for e in calls) and len({e.weight for e in calls}) > 1
+
+
 def inflow_of(calls: Iterable[Edge], placement: Placement) -> dict[str, float]:
     inflow: defaultdict[str, float] = defaultdict(float)
     for edge in calls:

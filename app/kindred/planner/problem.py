@@ -72,7 +72,7 @@ class Problem:
         )
         self._describe(free, needs)
         if board.steering:
-            steer(self.state, board, self._keys, self._rows)
+            steer(self.state, board, self._keys, self._rows, traffic.flows)
         set_firmness(self.state, np.inf)
         self.state.head["cost"] = 0
 

@@ -38,6 +38,7 @@ def service_arrays(
     shifting = services["may_even"] & np.array([len(f.calls) > 1 for f in flows], np.bool_)
     limit = ledger.policy.max_endpoint_load
     services["aim"] = limit - _HEADROOM * (limit - 1) * shifting + ROUNDING
+    services["node_limit"] = limit + ROUNDING
 
     node_of = np.full(len(ledger.table), k.NOWHERE)
     node_of[rows] = np.arange(len(rows))

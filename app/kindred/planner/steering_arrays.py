@@ -4,9 +4,11 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from kindred.placement.flows import Flow
 from kindred.placement.node_table import Ints
+from kindred.placement.routing import ROUNDING, are_stated
 from kindred.placement.weights import weights_of
-from kindred.planner.kernel.state import State
+from kindred.planner.kernel.state import Array, State
 from kindred.planner.steering import WHOLE, Room, stake_of
 from kindred.planner.task import Board
 
@@ -17,11 +19,15 @@ _AT_RISK = 0.04
 _SURGE_PODS, _SURGE_SHARE = 3.0, 0.5
 # What a workload that expects a partner would gain with all its replicas on one node.
 _GATHER = 0.002
+# Of the load that the limit allows above an even share: what callers of guessed weight may use.
+_IF_GUESSED = 0.5
 # Of its price, for a node that is being emptied. It stays cheaper than one that is empty already.
 _EMPTYING = 0.5
 
 
-def steer(state: State, board: Board, keys: Sequence[str], rows: Ints) -> None:
+def steer(
+    state: State, board: Board, keys: Sequence[str], rows: Ints, flows: Sequence[Flow]
+) -> None:
     """The state must have no replica placed yet."""
     assert board.steering
     ledger, steering = board.ledger, board.steering
@@ -30,6 +36,8 @@ def steer(state: State, board: Board, keys: Sequence[str], rows: Ints) -> None:
     loads["move"] += [steering.rewards.get(key, 0.0) for key in keys]
     emptying = np.isin(names, list(steering.emptying)) & (nodes["price"] == 0)
     nodes["price"] += _EMPTYING * weights_of(ledger).node_price[rows] * emptying
+
+    _allow_for_guesses(state.services, flows, ledger.policy.max_endpoint_load)
 
     nothing = Room()
     room = np.array([steering.room.get(name, nothing) for name in names], np.float64)
@@ -48,3 +56,11 @@ def steer(state: State, board: Board, keys: Sequence[str], rows: Ints) -> None:
     nodes["stake"] = _AT_RISK / WHOLE * (room[:, 0] + placed @ stakes)
     nodes["surge"] = _SURGE_SHARE**2 * (room[:, 3:5] + placed.astype(np.float64) ** 2 @ sizes**2)
     nodes["held"] = np.maximum(room[:, 5:7], 0)
+
+
+def _allow_for_guesses(services: Array, flows: Sequence[Flow], limit: float) -> None:
+    """The routing controller routes by node only if it is safe however those weights shift."""
+    guessed = np.array([len(f.calls) > 1 and not are_stated(f.calls) for f in flows], np.bool_)
+    guessed &= np.array([any(e.origin != "measured" for e in f.calls) for f in flows], np.bool_)
+    for field in ("aim", "node_limit"):
+        services[field][guessed & services["may_even"]] = 1 + _IF_GUESSED * (limit - 1) + ROUNDING

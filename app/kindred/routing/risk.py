@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from kindred.model.graph import Routing
-from kindred.placement.routing import deliver
+from kindred.placement.routing import are_stated, deliver
 from kindred.placement.traffic import shares
 from kindred.routing.situation import Caller, Situation
 
@@ -65,9 +65,7 @@ def risk(situation: Situation, routing: Routing, *, margin: bool = False) -> Ris
 
 
 def _doubts(callers: Sequence[Caller], margin: bool) -> list[float]:
-    # Declared weights say something only beside each other, and only if they differ.
-    declared = all(one.edge.origin == "declared" for one in callers)
-    stated = declared and len({one.edge.weight for one in callers}) > 1
+    stated = are_stated([one.edge for one in callers])
 
     def doubt(one: Caller) -> float:
         if one.edge.origin != "measured":

@@ -156,9 +156,7 @@ def price(s: State, v: int) -> float:
         cost = service.weight * (whole - by_zone) + _overload(s, v, zone_excess, zone_excess)
         best = _nearer(s, best, cost)
     if service.may_local:
-        limit = head.max_endpoint_load
-        if head.firmness < np.inf:
-            limit = service.aim
+        limit = service.aim if head.firmness < np.inf else service.node_limit
         room, excess = (limit - node_stranded) / placed, 0.0
         for i in range(service.first, service.end if service.limited else 0):
             site = s.sites[i]

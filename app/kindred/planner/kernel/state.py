@@ -128,6 +128,8 @@ SERVICE = _record(
     urgency="f8",
     # The load that node routing aims to stay under, for as long.
     aim="f8",
+    # And afterwards.
+    node_limit="f8",
     # The share of its endpoints that one is.
     unit="f8",
     # With the move in hand, and without.
