@@ -14,6 +14,8 @@ from testing.life.controllers import PRODUCTION, Pace
 from testing.life.script import STEPS, Scenario, figures, live
 from testing.life.simulated import Simulated
 
+CONTROLLER = "kindred.scheduler.planning.target_controller"
+
 
 def app(name, *calls, cpu="1", replicas=1):
     annotations = {"kindred/depends-on": ", ".join(calls)} if calls else {}
@@ -50,10 +52,14 @@ class Site:
 def start():
     with ExitStack() as stack:
 
-        def start(cpus, apps, running=None, policy=Policy(), pace=PRODUCTION):  # noqa: B008
-            nodes = [objects.node(f"n{n}", cpu=str(cpu)) for n, cpu in enumerate(cpus)]
+        def start(cpus, apps, running=None, policy=Policy(), pace=PRODUCTION, services=()):  # noqa: B008
+            """With `services`, each node is in a zone of its own."""
+            nodes = [
+                objects.node(f"n{n}", cpu=str(cpu), zone=f"z{n}" if services else "")
+                for n, cpu in enumerate(cpus)
+            ]
             running = running and {f"default/{key}": homes for key, homes in running.items()}
-            scenario = Scenario(nodes, [], apps, [], running)
+            scenario = Scenario(nodes, list(services), apps, [], running)
             cluster = Simulated(scenario, kindred=True, policy=policy, pace=pace, budget=0.3)
             stack.enter_context(cluster).sleep(30)
             return Site(cluster)
@@ -125,7 +131,7 @@ def test_room_is_kept_for_a_scale_up_but_keeps_no_pod_pending(start):
 
 
 def test_a_peak_is_forgotten_after_a_day(start, monkeypatch):
-    monkeypatch.setattr("kindred.scheduler.planning.target_controller._PEAK_SECONDS", 200.0)
+    monkeypatch.setattr(f"{CONTROLLER}._PEAK_SECONDS", 200.0)
     site = start([4] * 3, [app("web", "db", replicas=3), app("db", replicas=3)])
     site.scale("web", 1)
     assert sum(site.target.placement["default/web"].values()) == 3
@@ -164,6 +170,19 @@ def test_noise_in_the_weights_leaves_the_target_alone(start):
     site.cluster.annotate("default/a", {"kindred/depends-on": "d=100"})
     site.cluster.sleep(60)
     assert site.target.placement["default/a"] == site.target.placement["default/d"]
+
+
+def test_a_caller_does_not_go_ahead_of_another_if_that_overloads_an_endpoint(start):
+    apps = [app("a", "api", "a-db=50"), app("b", "api", "b-db=50"), app("api", replicas=2)]
+    for name in ("a-db", "b-db"):
+        apps.append(app(name))
+        apps[-1]["metadata"]["annotations"] = {"kindred/pin": "true"}
+    running = {"a": {"n0": 1}, "b-db": {"n0": 1}, "b": {"n1": 1}, "a-db": {"n1": 1}}
+    by_zone = objects.service("api", spec={"trafficDistribution": "PreferClose"})
+    site = start([8, 8], apps, running | {"api": {"n0": 1, "n1": 1}}, services=[by_zone])
+    assert site.target.placement["default/a"] == site.where("b")
+    site.release("a")
+    assert site.where("a") != site.where("b")
 
 
 def test_a_generated_cluster_keeps_its_saving_and_beats_a_hard_zone_spread():

@@ -9,6 +9,7 @@ from kindred.model.plan import Placement
 from kindred.model.pod import Pod, PodSpec
 from kindred.model.workload import Workload
 from kindred.placement import peers, rules
+from kindred.placement.flows import traffic_of
 from kindred.placement.ledger import Ledger
 from kindred.placement.nesting import has_deletion_order
 from kindred.planner.steering import WHOLE, Room, Steering, stake_of
@@ -104,9 +105,8 @@ class Target(CacheListener):
                 return False
             if key in ledger.node_only or peers.rules_about(ledger, ledger.workloads[key].spec):
                 return False
-            edges = self._heaviest(key)
-            astray = sum(e.weight for e in edges if self._is_astray(_partner(e, key)))
-            return astray <= _UNSETTLED_SHARE * sum(edge.weight for edge in edges)
+            partners = [(_partner(edge, key), edge.weight) for edge in self._heaviest(key)]
+            return self._are_in_place(partners) and not self._may_overload(key)
 
     def off_target(self, key: str) -> int:
         """How many of its replicas have no slot where they run."""
@@ -204,8 +204,20 @@ class Target(CacheListener):
         return sum(self.placement.get(key, {}).values())
 
     def _heaviest(self, key: str) -> list[Edge]:
-        edges = self._state.ledger.edges_of.get(key, ())
-        return heapq.nlargest(_HEAVIEST_EDGES, edges, key=lambda edge: edge.weight)
+        return _heaviest_of(self._state.ledger.edges_of.get(key, ()))
+
+    def _are_in_place(self, weights: Sequence[tuple[str, float]]) -> bool:
+        astray = sum(weight for key, weight in weights if self._is_astray(key))
+        return astray <= _UNSETTLED_SHARE * sum(weight for _, weight in weights)
+
+    def _may_overload(self, key: str) -> bool:
+        """Under fixed routing, the target's loads hold only once all callers and endpoints do."""
+        return any(
+            any(map(self._is_astray, flow.service.workloads))
+            or not self._are_in_place([(e.source, e.weight) for e in _heaviest_of(flow.calls)])
+            for flow in traffic_of(self._state.ledger, [key]).flows
+            if flow.limited and "even" not in flow.routings
+        )
 
     def _is_astray(self, key: str) -> bool:
         ledger = self._state.ledger
@@ -249,6 +261,10 @@ def _rooms(share: _Share | None) -> dict[str, Room]:
         to_come = there - placed.get(node, 0) + expecting * min(there, _EXPECTED_PODS)
         rooms[node] = Room.of(spec, stake, wanted=there, to_come=to_come)
     return rooms
+
+
+def _heaviest_of(edges: Iterable[Edge]) -> list[Edge]:
+    return heapq.nlargest(_HEAVIEST_EDGES, edges, key=lambda edge: edge.weight)
 
 
 def _partner(edge: Edge, key: str) -> str:
