@@ -185,6 +185,17 @@ def test_a_caller_does_not_go_ahead_of_another_if_that_overloads_an_endpoint(sta
     assert site.where("a") != site.where("b")
 
 
+def test_a_target_found_on_a_full_cluster_does_not_outrank_the_spread_rule(start, monkeypatch):
+    apps = [app("web", "db", replicas=3), app("db"), app("batch", replicas=2, cpu="4")]
+    running = {"web": {"n0": 3}, "db": {"n0": 1}, "batch": {"n1": 1, "n2": 1}}
+    site = start([8, 4, 4], apps, running)
+    monkeypatch.setattr(f"{CONTROLLER}._LEAST_REST", 1e6)
+    site.scale("batch", 0)
+    assert site.target.placement["default/web"] == {"n0": 3}
+    site.release("web")
+    assert site.where("web") == {"n0": 1, "n1": 1, "n2": 1}
+
+
 def test_a_generated_cluster_keeps_its_saving_and_beats_a_hard_zone_spread():
     # Its nodes hold a few dozen pods. With a handful, a surge often finds no room at all.
     shape = shapes.Shape(6, 120, (1, 2, 3, 4, 6, 9), silent=0.3, full=0.7)

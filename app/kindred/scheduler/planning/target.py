@@ -1,8 +1,11 @@
 """The standing target: where replicas should be once each has been replaced anyway."""
 
 import heapq
+from collections import Counter
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import NamedTuple
+
+import numpy as np
 
 from kindred.model.graph import Edge, Notice
 from kindred.model.plan import Placement
@@ -12,6 +15,7 @@ from kindred.placement import peers, rules
 from kindred.placement.flows import traffic_of
 from kindred.placement.ledger import Ledger
 from kindred.placement.nesting import has_deletion_order
+from kindred.placement.spread import spot_cap, spread_caps
 from kindred.planner.steering import WHOLE, Room, Steering, stake_of
 from kindred.scheduler.cache.cache import SchedulerCache
 from kindred.scheduler.cache.listener import CacheListener
@@ -104,6 +108,8 @@ class Target(CacheListener):
             if not slots or self._nodes_changed_at > self._published_for or self._is_astray(key):
                 return False
             if key in ledger.node_only or peers.rules_about(ledger, ledger.workloads[key].spec):
+                return False
+            if _gave_way(ledger, key, slots):
                 return False
             partners = [(_partner(edge, key), edge.weight) for edge in self._heaviest(key)]
             return self._are_in_place(partners) and not self._may_overload(key)
@@ -261,6 +267,22 @@ def _rooms(share: _Share | None) -> dict[str, Room]:
         to_come = there - placed.get(node, 0) + expecting * min(there, _EXPECTED_PODS)
         rooms[node] = Room.of(spec, stake, wanted=there, to_come=to_come)
     return rooms
+
+
+def _gave_way(ledger: Ledger, key: str, slots: Mapping[str, int]) -> bool:
+    """Whether the slots break the spread rule or a preference. There may be room for that now."""
+    table, spec = ledger.table, ledger.workloads[key].spec
+    rows = {table.rows[name]: count for name, count in slots.items() if name in table.rows}
+    caps, in_zone = spread_caps(ledger, key), Counter[int]()
+    for row, count in rows.items():
+        in_zone[table.zones[0][row]] += count
+    penalty = table.preference_penalty(spec)
+    return bool(
+        any(count > caps.node for count in rows.values())
+        or any(count > caps.zone for count in in_zone.values())
+        or sum(count for row, count in rows.items() if table.spot[row]) > spot_cap(ledger, key)
+        or (penalty[list(rows)] > penalty[table.allowed(spec)].min(initial=np.inf)).any()
+    )
 
 
 def _heaviest_of(edges: Iterable[Edge]) -> list[Edge]:
