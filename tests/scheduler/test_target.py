@@ -6,6 +6,7 @@ import pytest
 
 from kindred.placement.policy import Policy
 from kindred.placement.traffic import Local
+from kindred.planner.search import search
 from kindred.sandbox import objects
 from kindred.sandbox.practice import plain_shop
 from kindred.scheduler.planning.distance import Distance
@@ -194,6 +195,37 @@ def test_a_target_found_on_a_full_cluster_does_not_outrank_the_spread_rule(start
     assert site.target.placement["default/web"] == {"n0": 3}
     site.release("web")
     assert site.where("web") == {"n0": 1, "n1": 1, "n2": 1}
+
+
+def test_each_part_of_a_large_cluster_is_searched_again_after_the_nodes_change(start, monkeypatch):
+    monkeypatch.setattr(f"{CONTROLLER}._MOST_PODS", 2)
+    site = start([4] * 2, [app("a", "b"), app("b"), app("c", "d"), app("d")])
+
+    def settled():
+        return [site.target.is_settled(f"default/{name}") for name in "ac"]
+
+    assert all(settled())
+    site.cluster.create(objects.node("n2"))
+    site.cluster.wait(lambda: any(settled()), "the first part")
+    assert settled() == [True, False]
+    site.cluster.create(objects.node("n3"))
+    site.cluster.sleep(60)
+    assert all(settled())
+
+
+def test_a_workload_that_changes_during_the_search_is_not_settled(start, monkeypatch):
+    site = start([4] * 2, [app("web", "db"), app("db")])
+    assert site.target.is_settled("default/web")
+
+    def changing(task, effort):
+        site.cluster.annotate("default/web", {"kindred/max-share": "1"})
+        monkeypatch.setattr(f"{CONTROLLER}._LEAST_REST", 1e6)
+        return search(task, effort)
+
+    monkeypatch.setattr("testing.life.simulated.search", changing)
+    site.target.outdate()
+    site.cluster.sleep(30)
+    assert not site.target.is_settled("default/web")
 
 
 def test_a_generated_cluster_keeps_its_saving_and_beats_a_hard_zone_spread():

@@ -43,6 +43,14 @@ class _Share(NamedTuple):
     expecting: bool
 
 
+class _Basis(NamedTuple):
+    """What the search for one workload's slots saw."""
+
+    changes: int
+    # Until a rollout's first pod shows what admission adds to it, this often differs for a moment.
+    needs: object
+
+
 class Target(CacheListener):
     """It changes in step with the cache, inside `read`, so its methods are atomic too."""
 
@@ -56,13 +64,11 @@ class Target(CacheListener):
         self.changes = self.upheavals = 0
         # The workloads that have changed since their target was found, and at which count.
         self.stale: dict[str, int] = {}
-        self._nodes_changed_at = self._published_for = 0
+        self._outdated_at = 0
         self._emptying: Collection[str] = ()
         # The workloads that name a dependency which is not there.
         self.incomplete: set[str] = set()
-        # What each workload's pods needed then. Until a rollout's first pod shows what admission
-        # adds to it, that often differs for a moment.
-        self._found_for: dict[str, object] = {}
+        self._found_for: dict[str, _Basis] = {}
         self._shares: dict[str, _Share] = {}
         self._room: dict[str, Room] = {}
         self._room_as_floats: dict[str, tuple[float, ...]] = {}
@@ -80,32 +86,42 @@ class Target(CacheListener):
         return matters and has_deletion_order(workload)
 
     def publish(
-        self, found: Placement, keys: Collection[str], changes: int, *, emptying: Collection[str]
+        self,
+        found: Placement,
+        keys: Collection[str],
+        changes: int,
+        *,
+        workloads: Mapping[str, Workload],
+        emptying: Collection[str],
     ) -> None:
-        """Replaces the target of `keys`, from a snapshot that was taken at so many `changes`."""
+        """Replaces the target of `keys`, from the `workloads` as they were at so many `changes`."""
         with self._cache.read():
             placement = {k: slots for k, slots in self.placement.items() if k not in keys}
             self.placement = placement | {key: found[key] for key in found if self.covers(key)}
             for key in keys:
                 self._found_for.pop(key, None)
                 if key in self.placement:
-                    self._found_for[key] = _needs(self._state.ledger.workloads[key])
+                    self._found_for[key] = _Basis(changes, _needs(workloads[key]))
                 if self.stale.get(key, 0) <= changes:
                     self.stale.pop(key, None)
-            self._published_for, self._emptying = changes, emptying
+            self._emptying = emptying
             self._touched.update(keys)
 
     def outdate(self) -> None:
         """Something has changed that bears on every workload."""
         with self._cache.read():
             self._note((), upheaval=True)
-            self._nodes_changed_at = self.changes
+            self._outdated_at = self.changes
 
     def is_settled(self, key: str) -> bool:
         """Whether the workload's slots are right as they are, so that its pods need no search."""
         with self._cache.read() as state:
             ledger, slots = state.ledger, self.placement.get(key)
-            if not slots or self._nodes_changed_at > self._published_for or self._is_astray(key):
+            if (
+                not slots
+                or self._outdated_at > self._found_for[key].changes
+                or self._is_astray(key)
+            ):
                 return False
             if key in ledger.node_only or peers.rules_about(ledger, ledger.workloads[key].spec):
                 return False
@@ -176,7 +192,7 @@ class Target(CacheListener):
         if key not in self.placement and not self.covers(key):
             self.stale.pop(key, None)
         elif not self.covers(key):
-            self.publish({}, [key], self._published_for, emptying=self._emptying)
+            self.publish({}, [key], self.changes, workloads={}, emptying=self._emptying)
             self.stale.pop(key, None)
             self._note(())
         elif new and new.replicas > self._size(key):
@@ -229,7 +245,7 @@ class Target(CacheListener):
         ledger = self._state.ledger
         if key in self.stale or key not in self.placement:
             return key in self.stale
-        changed = self._found_for[key] != _needs(ledger.workloads.get(key))
+        changed = self._found_for[key].needs != _needs(ledger.workloads.get(key))
         return changed or self._size(key) != ledger.size(key) or self.off_target(key) > 0
 
     def _reward(self, key: str, placing: Collection[str]) -> float:

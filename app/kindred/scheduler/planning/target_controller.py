@@ -78,7 +78,10 @@ class TargetController(Controller):
         cache, target = self._cache, self._target
         with cache.read() as state:
             cache.refresh(force=True)
-            self._changes, self._upheavals = target.changes, target.upheavals
+            changes, self._upheavals = target.changes, target.upheavals
+            if not self._to_do:
+                # What changes during a pass calls for another, for the parts that were done.
+                self._changes = changes
             ledger, earlier = state.ledger, target.placement
             keys = self._next_part(ledger)
             sizes = {key: self._size(ledger, key) for key in sorted(keys) if target.covers(key)}
@@ -98,7 +101,8 @@ class TargetController(Controller):
         found = {key: plan.placement[key] for key in whole}
         changed = sum(found.get(key) != earlier.get(key) for key in keys)
         self._fruitless = 0 if changed else self._fruitless + (not self._to_do)
-        target.publish(found, keys, self._changes, emptying=emptied(task, plan))
+        workloads = task.snapshot.workloads
+        target.publish(found, keys, changes, workloads=workloads, emptying=emptied(task, plan))
         _log.debug("found a target", extra={"workloads": len(keys), "changed": changed})
 
     def _next_part(self, ledger: Ledger) -> set[str]:
