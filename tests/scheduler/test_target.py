@@ -228,6 +228,27 @@ def test_a_workload_that_changes_during_the_search_is_not_settled(start, monkeyp
     assert not site.target.is_settled("default/web")
 
 
+def test_a_workload_that_fits_nowhere_does_not_cost_the_others_their_peaks(start):
+    site = start([4] * 3, [app("web", "db", replicas=3), app("db", replicas=3)])
+    site.scale("web", 1)
+    site.cluster.create(app("huge", "db", cpu="64"))
+    site.cluster.sleep(30)
+    assert sum(site.target.placement["default/web"].values()) == 3
+
+
+def test_the_search_rests_after_a_workload_is_pinned(start, monkeypatch):
+    monkeypatch.setattr(f"{CONTROLLER}._PEAK_SECONDS", 100.0)
+    monkeypatch.setattr(f"{CONTROLLER}._MOST_DOUBLINGS", 1)
+    site, searches = start([4] * 2, [app("web", "db"), app("db")]), []
+    site.cluster.annotate("default/db", {"kindred/pin": "true"})
+    site.cluster.sleep(30)
+    monkeypatch.setattr(
+        "testing.life.simulated.search", lambda *asked: searches.append(asked) or search(*asked)
+    )
+    site.cluster.sleep(150)
+    assert len(searches) == 1
+
+
 def test_a_generated_cluster_keeps_its_saving_and_beats_a_hard_zone_spread():
     # Its nodes hold a few dozen pods. With a handful, a surge often finds no room at all.
     shape = shapes.Shape(6, 120, (1, 2, 3, 4, 6, 9), silent=0.3, full=0.7)

@@ -91,7 +91,8 @@ class TargetController(Controller):
         stop, clock = self.stopping.is_set, self.clock
         effort = Effort(seed=self._rounds, seconds=self._seconds, clock=clock, stop=stop)
         plan = self._strategy(task, effort) if sizes else Plan()
-        if plan.unplaced and held:
+        anyway = self._plans.plan.unplaced
+        if held and any(count > anyway.get(key, 0) for key, count in plan.unplaced.items()):
             # Room that is kept for later must not cost a slot now.
             for key in held:
                 del self._peaks[key]
@@ -111,7 +112,7 @@ class TargetController(Controller):
         if not self._to_do:
             candidates = ledger.workloads if ledger.policy.goal == "cost" else ledger.edges_of
             self._to_do = dict.fromkeys(sorted({*candidates, *target.placement}))
-            self._peaks = {key: peak for key, peak in self._peaks.items() if key in self._to_do}
+            self._peaks = {key: peak for key, peak in self._peaks.items() if target.covers(key)}
         keys, pods = set[str](), 0
         for key in by_heaviest_edges(ledger, dict.fromkeys(chain(target.stale, self._to_do))):
             if pods >= _MOST_PODS:
