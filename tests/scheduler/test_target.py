@@ -14,6 +14,7 @@ from testing.life import shapes
 from testing.life.controllers import PRODUCTION, Pace
 from testing.life.script import STEPS, Scenario, figures, live
 from testing.life.simulated import Simulated
+from tests.scheduler.rig import Rig, pod
 
 CONTROLLER = "kindred.scheduler.planning.target_controller"
 
@@ -247,6 +248,19 @@ def test_the_search_rests_after_a_workload_is_pinned(start, monkeypatch):
     )
     site.cluster.sleep(150)
     assert len(searches) == 1
+
+
+def test_a_standby_keeps_nothing_of_deleted_workloads():
+    rig = Rig()
+    rig.load(app("db"))
+    for name in ("a", "b", "c"):
+        documents = app(name, "db", "absent"), pod(f"{name}-0", "n1")
+        rig.load(*documents)
+        rig.cache.refresh(force=True)
+        for document in documents:
+            rig.delete(document)
+        rig.cache.refresh(force=True)
+    assert {*rig.plans.target._touched, *rig.plans.target.stale} == {"default/db"}
 
 
 def test_a_generated_cluster_keeps_its_saving_and_beats_a_hard_zone_spread():

@@ -177,7 +177,7 @@ class Target(CacheListener):
 
     def pod_changed(self, old: Pod | None, new: Pod | None, *, resized: bool) -> None:
         pod, ledger = new or old, self._state.ledger
-        if pod is None or _place(old) == _place(new):
+        if pod is None or _place(old) == _place(new) or pod.workload not in ledger.workloads:
             return
         key = pod.workload
         if key in ledger.edges_of or key in self.placement or key in self.incomplete:
@@ -189,16 +189,18 @@ class Target(CacheListener):
 
     def workload_changed(self, old: Workload | None, new: Workload | None) -> None:
         key = new.key if new else old.key if old else ""
-        if key not in self.placement and not self.covers(key):
-            self.stale.pop(key, None)
-        elif not self.covers(key):
-            self.publish({}, [key], self.changes, workloads={}, emptying=self._emptying)
-            self.stale.pop(key, None)
-            self._note(())
+        if not self.covers(key):
+            if key in self.placement:
+                self.publish({}, [key], self.changes, workloads={}, emptying=self._emptying)
+                self._note(())
         elif new and new.replicas > self._size(key):
             self._note([key], upheaval=True)
         elif _needs(old) != _needs(new):
             self._note(())
+        if new is None:
+            # A standby publishes no target, which would drop these.
+            self.stale.pop(key, None)
+            self._touched.discard(key)
         if key in self._shares:
             self._touched.add(key)
 
@@ -207,7 +209,7 @@ class Target(CacheListener):
 
     def graph_rebuilt(self, keys: Collection[str] | None, notices: Sequence[Notice]) -> None:
         incomplete = {one.workload for one in notices if one.reason == "UnknownDependency"}
-        self._touched |= incomplete ^ self.incomplete
+        self._touched.update(filter(self._state.ledger.workloads.get, incomplete ^ self.incomplete))
         self.incomplete = incomplete
         if keys is not None:
             self._touched.update(keys)
