@@ -69,6 +69,16 @@ def start():
         yield start
 
 
+@pytest.fixture
+def slow_planner(monkeypatch):
+    """As on a busy cluster, the pod comes before the plan for it."""
+    monkeypatch.setattr(PlanningController, "_quick_is_due", _is_waited_for)
+
+
+def _is_waited_for(planning, is_due=PlanningController._quick_is_due):
+    return planning._is_needed() and is_due(planning)
+
+
 def test_partners_on_full_nodes_meet_on_a_third_as_each_is_released(start):
     apps = [app("web", "db"), app("db"), app("idle0", cpu="3"), app("idle1", cpu="3")]
     running = {"web": {"n0": 1}, "db": {"n1": 1}, "idle0": {"n0": 1}, "idle1": {"n1": 1}}
@@ -174,6 +184,7 @@ def test_noise_in_the_weights_leaves_the_target_alone(start):
     assert site.target.placement["default/a"] == site.target.placement["default/d"]
 
 
+@pytest.mark.usefixtures("slow_planner")
 def test_a_caller_does_not_go_ahead_of_another_if_that_overloads_an_endpoint(start):
     apps = [app("a", "api", "a-db=50"), app("b", "api", "b-db=50"), app("api", replicas=2)]
     for name in ("a-db", "b-db"):
@@ -187,6 +198,7 @@ def test_a_caller_does_not_go_ahead_of_another_if_that_overloads_an_endpoint(sta
     assert site.where("a") != site.where("b")
 
 
+@pytest.mark.usefixtures("slow_planner")
 def test_a_target_found_on_a_full_cluster_does_not_outrank_the_spread_rule(start, monkeypatch):
     apps = [app("web", "db", replicas=3), app("db"), app("batch", replicas=2, cpu="4")]
     running = {"web": {"n0": 3}, "db": {"n0": 1}, "batch": {"n1": 1, "n2": 1}}
