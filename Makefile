@@ -35,6 +35,7 @@ push: image .venv/.installed
 
 # `make test ARGS=tests/e2e` runs a part.
 test: lint .venv/.compiled
+	$(BIN)/python -m compileall -q app clients/python/src testing
 	$(BIN)/pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder $(ARGS)
 
 # Slow, since each check installs Kindred afresh: in the image, from a wheel, from git, and on the

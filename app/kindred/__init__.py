@@ -5,4 +5,4 @@ except for the names that a page under docs/ lists.
 """
 
 __all__ = ["__version__"]
-__version__ = "0.1.0"
+__version__ = "0.2.0"

@@ -228,7 +228,7 @@ def test_kube_prometheus_stack():
 @pytest.mark.parametrize(
     ("values", "message"),
     [
-        ({"image": {}}, "docker build --file docker/Dockerfile"),
+        ({"image": {}}, "make push IMAGE="),
         ({"image": {"repository": "host:5000/kindred:1.0"}}, "repository"),
         ({"replica": 3}, "replica"),
         ({"replicas": 0}, "replicas"),

@@ -9,6 +9,7 @@ from kindred.placement.traffic import Local
 from kindred.planner.search import search
 from kindred.sandbox import objects
 from kindred.sandbox.practice import plain_shop
+from kindred.scheduler.planning.controller import PlanningController
 from kindred.scheduler.planning.distance import Distance
 from testing.life import shapes
 from testing.life.controllers import PRODUCTION, Pace

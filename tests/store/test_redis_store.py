@@ -42,7 +42,11 @@ def works(store):
 )
 def test_a_url_means_what_it_does_to_the_cache_client(url):
     ours, theirs = parse(url), Server(url, timeout=1)
-    assert (ours.hosts, ours.master, ours.tls) == (theirs.addresses, theirs.master, theirs.tls)
+    assert (ours.hosts, ours.master, ours.tls) == (
+        [one[:2] for one in theirs.addresses],
+        theirs.master,
+        theirs.tls,
+    )
     assert {**ours.login._asdict(), "db": ours.db} == theirs._login
     assert ours.sentinel_login._asdict() == theirs._sentinel_login
     assert "hunter2" not in f"{ours} {ours!r}"

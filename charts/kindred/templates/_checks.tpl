@@ -1,7 +1,7 @@
 {{/* What the schema cannot explain, or would quote although it is secret. */}}
 {{- define "kindred.check" -}}
 {{- if not .Values.image.repository }}
-{{- fail "set image.repository. No Kindred image is published, so build one from the repository's root with `docker build --file docker/Dockerfile --tag REPOSITORY:0.1.0 .` and push it" }}
+{{- fail "set image.repository. No Kindred image is published, so build and push one from the repository's root with `make push IMAGE=REPOSITORY`" }}
 {{- end }}
 {{- if and .Values.redis.bundled .Values.redis.url }}
 {{- fail "set redis.bundled or redis.url, not both" }}
