@@ -3,8 +3,8 @@
 from collections.abc import Iterator
 
 from kindred.doctor.findings import Finding
+from kindred.doctor.rights import Right, is_allowed
 from kindred.doctor.setup import Setup
-from kindred.kube.client import ApiError
 from kindred.model.graph import Graph
 from kindred.report.wording import count
 from kindred.sources.kubernetes.cluster import Cluster
@@ -21,11 +21,9 @@ def unread_config_maps(setup: Setup, cluster: Cluster, graph: Graph) -> Iterator
     """`graph` is the service's. This adds the ConfigMaps to `cluster`. Raises ApiError."""
     if setup.config_maps or not (readers := cluster.config_map_readers()):
         return
-    try:
-        read_kind(setup.client, cluster, KINDS["ConfigMap"])
-    except ApiError as error:
-        if error.status != 403:
-            raise
+    right = Right("read ConfigMaps", "list", resource="configmaps", group="")
+    # Asked first, since a denied request would stand in the cluster's audit log.
+    if not is_allowed(setup.client, right):
         # The chart's own account may not look, so this can only say where the two may differ.
         told = {edge.source for edge in graph.edges if edge.origin != "inferred"}
         ours = [key for key in readers if cluster.workloads[key].spec.scheduler == setup.scheduler]
@@ -36,6 +34,7 @@ def unread_config_maps(setup: Setup, cluster: Cluster, graph: Graph) -> Iterator
             )
             yield Finding("warning", message, _FIX)
         return
+    read_kind(setup.client, cluster, KINDS["ConfigMap"])
     known = {(edge.source, edge.target) for edge in graph.edges}
     edges = cluster.located(cluster.graph).edges
     if missed := [edge for edge in edges if (edge.source, edge.target) not in known]:

@@ -76,7 +76,7 @@ def check_rights(setup: Setup, snapshot: Snapshot) -> Outcome:
     groups = any(pod.group or GROUP in pod.gates for pod in snapshot.pods.values())
     client, rights = setup.client, list(needed(setup, groups=groups))
     with ThreadPoolExecutor(8) as pool:
-        allowed = list(pool.map(lambda right: _is_allowed(client, right), rights))
+        allowed = list(pool.map(lambda right: is_allowed(client, right), rights))
     missing: dict[str, list[Right]] = {}
     for right, granted in zip(rights, allowed, strict=True):
         if not granted:
@@ -111,7 +111,7 @@ def _finding(user: str, purpose: str, rights: list[Right]) -> Finding:
     )
 
 
-def _is_allowed(client: Client, right: Right) -> bool:
+def is_allowed(client: Client, right: Right) -> bool:
     resource, _, subresource = right.resource.partition("/")
     attributes = {
         "verb": right.verb,
