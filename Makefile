@@ -20,7 +20,7 @@ $(error name your registry and no tag, as in: make push IMAGE=REGISTRY/kindred)
 endif
 endif
 
-.PHONY: demo image push test test-install lint
+.PHONY: demo image push test test-install test-long lint
 
 # `make demo ARGS=--keep` leaves the cluster up for kubectl.
 demo: .venv/.installed
@@ -36,7 +36,11 @@ push: image .venv/.installed
 # `make test ARGS=tests/e2e` runs a part.
 test: lint .venv/.compiled
 	$(BIN)/python -m compileall -q app clients/python/src testing
-	$(BIN)/pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder $(ARGS)
+	$(BIN)/pytest --numprocesses 3 --dist loadfile --no-loadscope-reorder -m 'not long' $(ARGS)
+
+# The few scenarios that take a minute or more each. Run them before a release.
+test-long: .venv/.compiled
+	$(BIN)/pytest -m long $(ARGS)
 
 # Slow, since each check installs Kindred afresh: in the image, from a wheel, from git, and on the
 # lowest versions of its dependencies.

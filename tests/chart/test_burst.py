@@ -1,5 +1,6 @@
 """The request rate in the chart's scheduler configuration, on a real kube-scheduler."""
 
+import pytest
 import yaml
 
 from kindred.sandbox import objects
@@ -7,6 +8,7 @@ from kindred.sandbox.observe import await_placement
 from tests.chart.support import render
 
 
+@pytest.mark.long
 def test_the_charts_scheduler_is_not_throttled_in_a_burst(cluster):
     config = yaml.safe_load(render()["ConfigMap/kindred"]["data"]["scheduler.yaml"])
     config["clientConnection"]["kubeconfig"] = str(cluster.kubeconfig)

@@ -34,6 +34,7 @@ def follow(site, holding):
     return site.run(example("guide", holding))
 
 
+@pytest.mark.long
 @pytest.mark.timeout(600)
 def test_from_the_first_look_to_a_proved_saving_and_out_again(site):
     shop = plain_shop()

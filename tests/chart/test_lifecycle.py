@@ -20,7 +20,7 @@ FROM_THE_RELEASE = "1.33"
 NODES = ["n1", "n2", "n3", "n4"]
 
 
-@pytest.fixture(params=POLICY_API)
+@pytest.fixture(params=[pytest.param("1.33", marks=pytest.mark.long), "1.34"])
 def site(request, tmp_path):
     flags = [
         "--feature-gates=MutatingAdmissionPolicy=true",

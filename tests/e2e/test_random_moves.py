@@ -4,6 +4,8 @@ import os
 import random
 import time
 
+import pytest
+
 from kindred.model.node import HOSTNAME_LABEL, ZONE_LABEL
 from kindred.sandbox import objects
 from kindred.sandbox.client import ApiError, key_of
@@ -97,6 +99,7 @@ def refuse_real_pods(api):
     wait_for(refuses, "the policy to apply")
 
 
+@pytest.mark.long
 def test_no_workload_loses_a_replica_but_for_the_move_that_stops_the_round(cluster):
     draw = random.Random(SEED)
     features = zip(

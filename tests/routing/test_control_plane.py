@@ -12,10 +12,10 @@ from kindred.model.graph import Edge, Graph
 from kindred.model.load import Load
 from kindred.routing.live.client import apply
 from kindred.sandbox import objects
+from kindred.sandbox.local_pods import KINDRED
 from kindred.sandbox.processes import free_port, wait_for
 from kindred.sources.kubernetes.cluster import Cluster
 from kindred.sources.kubernetes.watch import read_cluster
-from tests.chart.support import KINDRED
 from tests.routing.support import API, ENABLED, NAMES, SPREAD, Rig, pod
 
 NODE, ZONE = "PreferSameNode", "PreferClose"
