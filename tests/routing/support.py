@@ -111,7 +111,7 @@ class Offline(Rig):
         if "/events" in path:
             self.events += [(body["reason"], body["message"])] if method == "POST" else []
             return b"{}"
-        value = body["spec"].get("trafficDistribution", "")
+        value = body.get("spec", {}).get("trafficDistribution", "")
         if error := self.error(value):
             raise error
         self.writes.append(value)

@@ -23,7 +23,8 @@ def apply(client: Client, values: Mapping[Service, str]) -> dict[Service, ApiErr
             "kind": "Service",
             # The UID keeps this from creating a Service that has just been deleted.
             "metadata": {"namespace": namespace, "name": service.name, "uid": service.uid},
-            "spec": {"trafficDistribution": value} if value else {},
+            # Even an empty `spec` would keep Kindred among the Service's field managers.
+            **({"spec": {"trafficDistribution": value}} if value else {}),
         }
         # Never forced: a value that someone else has set meanwhile is a conflict.
         path = f"/api/v1/namespaces/{quote(namespace)}/services/{quote(service.name)}"
