@@ -120,11 +120,12 @@ class Service:
             warm_up=_warm_up,
             saved=lambda: memo.saved_seconds,
         )
+        # On a standby too, so that the target and the sizes that it keeps outlast a failover.
         TargetController(
             manager,
             cache,
             plans,
-            ready=lambda: not self.not_ready() and replication.should_plan(),
+            ready=lambda: not self.not_ready(),
             strategy=strategy,
             budget=budget,
         )

@@ -4,6 +4,7 @@ import json
 import re
 from contextlib import closing
 
+import httpx
 import pytest
 
 from kindred.kube.client import Client
@@ -48,6 +49,7 @@ def test_from_the_first_look_to_a_proved_saving_and_out_again(site):
     follow(site, "> before.json")
     follow(site, "kubectl label")
     assert uids(site.pods()) == uids(originals)
+    wait_for(lambda: has_a_target(site), "the standing target", interval=1)
     follow(site, "rollout restart")
     site.running("", PODS)
     wait_for(lambda: len(site.api.list("Pod", "shop")) == PODS, "the old pods to go")
@@ -72,8 +74,16 @@ def test_from_the_first_look_to_a_proved_saving_and_out_again(site):
 
     for ours in (adopted, labelled):
         assert ours.zone >= named.zone - FIVE_POINTS
-        # Two runs with the name differ by several points on the node alone.
-        assert (ours.node + ours.zone) / 2 >= (named.node + named.zone) / 2 - FIVE_POINTS
+    assert labelled.node >= named.node - FIVE_POINTS
+    # A rollout's surge needs room beside the old pods, so on the node one release gives less.
+    assert adopted.node >= 0.7 * named.node
+
+
+def has_a_target(site):
+    """It takes a few seconds, which is less than a reader does."""
+    ports = [one.port("status") for one in site.local.containers("kindred")]
+    pages = [httpx.get(f"http://127.0.0.1:{p}/metrics", trust_env=False, timeout=30) for p in ports]
+    return all(re.search(r"(?m)^kindred_replicas_off_target [1-9]", page.text) for page in pages)
 
 
 def uids(pods):

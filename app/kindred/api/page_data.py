@@ -139,4 +139,6 @@ def _distance(gap: Gap) -> str:
         f"The standing target has another node for {count(gap.replicas, 'replica')}. Releases "
         f"take them there, and the rebalancer would do it sooner. Modelled traffic would then be "
         f"{then}, where this placement allows {now}."
+        + " The difference leaves room for rollouts."
+        * (sum(gap.target) < sum(gap.now))
     )

@@ -12,9 +12,9 @@ from kindred.planner.kernel.state import Array, State
 from kindred.planner.steering import WHOLE, Room, stake_of
 from kindred.planner.task import Board
 
-# The share of its stake that a node without any headroom costs. That keeps out the pods with little
-# traffic or none. Ten times as much parts real partners, and was not seen to last better.
-_AT_RISK = 0.04
+# The share of its stake that a node without any headroom costs. A first placement only keeps out
+# the pods with little traffic. Replacements give up a few points, since they would lose more.
+_AT_RISK_AT_FIRST, _AT_RISK = 0.04, 0.15
 # A node's headroom: this many typical replicas, or this share of its largest workloads there.
 _SURGE_PODS, _SURGE_SHARE = 3.0, 0.5
 # What a workload that expects a partner would gain with all its replicas on one node.
@@ -52,8 +52,9 @@ def steer(
         return
     typical = (room[:, 1:3].sum(axis=0) + staked @ sizes) / total
     state.head["headroom"] = np.maximum(_SURGE_PODS * typical, 1)
-    loads["stake"], loads["surge"] = _AT_RISK / WHOLE * stakes, _SURGE_SHARE * sizes
-    nodes["stake"] = _AT_RISK / WHOLE * (room[:, 0] + placed @ stakes)
+    at_risk = _AT_RISK if steering.homes else _AT_RISK_AT_FIRST
+    loads["stake"], loads["surge"] = at_risk / WHOLE * stakes, _SURGE_SHARE * sizes
+    nodes["stake"] = at_risk / WHOLE * (room[:, 0] + placed @ stakes)
     nodes["surge"] = _SURGE_SHARE**2 * (room[:, 3:5] + placed.astype(np.float64) ** 2 @ sizes**2)
     nodes["held"] = np.maximum(room[:, 5:7], 0)
 

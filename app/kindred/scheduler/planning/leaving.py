@@ -20,8 +20,8 @@ def old_pods(ledger: Ledger, waiting: Collection[str]) -> Iterator[Pod]:
         workload = ledger.workloads[key]
         if workload.outdated and feasible(ledger, workload.spec).any():
             for pod in ledger.members.get(key, {}).values():
-                ours = pod.spec.scheduler == workload.spec.scheduler
-                if ours and pod.revision in workload.outdated:
+                # Another scheduler's are left to `rebalance.adoption`.
+                if pod.scheduler == workload.spec.scheduler and pod.revision in workload.outdated:
                     yield pod
 
 
