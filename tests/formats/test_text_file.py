@@ -1,6 +1,3 @@
-import string
-from random import Random
-
 import pytest
 
 from kindred.formats.text_file import read_text
@@ -46,11 +43,3 @@ def test_rare_characters_do_not_make_utf_8_another_encoding(tmp_path, word, rows
     text = f"name: {word}\n" + "description: how many neighbours does a pod get?\n" * rows
     (tmp_path / "f").write_text(text, "utf-8")
     assert read_text(tmp_path / "f", max_mib=1) == text
-
-
-def test_a_short_token_is_never_taken_for_utf_16(tmp_path):
-    random, path = Random(0), tmp_path / "token"
-    for _ in range(300):
-        letters = random.choice([string.punctuation, string.printable[:94]])
-        path.write_text(token := "".join(random.choices(letters, k=2 * random.randint(1, 16))))
-        assert read_text(path, max_mib=1, is_token=True) == token

@@ -10,8 +10,7 @@ STDIN = Path("-")
 
 # Given a free choice, the library misjudges short files. Kubernetes names are ASCII, so reading
 # some other code page as one of the last two can only garble a comment or a title.
-_ENCODINGS = ["ascii", "utf_8", "utf_16", "utf_32", "cp1252", "latin_1"]
-_UNMARKED = ["utf_16_le", "utf_16_be"]
+_ENCODINGS = ["ascii", "utf_8", "utf_16", "utf_32", "utf_16_le", "utf_16_be", "cp1252", "latin_1"]
 _ARCHIVES = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0", b"\x1f\x8b")
 _QUOTED_LENGTH = 60
 
@@ -34,11 +33,10 @@ def quoted(text: str, *, mark: str = '"') -> str:
     return mark + printable(text[:_QUOTED_LENGTH]) + "…" * (len(text) > _QUOTED_LENGTH) + mark
 
 
-def read_text(path: Path, *, max_mib: int, with_logs: bool = False, is_token: bool = False) -> str:
+def read_text(path: Path, *, max_mib: int, with_logs: bool = False) -> str:
     """The file, or standard input for `-`, with no byte-order mark and only LF line ends.
 
     `with_logs` is for text that may go on to quote programs' output, which can hold any byte.
-    A short token may look like UTF-16 with no byte-order mark, so `is_token` rules that out.
     """
     name, limit = name_of(path), max_mib << 20
     try:
@@ -62,7 +60,7 @@ def read_text(path: Path, *, max_mib: int, with_logs: bool = False, is_token: bo
         data,
         steps=16,
         chunk_size=16,
-        cp_isolation=_ENCODINGS + _UNMARKED * (not is_token),
+        cp_isolation=_ENCODINGS,
         threshold=math.inf,
         preemptive_behaviour=False,
     ).best()

@@ -177,7 +177,7 @@ def _static(user: User) -> str:
     token = user.token
     if user.token_file:
         try:
-            token = read_text(Path(user.token_file), max_mib=1, is_token=True).strip() or token
+            token = read_text(Path(user.token_file), max_mib=1).strip() or token
         except InputError:
             if not token:
                 raise

@@ -25,8 +25,7 @@ _TIMEOUT = httpx.Timeout(120, connect=5)
 
 def read_token(file: Path | None) -> str | None:
     """Never from a flag's value, which other users of the machine can see."""
-    given = read_text(file, max_mib=1, is_token=True) if file else os.getenv(TOKEN_VARIABLE, "")
-    token = given.strip()
+    token = (read_text(file, max_mib=1) if file else os.environ.get(TOKEN_VARIABLE, "")).strip()
     if (token or file) and not _TOKEN.fullmatch(token):
         where = name_of(file) if file else TOKEN_VARIABLE
         raise InputError(f"{where}: a token is 16 or more ASCII characters, with no spaces")

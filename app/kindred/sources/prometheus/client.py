@@ -169,7 +169,7 @@ class Client:
         token = self._token
         if self._token_file:
             # Read each time, since service account tokens rotate.
-            text = read_text(self._token_file, max_mib=1, is_token=True)
+            text = read_text(self._token_file, max_mib=1)
             token = _header_value(text, f"{name_of(self._token_file)}: the token")
         if token:
             headers["Authorization"] = f"Bearer {token}"
