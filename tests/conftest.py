@@ -1,5 +1,7 @@
 """One real control plane for each test process."""
 
+import logging
+
 import pytest
 
 from kindred.sandbox.control_plane import ControlPlane
@@ -26,3 +28,10 @@ def cluster(control_plane):
 def pytest_collection_modifyitems(items):
     """The longest files first, so that the workers finish together."""
     items.sort(key=lambda item: item.path.parent.name not in ("chart", "e2e", "doctor"))
+
+
+@pytest.fixture(autouse=True)
+def _log_level():
+    """A command that is run in this process sets it, which would hide later tests' records."""
+    yield
+    logging.getLogger("kindred").setLevel(logging.NOTSET)

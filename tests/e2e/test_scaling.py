@@ -1,5 +1,7 @@
 """Scaling up and down through the real scheduler and controllers."""
 
+import pytest
+
 from kindred.sandbox import objects
 from kindred.sandbox.processes import wait_for
 from kindred.sources.kubernetes.decode.deletion_cost import COST
@@ -35,6 +37,7 @@ def test_a_scale_down_leaves_one_replica_in_a_zone(stack):
         assert nodes.keys() <= stack.placement()[f"default/{name}-caller"].keys()
 
 
+@pytest.mark.long
 def test_the_rule_holds_after_every_step(stack):
     run = Scaling(stack.api, "kindred", workloads=4, seed=1)
     stack.add_nodes(*run.nodes())

@@ -11,6 +11,8 @@ from kindred.sandbox.processes import wait_for
 from testing.soak import checks, memory
 from testing.soak.run import soaking
 
+pytestmark = pytest.mark.long
+
 
 @pytest.fixture(scope="module")
 def soak(control_plane):
