@@ -21,6 +21,7 @@ _ROUND_SECONDS, _SHARE_OF_TIME = 3.0, 0.1
 _MOST_PODS = 2500
 # For how long a workload keeps the slots of its largest size.
 _PEAK_SECONDS = 25 * 3600.0
+_BURST_TAIL = 10.0
 # After each round that changes nothing, the rest is twice as long.
 _LEAST_REST, _MOST_DOUBLINGS = 2.0, 8
 
@@ -44,7 +45,7 @@ class TargetController(Controller):
         self._rate = TokenBucket(budget, refill=_SHARE_OF_TIME, clock=self.clock)
         self._changes = self._upheavals = -1
         self._rounds = self._fruitless = 0
-        self._ended_at = -float("inf")
+        self._ended_at = self._burst_at = -float("inf")
         # The workloads that the present pass over the cluster has yet to reach.
         self._to_do: dict[str, None] = {}
         self._peaks: dict[str, tuple[int, float]] = {}
@@ -66,8 +67,10 @@ class TargetController(Controller):
         if target.upheavals != self._upheavals:
             self._fruitless = 0
         with self._cache.read() as state:
-            # The planner has the cores while much of the cluster waits for it.
-            burst = 4 * (waiting - sum(self._plans.plan.unplaced.values())) > len(state.ledger.pods)
+            # The planner and the scheduler have the cores until a large burst is over.
+            if 4 * (waiting - sum(self._plans.plan.unplaced.values())) > len(state.ledger.pods):
+                self._burst_at = self.clock()
+        burst = self.clock() < self._burst_at + _BURST_TAIL
         rest = _LEAST_REST * 2 ** min(self._fruitless, _MOST_DOUBLINGS)
         expired = any(self.clock() > at + _PEAK_SECONDS for _, at in self._peaks.values())
         wanted = target.changes != self._changes or self._to_do or not self._fruitless or expired
