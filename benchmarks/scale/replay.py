@@ -40,6 +40,9 @@ class Replay:
             until = time.monotonic() + int(query["timeoutSeconds"])
             return StreamingResponse(self._watch(kind, int(query["resourceVersion"]), until))
         items, start = self._listed[kind], int(query.get("continue", 0))
+        if query.get("fieldSelector", "").startswith("spec.nodeName=,"):
+            # Every pod that is listed has a node.
+            items = []
         end = start + int(query.get("limit", 500))
         position = {"resourceVersion": "0", "continue": str(end) if end < len(items) else ""}
         page = {"metadata": position, "items": list(map(msgspec.Raw, items[start:end]))}

@@ -26,7 +26,8 @@ from kindred.scheduler.controller import Controller, Manager
 
 _INTERVAL = 0.25
 # Of one round, for Services whose pods have not changed. The rest wait, so a step back never does.
-_ROUND_SECONDS = 0.25
+# For the Services whose pods have not changed. Requests share the interpreter with this.
+_ROUND_SECONDS = 0.025
 # Each change makes every node's proxy rewrite its rules.
 _NEARER_PER_ROUND = 8
 _RETRY_SECONDS = 2.0

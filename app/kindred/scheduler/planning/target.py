@@ -29,7 +29,7 @@ _EXPECTED_PODS = 4
 # A workload is settled while partners that are not have at most this share of its traffic.
 _UNSETTLED_SHARE = 0.05
 # Workloads that are brought up to date in one hold of the lock.
-_BATCH = 50
+_BATCH = 8
 
 
 class _Share(NamedTuple):

@@ -19,6 +19,8 @@ _log = logging.getLogger(__name__)
 _ROUND_SECONDS, _SHARE_OF_TIME = 3.0, 0.1
 # A larger cluster is taken a part at a time, and each part sees the rest where it runs.
 _MOST_PODS = 2500
+# Pods times nodes, with which a search's memory grows.
+_MOST_CELLS = 1_000_000
 # For how long a workload keeps the slots of its largest size.
 _PEAK_SECONDS = 25 * 3600.0
 _BURST_TAIL = 10.0
@@ -51,10 +53,10 @@ class TargetController(Controller):
         self._peaks: dict[str, tuple[int, float]] = {}
 
     def reconcile(self) -> float:
+        started = self.clock()
         if self._target.refresh():
-            return 0.01
+            return max((self.clock() - started) / _SHARE_OF_TIME, 0.001)
         if self._is_due():
-            started = self.clock()
             try:
                 self._round()
             finally:
@@ -118,7 +120,7 @@ class TargetController(Controller):
             self._peaks = {key: peak for key, peak in self._peaks.items() if target.covers(key)}
         keys, pods = set[str](), 0
         for key in by_heaviest_edges(ledger, dict.fromkeys(chain(target.stale, self._to_do))):
-            if pods >= _MOST_PODS:
+            if pods >= min(_MOST_PODS, _MOST_CELLS // max(len(ledger.table), 1)):
                 break
             keys.add(key)
             pods += ledger.size(key) * target.covers(key)
