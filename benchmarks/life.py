@@ -15,6 +15,8 @@ The figures are modelled from the bindings, at checkpoints. `kindred` manages ro
 by the hints in force. `default` gets each Service's best safe routing, and on a generated cluster a
 hard zone spread too. `peak` is the busiest endpoint's multiple of an even share. `rebalancing` also
 lets the rebalancer settle before the last checkpoint, with no hourly cap or cooldown.
+
+Without `--slow`, simulated pods stop at once. That overstates what stays on the node in releases.
 """
 
 import argparse
