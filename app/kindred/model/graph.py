@@ -80,6 +80,10 @@ class Edge(Struct, frozen=True):
     # Set if the target is outside the cluster.
     outside: Outside | None = None
 
+    def partner_of(self, key: str) -> str:
+        """The other end than this workload."""
+        return self.target if self.source == key else self.source
+
 
 class Notice(Struct, frozen=True):
     """A harmless mistake in a workload's labels, or why a plan leaves replicas out."""

@@ -134,7 +134,7 @@ def reason(ledger: Ledger, key: str, node: str, plan: Plan) -> str:
     edges = sorted(ledger.edges_of.get(key, ()), key=lambda edge: -edge.weight)
     if why := _near_outside(ledger, edges, node):
         return why
-    partners = list(dict.fromkeys(e.target if e.source == key else e.source for e in edges))
+    partners = list(dict.fromkeys(e.partner_of(key) for e in edges))
     placement = {w: plan.placement.get(w) or ledger.placement_of(w) for w in (key, *partners)}
     if node not in placement[key]:
         placement[key] = ledger.placement_of(key) | {node: 1}

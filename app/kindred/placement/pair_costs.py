@@ -41,7 +41,7 @@ def pair_gains(ledger: Ledger, weights: Weights, pairs: Sequence[Pair], key: str
     cells: list[float] = []
     graded: list[Floats] = []
     for edge, even in pairs:
-        partner = edge.target if edge.source == key else edge.source
+        partner = edge.partner_of(key)
         if not (theirs := ledger.counts.get(partner)):
             continue
         their_size, weight = ledger.size(partner), weights.node_traffic * edge.weight

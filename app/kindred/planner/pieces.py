@@ -68,7 +68,7 @@ def rows_for(board: Board, keys: Sequence[str], hints: Sequence[Placement]) -> I
         names = (name for hint in hints for name in hint.get(key, ()))
         chosen[[table.rows[name] for name in names if name in table.rows]] = True
         for edge in ledger.edges_of.get(key, ()):
-            partner = edge.target if edge.source == key else edge.source
+            partner = edge.partner_of(key)
             chosen[list(ledger.counts.get(partner, ()))[:_LEAST_NODES]] = True
         spec, replicas, _ = board.demands[key]
         # These honour its preferences, its peer rules and the goal.
@@ -123,6 +123,4 @@ def by_heaviest_edges(ledger: Ledger, keys: Collection[str]) -> Iterator[str]:
             seen.add(key)
             yield key
             for edge in ledger.edges_of.get(key, ()):
-                heappush(
-                    frontier, (-edge.weight, edge.target if edge.source == key else edge.source)
-                )
+                heappush(frontier, (-edge.weight, edge.partner_of(key)))

@@ -226,7 +226,7 @@ class Problem:
             load["first_edge"] = len(records)
             load["end_pair"] = len(records) + sum(id(edge) in pairs for edge in edges)
             for edge in edges:
-                partner = edge.target if edge.source == key else edge.source
+                partner = edge.partner_of(key)
                 routing = routings[id(edge)]
                 reach += edge.weight**0.5 / total
                 weight, unit = (

@@ -194,4 +194,4 @@ def _sources(batch: Batch) -> Counter[str]:
 
 
 def _partners(ledger: Ledger, key: str) -> Iterator[str]:
-    return (e.target if e.source == key else e.source for e in ledger.edges_of.get(key, ()))
+    return (e.partner_of(key) for e in ledger.edges_of.get(key, ()))

@@ -113,7 +113,7 @@ def _reason(ledger: Ledger, tried: Tried, bundle: Sequence[Tried]) -> str:
         case "balance":
             return "to even out the load"
     edges = sorted(ledger.edges_of.get(key, ()), key=lambda edge: -edge.weight)
-    partners = [edge.target if edge.source == key else edge.source for edge in edges]
+    partners = [edge.partner_of(key) for edge in edges]
     beside = [partner for partner in partners if tried.target in ledger.placement_of(partner)]
     if beside:
         return f"to be near {beside[0]}"

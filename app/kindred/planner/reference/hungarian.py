@@ -58,7 +58,7 @@ def _costs(ledger: Ledger, key: str, spec: PodSpec) -> Floats:
     zone_of, _ = ledger.table.zones
     distance, total = np.zeros(len(zone_of)), 0.0
     for edge in ledger.edges_of.get(key, ()):
-        if rows := list(ledger.counts.get(edge.target if edge.source == key else edge.source, ())):
+        if rows := list(ledger.counts.get(edge.partner_of(key), ())):
             hops = 2.0 - np.isin(zone_of, zone_of[rows])
             hops[rows] = 0
             distance += edge.weight * hops

@@ -148,7 +148,7 @@ def _best_row(ledger: Ledger, cell: Cell, size: Floats, rows: Flags) -> int:
     for key, count in cell.items():
         ours, replicas = ledger.counts.get(key, {}), ledger.size(key)
         for edge in ledger.edges_of.get(key, ()):
-            partner = edge.target if edge.source == key else edge.source
+            partner = edge.partner_of(key)
             for row, theirs in ledger.counts.get(partner, {}).items():
                 unserved = theirs / ledger.size(partner) - ours.get(row, 0) / replicas
                 traffic[row] += edge.weight * min(max(unserved, 0), count / replicas)

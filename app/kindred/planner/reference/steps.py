@@ -41,7 +41,7 @@ def dependency(ledger: Ledger, key: str, spec: PodSpec, rows: Flags) -> int:
     affinity = np.zeros(len(rows))
     for edge in ledger.edges_of.get(key, ()):
         share = edge.weight / ledger.total_weight
-        for row in ledger.counts.get(edge.target if edge.source == key else edge.source, ()):
+        for row in ledger.counts.get(edge.partner_of(key), ()):
             affinity[row] = max(affinity.item(row), share)
     requested = allocated(ledger, size_of(spec))
     load = load_with(ledger, key, spec) if ledger.load.nodes else requested

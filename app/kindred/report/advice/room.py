@@ -71,7 +71,7 @@ class Room:
             return False
         pull = np.zeros(len(rows))
         for edge in ledger.edges_of.get(key, ()):
-            partner = edge.target if edge.source == key else edge.source
+            partner = edge.partner_of(key)
             for name, share in shares(ledger.placement_of(partner)).items():
                 pull[table.rows[name]] += edge.weight * share
         for row, count in ledger.counts[key].items():

@@ -217,7 +217,7 @@ class PlanState(CacheListener):
     def _departed(self, key: str) -> None:
         """A replica is not where the plan has it. Partners that still wait, wait for the repair."""
         edges = self._state.ledger.edges_of.get(key, ()) if self._waiting else ()
-        partners = {e.source if e.target == key else e.target for e in edges} & self._waiting.keys()
+        partners = {e.partner_of(key) for e in edges} & self._waiting.keys()
         self._demand({key, *partners}) if partners else self._drift()
 
     def _demand(self, keys: Iterable[str]) -> None:

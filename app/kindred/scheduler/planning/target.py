@@ -127,7 +127,7 @@ class Target(CacheListener):
                 return False
             if _gave_way(ledger, key, slots):
                 return False
-            partners = [(_partner(edge, key), edge.weight) for edge in self._heaviest(key)]
+            partners = [(edge.partner_of(key), edge.weight) for edge in self._heaviest(key)]
             return self._are_in_place(partners) and not self._may_overload(key)
 
     def off_target(self, key: str) -> int:
@@ -253,7 +253,7 @@ class Target(CacheListener):
     def _reward(self, key: str, placing: Collection[str]) -> float:
         ledger, slots, to_come = self._state.ledger, self.placement[key], 0.0
         for edge in self._heaviest(key):
-            if (other := _partner(edge, key)) in self.placement and other not in placing:
+            if (other := edge.partner_of(key)) in self.placement and other not in placing:
                 later, now = self.placement[other], ledger.placement_of(other)
                 to_come += edge.weight * max(_overlap(slots, later) - _overlap(slots, now), 0.0)
         size = max(ledger.size(key), 1)
@@ -305,10 +305,6 @@ def _gave_way(ledger: Ledger, key: str, slots: Mapping[str, int]) -> bool:
 
 def _heaviest_of(edges: Iterable[Edge]) -> list[Edge]:
     return heapq.nlargest(_HEAVIEST_EDGES, edges, key=lambda edge: edge.weight)
-
-
-def _partner(edge: Edge, key: str) -> str:
-    return edge.target if edge.source == key else edge.source
 
 
 def _overlap(one: Mapping[str, int], other: Mapping[str, int]) -> float:
