@@ -2,6 +2,7 @@ from itertools import count
 
 from kindred.model.plan import Plan
 from kindred.sandbox import objects
+from kindred.scheduler.debug.account import Account
 from kindred.scheduler.extender import extender
 from kindred.scheduler.extender.decisions import DecisionLog
 from tests.scheduler.rig import NODES, pod
@@ -78,6 +79,17 @@ def test_what_passes_through(rig, monkeypatch):
     rig.synced = False
     assert rig.choose(pod("web-1")) == ("not_synced", None)
     assert rig.placement("web") == {}
+
+
+def test_a_request_about_a_deleted_pod_holds_no_room_and_no_replica_seems_missing(rig):
+    late, account = pod("web-1"), Account(rig.cache)
+    owner = {"apiVersion": "apps/v1", "kind": "StatefulSet", "name": "web", "controller": True}
+    late["metadata"]["ownerReferences"] = [owner | {"uid": "web"}]
+    rig.load(late)
+    rig.delete(late)
+    choice = rig.choose(late)
+    assert account.pending(account.statuses()) == []
+    assert (choice, rig.ledger.pods, rig.ledger.workloads) == (("no_choice", None), {}, {})
 
 
 def test_history_is_bounded_by_count_and_by_size(rig):

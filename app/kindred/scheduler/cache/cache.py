@@ -108,8 +108,8 @@ class SchedulerCache:
         """What feeds the cache, once it is started."""
         return Watcher(client, self._state.index, self._lock, config_maps=config_maps)
 
-    def observe(self, uid: str, pod_json: Raw | bytes) -> Pod:
-        """The pod of an extender request, which may be ahead of the watch. Raises InputError."""
+    def observe(self, uid: str, pod_json: Raw | bytes) -> Pod | None:
+        """The pod of an extender request, or None if it is gone already. Raises InputError."""
         with self._reading as state:
             return state.index.pods.get(uid) or state.index.observe(pod_json)
 

@@ -122,7 +122,8 @@ class Extender(CacheListener):
     async def _choose(self, args: ExtenderArgs, filtering: bool) -> Choice:
         cache, plans = self._cache, self._plans
         with cache.read() as state:
-            pod = cache.observe(args.uid, args.pod_json)
+            if (pod := cache.observe(args.uid, args.pod_json)) is None:
+                return Choice("no_choice")
             assumed = state.assumed.get(pod.uid)
             if pod.node or (assumed and assumed.state == "bound") or not args.offered:
                 return Choice("no_choice")

@@ -36,7 +36,8 @@ class Preemptor:
             return "not_synced", everything
         try:
             with cache.read() as state:
-                pod = cache.observe("", args.pod_json)
+                if (pod := cache.observe("", args.pod_json)) is None:
+                    return "no_choice", everything
                 if not pod.spec.preempts:
                     return "never_preempts", ()
                 # The scheduler found no node for it, so the node of an earlier attempt is void.

@@ -5,6 +5,7 @@ import time
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from typing import Any, TypeVar
 
+from cachetools import TTLCache
 from msgspec import Raw
 from msgspec.structs import replace
 
@@ -110,6 +111,8 @@ class Cluster:
         self._group_of: dict[str, Group] = {}
         # When each pod that the watch has not shown yet is forgotten, soonest first.
         self._observed: dict[str, float] = {}
+        # The scheduler may be behind the watch too, and ask about a pod that is gone.
+        self._deleted: TTLCache[str, bool] = TTLCache(MAX_OBSERVED, OBSERVED_SECONDS, clock)
         self._scalers, self._namesakes = Scalers(), Namesakes()
         # Each `namespace/name` that a kind may have taken or left since the last `_settle`.
         self._named: set[str] = set()
@@ -184,10 +187,11 @@ class Cluster:
                 self._readmit("")
         self._settle()
 
-    def observe(self, pod_json: bytes | Raw) -> Pod:
+    def observe(self, pod_json: bytes | Raw) -> Pod | None:
         """The model of the pod in an extender request, whose workload is known from then on.
 
-        The pod itself enters `pods` only through the watch. Raises InputError.
+        The pod itself enters `pods` only through the watch. None if the watch has shown it go.
+        Raises InputError.
         """
         item = decode("Pod", pod_json)
         uid, record = item.key, item.value
@@ -195,6 +199,8 @@ class Cluster:
             raise InputError("the pod has finished")
         if uid in self.pods:
             return self._model(record, self._group_of[uid].key)
+        if uid in self._deleted:
+            return None
         self._observed.pop(uid, None)
         self.expire()
         self._observed[uid] = self._clock() + OBSERVED_SECONDS
@@ -278,6 +284,8 @@ class Cluster:
     def _set(self, kind: str, key: str, new: Any) -> None:
         if kind == "Pod":
             self._observed.pop(key, None)
+            if new is None and key in self.pods:
+                self._deleted[key] = True
             self._set_pod(key, new)
             return
         old = self._stored[kind].get(key)
