@@ -356,7 +356,7 @@ def test_it_is_not_live_while_its_data_hangs_or_kindred_is_silent(browser, site,
     browser.open(site.url)
     browser.shows("#scope", "5 workloads")
     # The data is from before it hung, however often Kindred answers with it.
-    later = SimpleNamespace(monotonic=lambda: time.monotonic() + 9)
+    later = SimpleNamespace(monotonic=lambda: time.monotonic() + 9, thread_time=time.thread_time)
     monkeypatch.setattr("kindred.api.page.time", later)
     browser.shows("#status", "As of")
 
@@ -385,3 +385,14 @@ def test_any_number_of_readers_cost_a_twentieth_of_the_time_and_none_of_the_loop
 
     asyncio.run(readers())
     assert looks == [0, 10, 20]
+
+
+def test_a_stall_of_a_minute_does_not_freeze_the_page_for_twenty():
+    now = [0.0]
+
+    async def reader():
+        shared = Shared(lambda: now.append(60.0), 19, clock=lambda: now[-1])
+        await shared.renew()
+        return shared.last.due
+
+    assert asyncio.run(reader()) < 70

@@ -23,6 +23,8 @@ _DATA_REST, _ADVICE_REST = 19, 99
 _SHORTEST_REST = 1.0
 # Requests share the interpreter with slow work, so it is kept rarer than their slowest hundredth.
 _SLOW_SECONDS, _SLOW_REST, _LONGEST_SLOW_REST = 0.3, 119, 120.0
+# Work that used little CPU and took longer than this was held up, which earns no more rest.
+_LONGEST_LIGHT_WORK = 0.5
 # How long a reader waits for newer data before it takes the last.
 _WAIT_SECONDS = 1.0
 _HEADERS = {
@@ -79,9 +81,11 @@ class Shared(Generic[_T]):
         except Exception:
             _log.exception("the page's data could not be made")
         took = self._clock() - started
-        slow = time.thread_time() - cpu > _SLOW_SECONDS and self.last is not None
+        busy = time.thread_time() - cpu > _SLOW_SECONDS
+        slow = busy and self.last is not None
         least = min(_SLOW_REST * took, _LONGEST_SLOW_REST) if slow else _SHORTEST_REST
-        self.last = Made(value, started, started + took + max(self._rest * took, least))
+        cost = took if busy else min(took, _LONGEST_LIGHT_WORK)
+        self.last = Made(value, started, started + took + max(self._rest * cost, least))
 
 
 class _Page:
