@@ -1,8 +1,10 @@
+import secrets
 import signal
 import socket
 import subprocess
 import sys
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
@@ -34,6 +36,20 @@ def is_free(port):
         except OSError:
             return False
         return True
+
+
+def test_a_port_that_nothing_listens_on_yet_is_not_given_out_again(monkeypatch):
+    first, offset = free_port(), secrets.randbelow
+    draws = [first - 12000]
+    monkeypatch.setattr(secrets, "randbelow", lambda n: draws.pop() if draws else offset(n))
+    assert (free_port() != first, draws, is_free(first)) == (True, [], True)
+
+
+def test_a_stall_during_a_look_does_not_end_the_wait(monkeypatch):
+    answers = ["there", None]
+    clock = SimpleNamespace(monotonic=lambda: -100 * len(answers), sleep=lambda _: None)
+    monkeypatch.setattr("kindred.sandbox.processes.time", clock)
+    assert wait_for(answers.pop, "it") == "there"
 
 
 @pytest.mark.parametrize("ending", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL])

@@ -7,6 +7,7 @@ import socket
 import subprocess
 import tempfile
 import time
+from collections import deque
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Self, TypeVar
@@ -15,29 +16,44 @@ from kindred.model.errors import KindredError
 
 T = TypeVar("T")
 
+# The descriptors that hold the latest ports from `free_port`.
+_claims: deque[int] = deque()
+_MAX_CLAIMS = 64
+
 
 def wait_for(
     condition: Callable[[], T | None], what: str, *, timeout: float = 60, interval: float = 0.05
 ) -> T:
     """Poll until `condition` returns something true, and return that."""
     deadline = time.monotonic() + timeout
-    while not (result := condition()):
-        if time.monotonic() > deadline:
+    while True:
+        # Only a look that began after the deadline may fail, or a stall during one would.
+        late = time.monotonic() > deadline
+        if result := condition():
+            return result
+        if late:
             raise KindredError(f"waited {timeout:g} s in vain for {what}")
         time.sleep(interval)
-    return result
 
 
 def free_port() -> int:
-    """A loopback port below the ephemeral range, so that no outgoing connection takes it."""
+    """A loopback port below the ephemeral range, so that no outgoing connection takes it.
+
+    Its user may take seconds to listen. Holding the UDP port of the same number keeps any process
+    from being given it meanwhile.
+    """
     while True:
         port = 12000 + secrets.randbelow(20000)
-        with socket.socket() as probe:
+        with socket.socket() as probe, socket.socket(type=socket.SOCK_DGRAM) as claim:
             try:
+                claim.bind(("127.0.0.1", port))
                 probe.bind(("127.0.0.1", port))
             except OSError:
                 continue
-            return port
+            _claims.append(claim.detach())
+        if len(_claims) > _MAX_CLAIMS:
+            os.close(_claims.popleft())
+        return port
 
 
 class Process:
