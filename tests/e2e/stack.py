@@ -8,6 +8,7 @@ from kindred.sandbox import objects
 from kindred.sandbox.client import key_of
 from kindred.sandbox.observe import placement_of
 from kindred.sandbox.processes import wait_for
+from tests.waiting import becomes
 
 
 def patient(url, *, bind=False):
@@ -33,6 +34,8 @@ class Stack:
         if not self.kindred.running:
             self.restart_kindred()
         wait_for(lambda: not self.known_nodes() and not self.plan(), "Kindred to forget")
+        # Each kind has a watch of its own.
+        becomes(lambda: self.metric("kindred_pods", "kindred_replicas_pending"), 0)
 
     def restart_kindred(self, *more):
         self.kindred.kill()
@@ -60,13 +63,13 @@ class Stack:
     def edges(self):
         return {(e["source"], e["target"]) for e in self.get("/debug/graph").json()["edges"]}
 
-    def metric(self, name, **labels):
-        """The sum of the samples that have these labels."""
+    def metric(self, *names, **labels):
+        """The sum of the samples that have one of these names, and these labels."""
         return sum(
             sample.value
             for family in text_string_to_metric_families(self.get("/metrics").text)
             for sample in family.samples
-            if sample.name == name and labels.items() <= sample.labels.items()
+            if sample.name in names and labels.items() <= sample.labels.items()
         )
 
     def add_nodes(self, *nodes):

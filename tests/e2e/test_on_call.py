@@ -20,15 +20,20 @@ from kindred.sandbox.client import key_of
 from kindred.sandbox.processes import free_port, wait_for
 from tests.browser import Browser
 from tests.e2e.stack import Stack, needs, on, patient, zoned
+from tests.waiting import becomes
 
-STATUS = f"127.0.0.1:{free_port()}"
 NODES = ("a1", "a2", "b1", "b2")
 
 
 @pytest.fixture(scope="module")
-def running_stack(control_plane):
+def status():
+    return f"127.0.0.1:{free_port()}"
+
+
+@pytest.fixture(scope="module")
+def running_stack(control_plane, status):
     try:
-        yield Stack(control_plane, f"--status-listen={STATUS}", "--debug-access=kubernetes")
+        yield Stack(control_plane, f"--status-listen={status}", "--debug-access=kubernetes")
     finally:
         control_plane.reset()
 
@@ -58,9 +63,11 @@ def findings(stack, check, *, later=0):
         return run_checks(setup, clock=lambda: time.time() + later)[check].findings
 
 
-def quota(space, **hard):
-    about = {"metadata": {"namespace": space, "name": "few"}, "spec": {"hard": hard}}
-    return {"apiVersion": "v1", "kind": "ResourceQuota", **about}
+def limit_pods(api, space, pods):
+    """Until a quota is counted, pods are refused for that, and a ReplicaSet keeps that reason."""
+    about = {"metadata": {"namespace": space, "name": "few"}, "spec": {"hard": {"pods": pods}}}
+    api.apply({"apiVersion": "v1", "kind": "ResourceQuota", **about})
+    wait_for(lambda: api.get("ResourceQuota", f"{space}/few")["status"].get("used"), "its use")
 
 
 def truth(api):
@@ -133,8 +140,7 @@ def test_the_page_equals_the_api_server_through_a_seeded_script(stack, browser):
     def over_quota():
         key = chance.choice(keys)
         space = key.partition("/")[0]
-        api.apply(quota(space, pods=str(len(api.list("Pod", space)) + 1)))
-        wait_for(lambda: api.get("ResourceQuota", f"{space}/few")["status"].get("used"), "its use")
+        limit_pods(api, space, len(api.list("Pod", space)) + 1)
         api.patch("Deployment", key, {"spec": {"replicas": 9}})
         browser.shows("#mistakes", "exceeded quota")
 
@@ -150,10 +156,11 @@ def test_the_page_equals_the_api_server_through_a_seeded_script(stack, browser):
     def slow_rollout():
         """New pods stay unready, and deleted ones keep their room."""
         stack.kubelet.pause()
+        live = [pod for pod in api.list("Pod") if "deletionTimestamp" not in pod["metadata"]]
+        bound = [pod for pod in live if pod["spec"].get("nodeName")]
+        # Unlike `choice`, it leaves the later draws the same however many pods there are.
+        api.delete("Pod", key_of(bound[int(chance.random() * len(bound))]))
         rollout()
-        api.delete(
-            "Pod", key_of(chance.choice([p for p in api.list("Pod") if p["spec"].get("nodeName")]))
-        )
 
     script = [rollout, stuck_rollout, over_quota, cordon, cordon, scale, slow_rollout]
     script.append(stack.restart_kindred)
@@ -180,7 +187,8 @@ def test_the_page_equals_the_api_server_through_a_seeded_script(stack, browser):
 def test_each_replica_that_does_not_run_has_its_real_cause(stack, browser, explain):
     api = stack.api
     stack.add_nodes(*zoned(*NODES))
-    api.create_all([objects.namespace("capped"), quota("capped", pods="1")])
+    api.create(objects.namespace("capped"))
+    limit_pods(api, "capped", 1)
     wanted = {"accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": "1Gi"}}}
     kind = {"apiVersion": "v1", "kind": "PersistentVolumeClaim"}
     api.create({**kind, "metadata": {"name": "unbound"}, "spec": wanted})
@@ -209,9 +217,12 @@ def test_each_replica_that_does_not_run_has_its_real_cause(stack, browser, expla
     browser.open(stack.kindred.url)
     for words in ("exceeded quota: few", "ImagePullBackOff", *(w for _, w in causes.values())):
         browser.shows("#mistakes", words)
-    assert (browser.figures()["Replicas waiting"], browser.text(".total").split()[0]) == ("7", "7")
-    assert stack.metric("kindred_replicas_pending") == 8
+    becomes(lambda: browser.poll() or browser.figures()["Replicas waiting"], "7")
+    becomes(lambda: browser.poll() or browser.text(".total").split()[0], "7")
+    # It also counts the one that has a node but no image.
+    becomes(lambda: stack.metric("kindred_replicas_pending"), 8)
     assert stack.metric("kindred_replicas_pending", cause="claim") == 2
+    wait_for(lambda: "1 of 3 replicas Ready" in explain("capped/many"), "the admitted replica")
 
     found = findings(stack, "pending", later=60)
     for pod, (_, words) in causes.items():
@@ -228,16 +239,16 @@ def test_each_replica_that_does_not_run_has_its_real_cause(stack, browser, expla
     assert "knows no statefulset capped/many" in explain("sts/many", "-n", "capped")
 
 
-def test_a_frozen_api_server_shows_long_before_the_watch_gives_up(stack, browser):
+def test_a_frozen_api_server_shows_long_before_the_watch_gives_up(stack, browser, status):
     stack.add_nodes(*zoned("a1"))
     browser.open(stack.kindred.url)
     browser.shows("#status", "Live")
     stack.cluster.api_server.pause()
     try:
-        unknown = httpx.get(f"http://{STATUS}/", auth=("me", "new"), trust_env=False, timeout=30)
+        unknown = httpx.get(f"http://{status}/", auth=("me", "new"), trust_env=False, timeout=30)
         assert unknown.json()["detail"].endswith("review the token: it does not answer")
         browser.shows("#status", "Stale")
-        assert "API server" in browser.text("#alerts")
+        browser.shows("#alerts", "API server")
         assert stack.metric("kindred_watch_problems") == 0
     finally:
         stack.cluster.api_server.resume()
@@ -247,16 +258,18 @@ def test_a_frozen_api_server_shows_long_before_the_watch_gives_up(stack, browser
 def test_a_scheduler_that_goes_round_kindred_is_noticed(stack, browser, explain):
     api = stack.api
     stack.add_nodes(*zoned("a1", "a2"))
+    earlier = stack.metric("kindred_pods_bypassed_total")
     stack.deploy("asked")
     api.create(objects.pod("db", spec={"nodeName": "a1"}))
     wait_for(lambda: stack.metric("kindred_pods") == 2, "a pod that no scheduler bound")
-    assert (stack.metric("kindred_pods_bypassed_total"), findings(stack, "service")) == (0, [])
+    assert stack.metric("kindred_pods_bypassed_total") == earlier
+    assert findings(stack, "service") == []
 
     stack.scheduler.kill()
     stack.scheduler = stack.cluster.start_scheduler(patient(f"{stack.kindred.url}/wrong"))
     try:
         api.create(objects.pod("web", **needs("db"), **on("a1")))
-        wait_for(lambda: stack.metric("kindred_pods_bypassed_total") == 1, "the bypass")
+        becomes(lambda: stack.metric("kindred_pods_bypassed_total"), earlier + 1)
     finally:
         stack.scheduler.kill()
         stack.scheduler = stack.cluster.start_scheduler(patient(stack.kindred.url))
@@ -294,7 +307,7 @@ def test_names_can_be_looked_up_and_reasons_outlast_a_restart(stack, browser, ex
     browser.click(".node-name", "b1")
     browser.shows(".more", "default/db-")
     on_node = sorted(map(key_of, api.list("Pod", fields="spec.nodeName=b1")))
-    assert browser.each(".more td:first-child") == on_node
+    becomes(lambda: browser.each(".more td:first-child"), on_node)
 
     def debug(route):
         return stack.get(f"/debug/{route}").json()
