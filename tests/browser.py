@@ -6,7 +6,6 @@ import os
 import shutil
 import subprocess
 import tempfile
-from contextlib import suppress
 from pathlib import Path
 
 from kindred.model.errors import KindredError
@@ -87,11 +86,11 @@ class Browser:
         self.run("document.dispatchEvent(new Event('visibilitychange'))")
 
     def shows(self, selector, words):
-        with suppress(KindredError):
-            wait_for(
-                lambda: words in self.text(selector) or self.poll(), words, timeout=45, interval=0.2
-            )
-        assert words in self.text(selector)
+        """At some moment. They may be gone again by the next look."""
+        try:
+            wait_for(lambda: words in self.text(selector) or self.poll(), words, interval=0.2)
+        except KindredError:
+            assert words in self.text(selector)
 
     def broken_words(self, selector):
         """The runs of letters in these elements that the layout has split between lines."""

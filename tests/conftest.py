@@ -3,8 +3,13 @@
 import logging
 
 import pytest
+from hypothesis.internal.conjecture import providers
 
 from kindred.sandbox.control_plane import ControlPlane
+
+# Even when seeded, Hypothesis draws on the constants of whichever of our modules are loaded, so the
+# examples would depend on the tests that ran before.
+providers.is_local_module_file = lambda _: False
 
 
 @pytest.fixture(scope="session")

@@ -46,6 +46,8 @@ def begin_planned_failover(sentinels):
             return sentinels.sentinel.admin.sentinel_failover(sentinels.name)
 
     await_replica(sentinels.master)
+    # Or Sentinel would make it a replica some 10 s later.
+    sentinels.master.admin.execute_command("ACL", "SETUSER", "default", "-replicaof", "-slaveof")
     wait_for(accepted, "Sentinel to accept the replica")
     wait_for(lambda: role(sentinels.replica) == "master", "the promotion", interval=0.005)
     sentinels.master, sentinels.replica = sentinels.replica, sentinels.master
@@ -109,15 +111,14 @@ class RedisCluster(ExitStack):
                 self.command(self.replica, "FAILOVER")
             return False
 
-        def known(node):
+        def known(node, kind=b"slave"):
             lines = self.command(node, "NODES").splitlines()
-            return any(
-                line.startswith(self.id(self.replica)) and b"slave" in line for line in lines
-            )
+            return any(line.startswith(self.id(self.replica)) and kind in line for line in lines)
 
         wait_for(
             lambda: known(self.first) and known(self.second), "both masters to know the replica"
         )
         wait_for(promoted, "the promotion", interval=0.3)
+        wait_for(lambda: known(self.second, b"master"), "the other master to hear of it")
         self.first, self.replica = self.replica, self.first
         self.await_ready()

@@ -20,6 +20,12 @@ from tests.cache_client.servers import (
 from tests.cache_client.support import rows, stored
 
 
+def succeeds(operation, *args):
+    with suppress(UnavailableError):
+        operation(*args)
+        return True
+
+
 @pytest.fixture
 def pair():
     with (
@@ -122,13 +128,10 @@ def test_writes_go_on_without_a_replica_or_a_sentinel(connect):
 def test_a_write_that_a_replica_lacks_is_not_acknowledged(pair):
     master, replica = pair
 
-    def succeeds(operation, *args):
-        with suppress(UnavailableError):
-            operation(*args)
-            return True
-
-    with Cache(master.url, namespace="shop", timeout=0.4) as cache:
-        wait_for(lambda: succeeds(cache.set, "k", 1), "a write within the short timeout")
+    with Cache(master.url, namespace="shop", timeout=20) as cache:
+        # Only the wait for the replica is short, so that a slow reply is no other error.
+        cache._router._wait_ms = b"50"
+        wait_for(lambda: succeeds(cache.set, "k", 1), "a write within the short wait")
         replica.pause()
         with pytest.raises(UnavailableError, match="0 of its 1 replicas confirmed"):
             cache.delete("k")
@@ -181,7 +184,7 @@ def test_a_promotion_that_this_sentinel_has_not_heard_of_stops_the_old_master():
         await_replica(sentinels.master)
         wait_for(lambda: sentinels.sentinel.admin.sentinel_slaves(sentinels.name), "the replica")
         with Cache(sentinels.url, namespace="shop", max_stale=0, timeout=1) as cache:
-            cache.set("k", 1)
+            wait_for(lambda: succeeds(cache.set, "k", 1), "a write within the short timeout")
             sentinels.replica.admin.replicaof("no", "one")
             wait_for(lambda: not sentinels.master.admin.info()["connected_slaves"], "the loss")
             with pytest.raises(UnavailableError, match="its master is changing"):

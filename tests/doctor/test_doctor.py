@@ -171,7 +171,7 @@ def test_refused_credentials(cluster, doctor):
 def test_a_lease_that_is_missing_or_has_run_out(cluster, doctor):
     def renewed(seconds_ago):
         at = f"{datetime.now(UTC) - timedelta(seconds=seconds_ago):%Y-%m-%dT%H:%M:%S.%fZ}"
-        spec = {"holderIdentity": "pod_1", "leaseDurationSeconds": 15, "renewTime": at}
+        spec = {"holderIdentity": "pod_1", "leaseDurationSeconds": 120, "renewTime": at}
         kind = {"apiVersion": "coordination.k8s.io/v1", "kind": "Lease"}
         cluster.api.apply({**kind, "metadata": {"namespace": "default", "name": "l"}, "spec": spec})
         return doctor("scheduler", "--lease", "default/l")[0]

@@ -21,6 +21,7 @@ from testing.redis_server import RedisServer
 from tests.browser import Browser
 from tests.chart.support import CHART
 from tests.e2e.stack import Stack, needs, patient
+from tests.waiting import becomes
 
 TOKEN = "0123456789abcdef"
 DASHBOARD = json.loads((CHART / "dashboards" / "kindred.json").read_text())
@@ -179,8 +180,13 @@ def test_the_page_follows_the_cluster_and_alerts_follow_faults(world):
     with Browser() as browser:
         browser.open(f"http://me:{TOKEN}@{world.status}/")
         browser.shows("#decisions", "shop/late-")
-        on_node = stack.get("/debug/plan").json()["local_traffic"]["now"]["delivered_node"]
-        assert browser.each(".figure b")[0] == f"{on_node:.1%}"
+
+        def agrees():
+            on_node = stack.get("/debug/plan").json()["local_traffic"]["now"]["delivered_node"]
+            return browser.each(".figure b")[0] == f"{on_node:.1%}" or browser.poll()
+
+        # The page may be from before the last test's pods, or the last change of routing.
+        wait_for(agrees, "the page to have the plan's share of local traffic", interval=0.2)
         assert browser.each("h4") == ["zone-a", "zone-b", "zone-c"]
         browser.shows(".node", "in use")
         browser.click(".vertex", "late")
@@ -200,8 +206,8 @@ def test_the_page_follows_the_cluster_and_alerts_follow_faults(world):
         assert browser.each(".vertex.picked") == ["shop/late"]
         browser.click("#drawing h2")
         browser.shows("#moves", f"→ {other}")
-        assert browser.each(".switch button") == ["Now", "Planned"]
-        assert "planned" in browser.each(".figure:has(.better)")[0]
+        becomes(lambda: browser.each(".switch button"), ["Now", "Planned"])
+        browser.shows(".figure:has(.better)", "planned")
         assert [one for one in browser.complaints() if "401" not in one] == []
 
         world.redis.kill()
@@ -209,7 +215,7 @@ def test_the_page_follows_the_cluster_and_alerts_follow_faults(world):
         try:
             browser.shows("#alerts", "cannot watch the cluster")
             browser.shows("#alerts", "State is not shared")
-            assert browser.text("#status") == "Stale"
+            becomes(lambda: browser.text("#status"), "Stale")
             expected = {"KindredReplicasUnplaced", "KindredRedisDown", "KindredViewStale"}
             wait_for(lambda: raised(world) >= expected, "the alerts of an outage")
             stack.kindred.kill()

@@ -18,6 +18,7 @@ from testing.exporters.servers import backfill, start_prometheus
 from tests.e2e import moving as m
 from tests.e2e.stack import Stack
 from tests.e2e.tenants import Tenant, World
+from tests.waiting import becomes
 
 
 @pytest.fixture(scope="module")
@@ -64,7 +65,7 @@ def test_nothing_moves_until_someone_says_yes(stack, rebalance):
     assert (made.returncode, made.stdout.splitlines()[-1]) == (0, "Moved 4 of 4."), made
     m.ends_on(stack, "a", "n3 n4")
     m.ends_on(stack, "b", "n1 n2")
-    assert len(stack.events(reason="Rebalanced")) == 4
+    becomes(lambda: len(stack.events(reason="Rebalanced")), 4)
     wait_for(lambda: not m.status(stack)["slots"], "the slots to be let go")
 
 

@@ -29,6 +29,7 @@ def test_a_scale_down_leaves_one_replica_in_a_zone(stack):
         stack.api.create(objects.deployment(name, replicas=size))
     for name in sizes:
         stack.rolled_out(name)
+        stack.rolled_out(f"{name}-caller")
     prepared(stack)
     for name, (_, size) in sizes.items():
         stack.api.patch("Deployment", name, {"spec": {"replicas": size}})

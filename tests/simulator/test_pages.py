@@ -10,6 +10,7 @@ from tests.browser import Browser
 from tests.report.test_page import HOSTILE
 from tests.simulator.servers import TOKEN, create, ended, serving
 from tests.simulator.support import write
+from tests.waiting import becomes
 
 NAME = " ".join(HOSTILE[:2])
 SEVERAL = "strategies: [default, binpack, spread, greedy, dependency]\n"
@@ -19,6 +20,14 @@ topologies:
   - {name: wide, zones: 2, nodes: [{count: 2, cpu: 4, memory: 16Gi}]}
   - {name: tall, zones: 2, nodes: [{count: 1, cpu: 8, memory: 32Gi}]}
 """
+# The page's clock stops while the machine stalls, and its first notice of staleness is kept.
+NOTE_STALENESS = """{
+    let now = Date.now();
+    setInterval(() => (now += 100), 100);
+    Date.now = () => now;
+    new MutationObserver(() => (window.notice ||= byId("stale").textContent))
+        .observe(byId("stale"), {childList: true});
+}"""
 
 
 @pytest.fixture(scope="module")
@@ -92,7 +101,7 @@ def test_live_results_keep_the_readers_place_and_a_click_acts_once(server, tab):
     press(tab, "Clone", times=2)
     tab.shows("#status", "new, 0 of 10000")
     assert [one["state"] for one in server.get("/experiments").json()] == ["new", "interrupted"]
-    assert len(set(tab.each("#list a"))) == 2
+    becomes(lambda: len(set(tab.each("#list a"))), 2)
     assert tab.run("[document.title, document.images.length]") == ["Kindred experiments", 0]
     assert [one for one in tab.complaints() if "status of 401" not in str(one)] == []
 
@@ -106,18 +115,20 @@ def test_a_chosen_topology_stays_live_and_a_frozen_server_does_not_look_it(serve
     tab.shows("select", "tall")
     choose(tab, "tall")
     assert tab.each("option") == ["wide", "tall"]
+    tab.run(NOTE_STALENESS)
     server.process.pause()
     try:
         tab.shows("#stale:not([hidden])", "Stale")
-        assert int(re.search(r"from (\d+) s ago", tab.text("#stale"))[1]) <= 10
+        assert int(re.search(r"from (\d+) s ago", tab.run("notice"))[1]) <= 10
     finally:
         server.process.resume()
     tab.shows("#status", "No iteration has finished for")
     gate.open()
     tab.shows("select", "third")
     tab.shows("#status", "completed")
-    assert "Not complete" not in tab.text("#results")
-    assert tab.run("[document.activeElement.value, byId('stale').hidden]") == ["tall", True]
+    # The results are fetched apart from the status.
+    becomes(lambda: "Not complete" in tab.text("#results"), False)
+    becomes(lambda: tab.run("[document.activeElement.value, byId('stale').hidden]"), ["tall", True])
     assert "tall: 2 nodes" in tab.text("h2")
 
 
@@ -147,7 +158,7 @@ def test_links_lead_to_their_own_experiment_or_say_that_there_is_none(server, ta
         tab.click("#status a", text)
         file = tmp_path / f"{old.rpartition('/')[2]}-{name}"
         wait_for(file.exists, name)
-        assert file.read_bytes() == server.get(f"{old}/{route}").content
+        becomes(file.read_bytes, server.get(f"{old}/{route}").content)
 
     server.delete(old)
     tab.shows("#status", "It may have been deleted")

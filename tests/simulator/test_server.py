@@ -19,6 +19,7 @@ from kindred.simulator.runner import InProcess
 from tests.api_fuzzer import fuzz_api
 from tests.simulator.servers import TOKEN, create, ended, events, serving
 from tests.simulator.support import EXAMPLES, collected, document, prepared_of, write
+from tests.waiting import becomes
 
 LONG = "iterations: 10000\nstrategies: [greedy, default]\n"
 
@@ -94,6 +95,7 @@ def test_a_killed_server_keeps_its_iterations_and_goes_on(gate, environment, tmp
     with serving(tmp_path / "db", environment) as first:
         first.post(f"{(path := create(first, changes))}/run")
         wait_for(gate.waiting, "the third iteration", timeout=120)
+        becomes(lambda: first.get(path).json()["done"], 2)
         with pytest.raises(InputError, match="another server is using it"):
             Store(tmp_path / "db")
         first.process.kill()
@@ -236,6 +238,8 @@ def test_submit_says_what_became_of_each_file(server, command, tmp_path):
     kept, *running = server.get("/experiments?name=one of many").json()
     for one in running:
         assert server.post(f"/experiments/{one['id']}/interrupt").status_code == 202
+        # Or the next test would find no run free.
+        ended(server, f"/experiments/{one['id']}")
     first, wrong, waiting = str(refused.value).splitlines()
     assert first == "4 of 6 started"
     assert "0.yaml: not started" in wrong

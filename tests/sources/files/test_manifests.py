@@ -2,7 +2,7 @@ import json
 
 import pytest
 import yaml
-from hypothesis import given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 
 from kindred.formats.yaml_stream import documents
@@ -10,6 +10,7 @@ from kindred.model.errors import InputError
 from kindred.sandbox import objects
 from kindred.sources.files.manifests import load_manifests
 from kindred.sources.kubernetes.cluster import Cluster
+from tests.fuzz.support import examples
 
 ITEMS = [
     objects.deployment("shop/web", replicas=2, annotations={"kindred/depends-on": "cart=3"}),
@@ -138,7 +139,7 @@ _VALUES = st.recursive(
 )
 
 
-@settings(derandomize=True, deadline=None, database=None, max_examples=150)
+@examples(150)
 @given(st.lists(_VALUES, max_size=3))
 def test_it_reads_back_what_pyyaml_writes(values):
     assert [one.value for one in documents(yaml.safe_dump_all(values), name="")] == values

@@ -1,9 +1,10 @@
 import pytest
-from hypothesis import given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 
 from kindred.model.errors import InputError
 from kindred.sources.kubernetes.decode.quantity import LARGEST, amount
+from tests.fuzz.support import examples
 
 
 @pytest.mark.parametrize(
@@ -38,7 +39,7 @@ def test_refused(quantity):
         amount("memory", quantity)
 
 
-@settings(derandomize=True, database=None, deadline=None)
+@examples(100)
 @given(st.text("0123456789.+-eEimkKG", max_size=30))
 def test_any_text_is_bounded_or_refused(text):
     try:
