@@ -68,11 +68,15 @@ def test_preempt_answers_both_forms_and_keeps_all_candidates_in_doubt(stack):
         for node, pod in victims.items()
     }
 
+    # One that the watch never shows would count as waiting for a minute, in the next test too.
+    (urgent,) = settle(stack, objects.pod("urgent", scheduler="nobody"))
+
     def post(body):
         return httpx.post(f"{stack.kindred.url}/preempt", json=body, trust_env=False, timeout=30)
 
     def kept(*, whole=None, meta=None, **spec):
         pod = objects.pod("urgent", spec={"priority": 9, **spec})
+        pod["metadata"]["uid"] = urgent["metadata"]["uid"]
         reply = post({"Pod": pod, "NodeNameToVictims": whole, "NodeNameToMetaVictims": meta})
         assert list(reply.raise_for_status().json()) == ["NodeNameToMetaVictims"]
         return reply.json()["NodeNameToMetaVictims"]
