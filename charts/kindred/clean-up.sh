@@ -1,5 +1,6 @@
 #!/bin/sh
 # Removes what Kindred wrote and Helm does not know of: annotations on pods, and its Leases.
+# It also removes the routing's guard and Helm's Job, if those could not run.
 # Run it after `helm uninstall`, since a running Kindred would write them again.
 # It needs only kubectl, restarts nothing, and may be run again.
 set -eu
@@ -11,12 +12,20 @@ esac
 
 own=app.kubernetes.io/name=kindred,app.kubernetes.io/part-of=kindred
 installed=$(kubectl get deployments --all-namespaces -o name \
-  --selector app.kubernetes.io/part-of=kindred)
+  --selector app.kubernetes.io/part-of=kindred --field-selector metadata.name=kindred)
 if [ -n "$installed" ]; then
   echo "Kindred is still installed. Run hand-back.sh and helm uninstall first." >&2
   exit 1
 fi
+left=$("$(dirname "$0")/hand-back.sh")
+if echo "$left" | grep ' Service/' >&2; then
+  echo "These Services keep Kindred's routing. Run hand-back.sh --yes first." >&2
+  exit 1
+fi
 kubectl --namespace "$home" delete pods --selector "$own" --timeout 5m >/dev/null
+kubectl delete deployments,jobs,serviceaccounts,clusterrolebindings,clusterroles --all-namespaces \
+  --selector app.kubernetes.io/part-of=kindred,app.kubernetes.io/component=routing-reset \
+  --ignore-not-found >/dev/null
 
 # Prints "NAMESPACE NAME KEY-..." for each pod with Kindred's annotations. A deletion cost is
 # Kindred's only while its mark matches.

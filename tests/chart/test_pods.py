@@ -55,6 +55,11 @@ def test_agents_are_not_sent_to_a_namespace_that_lacks_their_pull_secret():
     assert objects["DaemonSet/kindred-agent"]["metadata"]["namespace"] == "ours"
 
 
+def test_aks_is_told_to_leave_the_webhooks_selector_alone(recommended):
+    annotations = recommended["MutatingWebhookConfiguration/kindred"]["metadata"]["annotations"]
+    assert annotations == {"admissions.enforcer/disabled": "true"}
+
+
 def test_no_annotation_of_a_service_is_kindreds_to_write(recommended):
     policy = recommended["ValidatingAdmissionPolicy/kindred-services"]["spec"]
     assert not [one for one in policy["validations"] if "annotations" in one["expression"]]

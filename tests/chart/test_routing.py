@@ -1,33 +1,69 @@
-"""The chart's rights to route, and both ways out, with real Helm."""
+"""The chart's rights to route, and every way out, with real Helm."""
 
 import json
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
+from functools import partial
 
-from kindred.kube.client import Client
+import pytest
+
+from kindred.kube.client import ApiError, Client
 from kindred.model.graph import Service
 from kindred.routing.live.client import apply
+from kindred.routing.live.guard import Guard
 from kindred.sandbox import objects
 from kindred.sandbox.local_pods import KINDRED
 from kindred.sandbox.processes import wait_for
-from tests.chart.support import shell, token_of
+from tests.chart.support import RELEASED, shell, token_of
 
-HOOK = "kindred/kindred-reset-routing"
+HOOK, GUARD = "kindred/kindred-reset-routing", "kindred/kindred-routing-guard"
+UPGRADE = "helm upgrade kindred charts/kindred -n kindred --reset-then-reuse-values"
+
+
+def succeed(cluster, script):
+    done = shell(cluster, script)
+    assert done.returncode == 0, done.stdout + done.stderr
+    return done.stdout
+
+
+def routings(api):
+    found = api.list("Service", "shop")
+    return {s["metadata"]["name"]: s["spec"].get("trafficDistribution") for s in found}
+
+
+def guards_objects(api):
+    kinds = ("Deployment", "ServiceAccount", "ClusterRole", "ClusterRoleBinding")
+    return [k for k in kinds if api.list(k, fields="metadata.name=kindred-routing-guard")]
+
+
+def test_the_routing_goes_with_the_right_to_keep_it_safe(cluster):
+    """No Kindred runs here. The controllers collect the guard's garbage."""
+    api, run = cluster.api, partial(succeed, cluster)
+    cluster.start_controller_manager()
+    api.create(objects.namespace("shop"))
+    uid = api.create(objects.service("shop/ours"))["metadata"]["uid"]
+    api.create(objects.service("shop/theirs", spec={"trafficDistribution": "PreferClose"}))
+    run(f"helm install kindred {RELEASED} -n kindred --create-namespace --set image.repository=a")
+
+    for way_out in ("helm rollback kindred 1 -n kindred", f"{UPGRADE} --set manageRouting=off"):
+        run(f"{UPGRADE} --set manageRouting=on")
+        with closing(Client.connect(cluster.kubeconfig)) as client:
+            assert not apply(client, {Service("shop/ours", (), uid=uid): "PreferSameNode"})
+        account = cluster.write_kubeconfig("guard", token=token_of(api, GUARD))
+        with closing(Client.connect(account)) as client:
+            guard = Guard(client, "kindred")
+            for _ in range(3):
+                guard.step()
+            assert routings(api)["ours"] == "PreferSameNode"
+            run(way_out)
+            assert len(guards_objects(api)) == 4
+            wait_for(lambda g=guard: g.step() or not guards_objects(api), "the guard to finish")
+        assert routings(api) == {"ours": None, "theirs": "PreferClose"}
 
 
 def test_kindred_may_change_only_the_routing_and_leaving_takes_it_back(cluster):
-    api = cluster.api
-
-    def run(script):
-        done = shell(cluster, script)
-        assert done.returncode == 0, done.stdout + done.stderr
-        return done.stdout
-
-    def values():
-        found = api.list("Service", "shop")
-        return {s["metadata"]["name"]: s["spec"].get("trafficDistribution") for s in found}
-
+    api, run, values = cluster.api, partial(succeed, cluster), partial(routings, cluster.api)
     api.create(objects.namespace("shop", labels={"kindred/routing": "enabled"}))
     run(f"echo '{json.dumps(objects.service('shop/ours'))}' | kubectl apply -f -")
     uid = api.get("Service", "shop/ours")["metadata"]["uid"]
@@ -46,6 +82,10 @@ def test_kindred_may_change_only_the_routing_and_leaving_takes_it_back(cluster):
     assert refused('{"spec": {"externalIPs": ["192.0.2.1"]}}')
     assert refused('{"spec": {"selector": null}}')
     assert refused('{"metadata": {"annotations": {"a": "b"}}}')
+    guards = cluster.write_kubeconfig("guard", token=token_of(api, GUARD))
+    path, kind = api.path("Service", "shop/ours"), "application/merge-patch+json"
+    with closing(Client.connect(guards)) as client, pytest.raises(ApiError, match="only a Serv"):
+        client.request("PATCH", path, {"spec": {"selector": None}}, content_type=kind)
 
     def route(*values):
         with closing(Client.connect(account)) as client:
@@ -78,4 +118,13 @@ def test_kindred_may_change_only_the_routing_and_leaving_takes_it_back(cluster):
         api.patch("Job", HOOK, {"status": status}, subresource="status")
         uninstall.result()
     assert values() == {"ours": None, "theirs": "PreferClose"}
+
+    # The guard has never run here. It stays for as long as there is a routing to take back.
+    with closing(Client.connect(cluster.kubeconfig)) as client:
+        assert not apply(client, {Service("shop/ours", (), uid=uid): "PreferClose"})
+        assert "shop Service/ours" in shell(cluster, "charts/kindred/clean-up.sh").stderr
+        assert len(guards_objects(api)) == 4
+        assert not apply(client, {Service("shop/ours", (), uid=uid): ""})
+    run("charts/kindred/clean-up.sh")
+    assert guards_objects(api) == []
     assert not api.list("ClusterRole", labels="app.kubernetes.io/part-of=kindred")

@@ -7,6 +7,7 @@ import json
 import os
 import shutil
 import subprocess
+import sys
 import tempfile
 from contextlib import suppress
 from pathlib import Path
@@ -157,6 +158,16 @@ def test_serve_gets_ready_as_its_own_user_and_ends_on_sigterm(image, cluster):
             print(log)
     assert buildah.returncode == 0
     assert {json.loads(line)["level"] for line in log.splitlines()} == {"info"}
+
+
+def test_the_charts_containers_run_as_their_pods_say(image):
+    # Nothing can be fetched in there.
+    for name in ("etcd", "kube-apiserver", "kubectl", "helm"):
+        program(name)
+    alone = ["unshare", "--net", "--pid", "--kill-child", "--mount-proc"]
+    script = [sys.executable, "-m", "tests.packaging.chart_in_image", image.container]
+    command = [*alone, *script, *image.config["Entrypoint"]]
+    subprocess.run(command, cwd=ROOT, env=image.env, check=True)
 
 
 def test_one_command_pushes_the_image_its_bill_of_materials_and_the_chart(image):

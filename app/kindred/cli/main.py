@@ -14,6 +14,7 @@ from kindred.cli.experiment import experiment
 from kindred.cli.explain import explain
 from kindred.cli.flags import command
 from kindred.cli.graph import graph
+from kindred.cli.guard_routing import guard_routing
 from kindred.cli.plan import plan
 from kindred.cli.rebalance import rebalance
 from kindred.cli.release import release
@@ -41,6 +42,7 @@ for _function in (
     doctor,
     release,
     reset_routing,
+    guard_routing,
     scheduler_config,
 ):
     app.command()(command(_function))

@@ -160,8 +160,9 @@ class LocalPods:
             arguments += [
                 f"--{job}-kubeconfig={kubeconfig}" for job in ("authentication", "authorization")
             ]
-        command = [str(self._cluster.program(*spec["command"]))] if "command" in spec else KINDRED
-        process = self._cluster.start(spec["name"], [*command, *arguments], env=env)
+        name, *words = spec.get("command", ["kindred"])
+        command = KINDRED if name == "kindred" else [str(self._cluster.program(name))]
+        process = self._cluster.start(spec["name"], [*command, *words, *arguments], env=env)
         return Container(spec, process, env, pod.local)
 
     def _kubeconfig(self, pod: _Pod) -> str:

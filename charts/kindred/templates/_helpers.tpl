@@ -16,6 +16,12 @@ labels:
   {{- include "kindred.labels" $root | nindent 2 }}
 {{- end }}
 
+{{/* The same, for what takes the routing back. If that fails, clean-up.sh finds it by this label. */}}
+{{- define "kindred.resetMetadata" -}}
+{{ include "kindred.metadata" . }}
+  app.kubernetes.io/component: routing-reset
+{{- end }}
+
 {{/* YAML reads a bare on or off as a boolean. `--reuse-values` leaves a newer value unset. */}}
 {{- define "kindred.mode" -}}
 {{- get (dict "true" "on" "false" "off" "<nil>" "off") (toString .) | default (toString .) -}}
@@ -65,7 +71,7 @@ matchConditions:
       !object.metadata.?ownerReferences.orValue([]).exists(owner, owner.kind == "DaemonSet")
 {{- end }}
 
-{{/* What both Deployments' pods have in common. */}}
+{{/* What the pods in the release's namespace have in common. */}}
 {{- define "kindred.pod" -}}
 # Links would set KINDRED_PORT and the like, which look like settings.
 enableServiceLinks: false

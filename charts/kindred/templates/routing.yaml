@@ -6,13 +6,13 @@
 apiVersion: v1
 kind: ServiceAccount
 metadata:
-  {{- include "kindred.metadata" (list . $name) | nindent 2 }}
+  {{- include "kindred.resetMetadata" (list . $name) | nindent 2 }}
   annotations: {{ toJson $hook }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
-  {{- include "kindred.metadata" (list . $name "cluster") | nindent 2 }}
+  {{- include "kindred.resetMetadata" (list . $name "cluster") | nindent 2 }}
   annotations: {{ toJson $hook }}
 rules:
   - apiGroups: [""]
@@ -22,7 +22,7 @@ rules:
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding
 metadata:
-  {{- include "kindred.metadata" (list . $name "cluster") | nindent 2 }}
+  {{- include "kindred.resetMetadata" (list . $name "cluster") | nindent 2 }}
   annotations: {{ toJson $hook }}
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: {{ $name }}}
 subjects:
@@ -31,7 +31,7 @@ subjects:
 apiVersion: batch/v1
 kind: Job
 metadata:
-  {{- include "kindred.metadata" (list . $name) | nindent 2 }}
+  {{- include "kindred.resetMetadata" (list . $name) | nindent 2 }}
   annotations: {{ merge (dict "helm.sh/hook-weight" "1") $hook | toJson }}
 spec:
   backoffLimit: 3

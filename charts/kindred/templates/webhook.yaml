@@ -4,10 +4,12 @@ apiVersion: admissionregistration.k8s.io/v1
 kind: MutatingWebhookConfiguration
 metadata:
   {{- include "kindred.metadata" (list . "kindred" "cluster") | nindent 2 }}
-  {{- if $webhook.certManager }}
   annotations:
+    # AKS would rewrite the namespaceSelector, and every upgrade would then conflict with that.
+    admissions.enforcer/disabled: "true"
+    {{- if $webhook.certManager }}
     cert-manager.io/inject-ca-from: {{ .Release.Namespace }}/kindred-webhook
-  {{- end }}
+    {{- end }}
 webhooks:
   - name: schedule.kindred.{{ .Release.Namespace }}.svc
     admissionReviewVersions: [v1]

@@ -1,4 +1,4 @@
-{{- /* RBAC grants whole objects. These policies confine Kindred's account to the fields it needs. */}}
+{{- /* RBAC grants whole objects. These policies confine Kindred's accounts to the fields they need. */}}
 
 {{- /* CEL: the map at a path is as it was, but for the keys that meet a condition. */}}
 {{- define "kindred.unchanged" -}}
@@ -40,7 +40,8 @@ spec:
         resources: [{{ $resource }}, {{ $resource }}/status]
   matchConditions:
     - name: kindred
-      expression: request.userInfo.username == "system:serviceaccount:{{ $.Release.Namespace }}:kindred"
+      {{- $account := printf "system:serviceaccount:%s:kindred" $.Release.Namespace }}
+      expression: {{ list $account (print $account "-routing-guard") | toJson | print "request.userInfo.username in " | quote }}
   validations:
     # Before a move Kindred tries whether the replacement would be admitted.
     - expression: request.operation != "CREATE" || (has(request.dryRun) && request.dryRun)
