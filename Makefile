@@ -36,7 +36,7 @@ push: image .venv/.installed
 # `make test ARGS=tests/e2e` runs a part.
 test: lint .venv/.compiled
 	$(BIN)/python -m compileall -q app clients/python/src testing
-	$(BIN)/pytest --numprocesses 3 --dist loadfile --no-loadscope-reorder -m 'not long' $(ARGS)
+	PYTHONHASHSEED=0 $(BIN)/pytest --numprocesses 3 --dist loadfile --no-loadscope-reorder -m 'not long' $(ARGS)
 
 # The few scenarios that take a minute or more each. Run them before a release.
 test-long: .venv/.compiled

@@ -15,7 +15,6 @@ from unittest.mock import patch
 import httpx
 import psutil
 
-from kindred.kube.credentials import SERVICE_ACCOUNT
 from kindred.sandbox import objects
 from kindred.sandbox.local_pods import Container, LocalPods
 from kindred.sandbox.processes import wait_for
@@ -24,6 +23,8 @@ from tests.chart.support import LINUX, open_site
 
 CONTAINER, ENTRYPOINT = sys.argv[1], sys.argv[2:]
 NET_ADMIN = 1 << 12
+# Not through the link /var/run, which Buildah would follow out of the image.
+ACCOUNT = "/run/secrets/kubernetes.io/serviceaccount"
 
 
 class ImagePods(LocalPods):
@@ -88,7 +89,7 @@ class ImagePods(LocalPods):
         if spec.get("automountServiceAccountToken", True) and not pod.containers:
             sources = [{"serviceAccountToken": {"path": "token"}}, {"configMap": {}}, {}]
             volume = {"name": "account", "projected": {"sources": sources}}
-            mount = {"name": "account", "mountPath": str(SERVICE_ACCOUNT), "readOnly": True}
+            mount = {"name": "account", "mountPath": ACCOUNT, "readOnly": True}
             spec["volumes"] = [*spec.get("volumes", ()), volume]
             for container in spec["containers"]:
                 container["volumeMounts"] = [*container.get("volumeMounts", ()), mount]
@@ -96,14 +97,15 @@ class ImagePods(LocalPods):
 
 
 def make_the_root_read_only():
-    """Buildah has no flag for that, and cannot make a mount point afterwards."""
+    """Buildah has no flag for that. It needs its mount points, and a /run that it can write to."""
     root = Path(run("buildah", "mount", CONTAINER).strip())
-    folders = ["etc/kindred", "etc/kindred-agent/receivers", "etc/kindred-agent/token"]
-    for name in [*folders, "host/netfilter", "run/secrets/kubernetes.io/serviceaccount"]:
+    agents = ("etc/kindred-agent/receivers", "etc/kindred-agent/token", "host/netfilter")
+    for name in ("etc/kindred", *agents):
         (root / name).mkdir(parents=True, exist_ok=True)
-    for name in ("etc/hosts", "etc/hostname", "etc/resolv.conf", "run/.containerenv"):
+    for name in ("etc/hosts", "etc/hostname", "etc/resolv.conf"):
         (root / name).touch()
     run("mount", "--bind", "-o", "ro", str(root), str(root))
+    run("mount", "-t", "tmpfs", "-o", "mode=755", "none", str(root / "run"))
     probe = ["buildah", "run", "--user=0", CONTAINER, "--", "touch", "/tmp/a"]
     refusal = subprocess.run(probe, capture_output=True, text=True).stderr
     assert re.search("touch: .* Read-only file system", refusal), refusal
@@ -121,10 +123,16 @@ def follow_the_guide(site):
     api.create(objects.node("n1", labels=LINUX))
     api.create(objects.namespace("shop", labels={"kindred/schedule": "enabled"}))
     site.run(
-        "helm install kindred charts/kindred -n kindred --create-namespace --wait --timeout 3m"
+        "helm install kindred charts/kindred -n kindred --create-namespace"
         " -f charts/kindred/values-recommended.yaml"
         " --set image.repository=kindred,replicas=1,agent.interval=1"
     )
+
+    def ready():
+        assert all(process.running for process in site.cluster.processes)
+        return local.containers("kindred")
+
+    wait_for(ready, "Kindred", timeout=120)
     wait_for(lambda: site.scheduler_of("shop/a") == "kindred", "the webhook")
     api.create(objects.deployment("shop/web", scheduler="default-scheduler"))
     wait_for(lambda: site.placed_by_kindred(*site.running("web", 1)), "Kindred's Event")
