@@ -12,6 +12,7 @@ from kindred.placement.ledger import Ledger
 from kindred.placement.policy import Policy
 from kindred.report.kept_routing import as_kept
 from kindred.sandbox import objects
+from kindred.sandbox.client import key_of
 from kindred.sandbox.demo import Stage
 from kindred.sandbox.practice import plain_shop
 from kindred.sandbox.processes import wait_for
@@ -51,8 +52,7 @@ def test_from_the_first_look_to_a_proved_saving_and_out_again(site):
     assert uids(site.pods()) == uids(originals)
     wait_for(lambda: has_a_target(site), "the standing target", interval=1)
     follow(site, "rollout restart")
-    site.running("", PODS)
-    wait_for(lambda: len(site.api.list("Pod", "shop")) == PODS, "the old pods to go")
+    await_release(site)
     assert follow(site, "SCHEDULER:").split()[4::3] == ["kindred"] * PODS
     adopted = delivered(site)
     assert "PreferSameNode" in follow(site, "ROUTING:")
@@ -62,8 +62,13 @@ def test_from_the_first_look_to_a_proved_saving_and_out_again(site):
     assert after == pytest.approx(adopted.zone, abs=0.01)
     assert "kindred" not in str([one["spec"] for one in site.api.list("Deployment", "shop")])
 
-    named, labelled = deploy_afresh(site, "kindred"), deploy_afresh(site, "default-scheduler")
-    print(f"{before=} {adopted[:2]=} {named[:2]=} {labelled[:2]=}")
+    named = release_with_the_name(site)
+    fresh = {}
+    for scheduler in ("kindred", "default-scheduler"):
+        assert deploy_afresh(site, scheduler) == {"kindred"}
+        fresh[scheduler] = delivered(site)
+    fresh_named, fresh_labelled = fresh.values()
+    print(f"{before=} {adopted[:2]=} {named[:2]=} {fresh_named[:2]=} {fresh_labelled[:2]=}")
 
     verbs = {(one["verb"], one.get("objectRef", {}).get("resource")) for one in site.requests()}
     assert verbs >= {
@@ -72,11 +77,10 @@ def test_from_the_first_look_to_a_proved_saving_and_out_again(site):
     assert site.denied() == []
     leave(site)
 
-    for ours in (adopted, labelled):
-        assert ours.zone >= named.zone - FIVE_POINTS
-    assert labelled.node >= named.node - FIVE_POINTS
-    # A rollout's surge needs room beside the old pods, so on the node one release gives less.
-    assert adopted.node >= 0.7 * named.node
+    for by_label, by_name in ((adopted, named), (fresh_labelled, fresh_named)):
+        assert by_label.zone >= by_name.zone - FIVE_POINTS
+        assert by_label.node >= by_name.node - FIVE_POINTS
+    assert adopted.zone >= fresh_named.zone - FIVE_POINTS
 
 
 def has_a_target(site):
@@ -106,7 +110,30 @@ def delivered(site):
     return wait_for(settled, "the routing", interval=1)
 
 
+def await_release(site):
+    site.running("", PODS)
+    wait_for(lambda: len(site.api.list("Pod", "shop")) == PODS, "the old pods to go")
+
+
+def release_with_the_name(site):
+    """The same start and the same release, but its templates name Kindred and no label does."""
+    site.run("kubectl label namespace shop kindred/schedule-")
+    wait_for(lambda: site.scheduler_of("shop/a") != "kindred", "the label's removal")
+    assert deploy_afresh(site, "default-scheduler") == {"default-scheduler"}
+    change = {"spec": {"template": {"spec": {"schedulerName": "kindred"}}}}
+    for deployment in site.api.list("Deployment", "shop"):
+        site.api.patch("Deployment", key_of(deployment), change)
+    site.run("kubectl -n shop rollout status deployment")
+    await_release(site)
+    assert {pod["spec"]["schedulerName"] for pod in site.pods()} == {"kindred"}
+    found = delivered(site)
+    site.run("kubectl label namespace shop kindred/schedule=enabled")
+    wait_for(lambda: site.scheduler_of("shop/a") == "kindred", "the label")
+    return found
+
+
 def deploy_afresh(site, scheduler):
+    """Returns the schedulers that the pods got."""
     site.run("kubectl -n shop delete deployments,services --all")
     wait_for(lambda: not site.api.list("Pod", "shop"), "an empty namespace", interval=0.2)
     items = [item for item in plain_shop() if item["kind"] in ("Deployment", "Service")]
@@ -114,8 +141,7 @@ def deploy_afresh(site, scheduler):
         if item["kind"] == "Deployment":
             item["spec"]["template"]["spec"]["schedulerName"] = scheduler
     site.api.create_all(items)
-    assert {pod["spec"]["schedulerName"] for pod in site.running("", PODS)} == {"kindred"}
-    return delivered(site)
+    return {pod["spec"]["schedulerName"] for pod in site.running("", PODS)}
 
 
 def leave(site):

@@ -2,11 +2,13 @@
 
 import base64
 import json
+import time
 from datetime import UTC, datetime
 
 import httpx
 import pytest
 
+from kindred.api.webhook import probe
 from kindred.api.webhook.certificate import LIFETIME, issue
 from kindred.sandbox import objects
 from kindred.sandbox.processes import wait_for
@@ -86,6 +88,11 @@ def test_it_claims_pods_only_while_they_will_be_scheduled(site):
     def await_claims():
         wait_for(lambda: site.scheduler_of("shop/a") == "kindred", "the webhook to claim pods")
 
+    def await_refusals():
+        """One refusal speaks for one replica, and the other may still hold its last answer."""
+        time.sleep(2 * probe._FRESH_SECONDS)
+        wait_for(lambda: site.scheduler_of("shop/a") != "kindred", "a refusal", timeout=5)
+
     def await_failing(value):
         url = f"http://127.0.0.1:{site.local.containers('kindred')[0].port('status')}/metrics"
         line = f"kindred_webhook_certificate_failing {value}"
@@ -111,12 +118,12 @@ def test_it_claims_pods_only_while_they_will_be_scheduled(site):
 
     # From here on the Lease still names a holder, for some seconds.
     each(own_schedulers, "pause")
-    wait_for(lambda: site.scheduler_of("shop/a") != "kindred", "the last probe to age", timeout=5)
+    await_refusals()
     assert schedulers(site, "frozen-schedulers", 1) == {"default-scheduler"}
     each(own_schedulers, "resume")
     await_claims()
     each(own_schedulers, "kill")
-    wait_for(lambda: site.scheduler_of("shop/a") != "kindred", "the last probe to age", timeout=5)
+    await_refusals()
     assert schedulers(site, "no-schedulers") == {"default-scheduler"}
 
     each(kindreds, "kill")
