@@ -24,7 +24,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from kindred_cache import Cache, InputError, _memoize
+from kindred_cache import Cache, InputError, _errors
 from tests.fuzz.support import examples
 
 BERLIN = ZoneInfo("Europe/Berlin")
@@ -190,7 +190,7 @@ def services(shared_server):
 
 
 def check(services, values, key=None):
-    one, other = (cache.memoize(ttl=100, key=key)(echo) for cache in services)
+    one, other = (cache.memoize(ttl=100, key=key, secrets=True)(echo) for cache in services)
     for value in values:
         expected = observe(value)
         assert observe(one(value)) == expected
@@ -243,7 +243,7 @@ def test_the_order_of_a_set_of_numbers_counts(connect):
 
 
 def test_a_function_that_changes_its_argument_is_not_stored(connect, caplog):
-    _memoize._warn_of_change.cache_clear()
+    _errors.warn_once.cache_clear()
 
     @connect().memoize(ttl=100)
     def take(items):
@@ -291,7 +291,7 @@ def test_others_read_a_model_under_its_key_as_json(connect):
 
     def read_one() -> Own: ...
 
-    memoize = connect().memoize(ttl=100, key=lambda: "k")
+    memoize = connect().memoize(ttl=100, key=lambda: "k", secrets=True)
     memoize(write)()
     assert connect().get("k") == {"fullName": "Ada", "nights": 1, "site": None, "seen": None}
     assert memoize(read_one)() == Own(fullName="Ada")

@@ -111,21 +111,19 @@ class AsyncCache(Client):
         ignore: Collection[str] = (),
         tags: Tags = (),
         stale: float = 0,
+        secrets: bool = False,
     ) -> Callable[
         [Callable[P, Awaitable[R]]], Memoized[P, Coroutine[Any, Any, R], Coroutine[Any, Any, None]]
     ]:
         """Share an async function's results, as `Cache.memoize` does."""
-        settings = Settings(ttl, key, wait, ignore, tags, stale)
+        settings = Settings(ttl, key, wait, ignore, tags, stale, secrets)
 
         def decorate(function: Callable[P, Awaitable[R]]) -> Any:
             memoized = Function(function, settings)
 
             async def attempt(args: Any, kwargs: Any) -> object:
                 try:
-                    pending = function(*args, **kwargs)
-                    if not isinstance(pending, Awaitable):
-                        raise InputError(f"{memoized.name} is not async: use Cache.memoize")
-                    return await pending
+                    return await memoized.run_async(args, kwargs)
                 except Exception as error:
                     return Failure(error)
 

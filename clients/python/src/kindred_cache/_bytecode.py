@@ -25,18 +25,23 @@ class Reading(NamedTuple):
     appended: frozenset[str]
     counted: frozenset[str]
     environment: tuple[str, ...]
+    # The modules that it imports itself, with the dots of a relative import.
+    imports: tuple[str, ...]
+    names: tuple[str, ...]
 
 
 @functools.lru_cache(maxsize=4096)
 def read(code: CodeType) -> Reading:
     paths: dict[str, dict[tuple[str, ...], None]] = {"LOAD_GLOBAL": {}, "LOAD_DEREF": {}}
-    assigned, counted, environment = set(), set(), []
+    assigned, counted, environment, imports = set(), set(), [], []
     for each in _with_nested(code):
         steps = [step for step in dis.get_instructions(each) if step.opname != "EXTENDED_ARG"]
         for index, step in enumerate(steps):
             load = "LOAD_GLOBAL" if step.opname == "LOAD_NAME" else step.opname
             if load == "STORE_GLOBAL":
                 assigned.add(step.argval)
+            elif load == "IMPORT_NAME":
+                imports.append("." * steps[index - 2].argval + step.argval)
             elif load == "LOAD_DEREF" and _counts(steps[index : index + 4]):
                 counted.add(step.argval)
             elif load in paths:
@@ -60,6 +65,8 @@ def read(code: CodeType) -> Reading:
         frozenset(used - {path[0] for path in captured if path[1:] != ("append",)}),
         frozenset(counted - used),
         tuple(environment),
+        tuple(imports),
+        tuple(dict.fromkeys(name for each in _with_nested(code) for name in each.co_names)),
     )
 
 

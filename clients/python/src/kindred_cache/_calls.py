@@ -1,9 +1,10 @@
 """A memoized function and its settings, and one call of it."""
 
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Awaitable, Callable, Collection, Iterable
+from contextlib import suppress
 from typing import Any, NamedTuple
 
-from kindred_cache._errors import InputError
+from kindred_cache._errors import InputError, warn_once
 from kindred_cache._keys import Identity, Keys
 from kindred_cache._names import check_tags, check_texts
 from kindred_cache._results import Results
@@ -21,6 +22,7 @@ class Settings:
         ignore: Collection[str],
         tags: Tags,
         stale: float,
+        secrets: bool,
     ) -> None:
         milliseconds(ttl)
         self.wait = check_seconds("wait", wait, zero=True)
@@ -30,17 +32,30 @@ class Settings:
         self.lifetime = None if ttl is None else check_seconds("ttl + stale", ttl + stale)
         if key is not None and not callable(key):
             raise InputError("key=: must be a function from the call's arguments to a key")
-        self.key = key
+        self.key, self.secrets = key, secrets
         self.ignore = check_texts("ignored name", ignore)
         self.tags = tags if callable(tags) else check_tags(tags)
 
 
 class Function:
     def __init__(self, function: Callable[..., Any], settings: Settings) -> None:
-        self.settings = settings
+        self._function, self.settings = function, settings
         self.keys = Keys(function, settings.key, settings.ignore)
         self.name = self.keys.name
-        self.results = Results(function, self.name, public=settings.key is not None)
+        self.results = Results(
+            function, self.name, public=settings.key is not None, secrets=settings.secrets
+        )
+
+    def run(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        if self.settings.key is not None:
+            return self._function(*args, **kwargs)
+        return self.keys.ambient.run(self._function, *args, **kwargs)
+
+    async def run_async(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        pending = self.run(args, kwargs)
+        if not isinstance(pending, Awaitable):
+            raise InputError(f"{self.name} is not async: use Cache.memoize")
+        return await (pending if self.settings.key else self.keys.ambient.run_async(pending))
 
     def invocation(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> "Invocation":
         identity, tags = self.keys.identify(args, kwargs), self.settings.tags
@@ -63,10 +78,21 @@ class Invocation(NamedTuple):
         """A hit would not change them, and the result may belong to their new values."""
         if self.identity.inputs is None:
             return False
-        try:
-            return self.function.keys.identify(self.args, self.kwargs)[1:] != self.identity[1:]
-        except InputError:
-            return True
+        with suppress(InputError):
+            after = self.function.keys.identify(self.args, self.kwargs)
+            if after.ambient != self.identity.ambient:
+                return True
+            if after.inputs == self.identity.inputs:
+                return False
+        warn_once(
+            f"Not storing a result of {self.function.name}: an argument or a variable that it "
+            "reads changed while it ran. Name that in ignore= if it cannot affect the result"
+        )
+        return True
+
+    def outdated(self) -> bool:
+        """Whether its key lacks something that the function has since been seen to read."""
+        return len(self.function.keys.ambient.found) > self.identity.ambient[0]
 
 
 class Failure(NamedTuple):

@@ -1,5 +1,6 @@
 """Everything the package raises, and its log."""
 
+import functools
 import logging
 
 log = logging.getLogger("kindred_cache")
@@ -19,3 +20,9 @@ class UnavailableError(CacheError):
 
 class AccessError(CacheError):
     """Redis refused the credentials, or its ACL does not cover this namespace."""
+
+
+@functools.lru_cache(maxsize=1024)
+def warn_once(message: str) -> None:
+    """For what may happen on every call."""
+    log.warning("%s", message)

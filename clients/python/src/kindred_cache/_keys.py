@@ -9,21 +9,27 @@ from types import FunctionType
 from typing import Any, NamedTuple
 
 from kindred_cache import _bytecode
+from kindred_cache._ambient import Ambient
 from kindred_cache._classes import label, module_name, stable_repr
-from kindred_cache._errors import InputError
+from kindred_cache._errors import InputError, warn_once
 from kindred_cache._exact import Flattener, NotDataError
 from kindred_cache._surroundings import FUNCTIONS, Surroundings, is_marker
+
+_MOST_SIGNATURES = 256
 
 
 class Identity(NamedTuple):
     """`family` is the function's name, arguments and captured data, and so outlasts a deployment.
 
     `key` adds its code and whatever else it sees. `inputs` must be the same after the call.
+    `ambient` counts what it had been seen to read. Unless that is all data, nothing is `shared`.
     """
 
     key: str
     family: str = ""
     inputs: object = None
+    ambient: tuple[int, int] = (0, 0)
+    shared: bool = True
 
 
 class _Describer(Flattener):
@@ -84,9 +90,10 @@ class Keys:
         self._function = function
         self._key = key
         self._ignore = frozenset(ignore)
-        self._seen: _Seen | None = None
+        self._seen: dict[tuple[type, ...], _Seen] = {}
         qualified = getattr(function, "__qualname__", "<lambda>")
         self.name = f"{module_name(getattr(function, '__module__', ''))}.{qualified}"
+        self.ambient = Ambient(self.name, ignore)
         if key is not None:
             return
         if qualified.endswith("<lambda>") or type(function) not in FUNCTIONS:
@@ -105,19 +112,38 @@ class Keys:
         """With `partial`, ignored arguments and FastAPI's defaults may be left out."""
         if self._key is not None:
             return Identity(self._key(*args, **kwargs))
-        seen = self._seen
-        if seen is None or not seen.surroundings.unchanged():
-            seen = self._seen = self._look()
-        describer = _Describer()
         given = self._arguments(args, kwargs, partial)
+        classes = tuple(type(value) for name, value in given.items() if name not in self._ignore)
+        seen = self._seen.get(classes)
+        if seen is None or not seen.surroundings.unchanged():
+            if len(self._seen) > _MOST_SIGNATURES:
+                self._seen = {}
+            seen = self._seen[classes] = self._look(classes)
+        describer = _Describer()
         arguments = self._describe(describer, "argument", given.items())
         captured = self._describe(describer, "captured variable", seen.surroundings.captured)
         context = [(name, get()) for name, get in seen.surroundings.context]
         rest = seen.digest + self._describe(describer, "context variable", context)
+        found, shared = self.ambient.found, True
+        for name, get in found:
+            try:
+                rest += ascii((name, describer.flatten(get())))
+            except (NotDataError, RecursionError):
+                rest, shared = f"{rest} private", False
+                self._warn_of_state(name)
         family = f"memo:{self.name[:200]}:{_digest(seen.functions + arguments + captured)}"
         manner = self._manner(args, kwargs) if self._wrapped else ()
         key = f"{family}:{_digest(rest + ascii((describer.aside, manner)))}"
-        return Identity(key, family, (family, rest))
+        return Identity(key, family, (family, rest), (len(found), self.ambient.unwatched), shared)
+
+    def _warn_of_state(self, name: str) -> None:
+        advice = "Pass what it needs as arguments, and give memoize a key="
+        if name != "context":
+            advice += f", or ignore=[{name!r}] if that cannot affect the result"
+        warn_once(
+            f"Not storing results of {self.name}: it reads {name!r}, which differs by request or "
+            f"thread and is not data. {advice}"
+        )
 
     def _arguments(
         self, args: tuple[Any, ...], kwargs: dict[str, Any], partial: bool
@@ -161,8 +187,8 @@ class Keys:
                 found[name] = default.get_default(call_default_factory=True)  # as in Query(10)
         return found
 
-    def _look(self) -> _Seen:
-        found = Surroundings(self._function, self._ignore)
+    def _look(self, classes: tuple[type, ...]) -> _Seen:
+        found = Surroundings(self._function, self._ignore, self.ambient, classes)
         describer = _Describer()
         constants = self._describe(describer, "global", found.constants)
         rest = ascii((found.code, describer.aside))

@@ -5,7 +5,6 @@ one that takes the key's lease computes and the others poll. The lease is renewe
 function runs, so it lapses only if its holder dies or loses Redis.
 """
 
-import functools
 import math
 import os
 import random
@@ -69,6 +68,9 @@ class Memoizer:
         """The result, or a Failure. `function` gives either."""
         key, began = call.identity.key, monotonic()
         self._entries.names.value(key)  # a bad key is an error whether or not Redis is up
+        if not call.identity.shared:
+            self._stats.misses += 1
+            return (yield Compute(function))
         deadline = began + call.function.settings.wait
         while True:
             mine: Future[_Shared] = Future()
@@ -82,6 +84,9 @@ class Memoizer:
             # An answer from before this call may be one that its caller has just deleted.
             if as_of < began:
                 value = self.local(call)
+            elif outcome is None and call.outdated():
+                again = call.function.invocation(call.args, call.kwargs)
+                return (yield from self.call(again, function))
             elif outcome is None:
                 return (yield from self._compute(call, Compute(function)))[1]
             elif isinstance(outcome, Failure):
@@ -200,14 +205,16 @@ class Memoizer:
         self._stats.misses += 1
         value = yield step
         if call.inputs_changed():
-            _warn_of_change(call.function.name)
             return None, value
         if isinstance(value, Failure):
             return value, value
         try:
-            kind, data, exact = call.function.results.encode(value)
+            encoded = call.function.results.encode(value)
         except InputError as error:
             return Failure(error), Failure(error)
+        if encoded is None:
+            return None, value
+        kind, data, exact = encoded
         # Those who waited check only the names of the tags.
         notes = Notes(tuple((tag, b"") for tag in call.tags), 0, exact)
         return Copy(Entry(os.urandom(8), kind, data), notes), value
@@ -257,15 +264,6 @@ def _value(call: Invocation, copy: Copy) -> Any:
     if call.tags and not dict(notes.tags).keys() >= {*call.tags}:
         return UNUSABLE
     return call.function.results.decode(entry.kind, entry.data, notes.exact)
-
-
-@functools.lru_cache(maxsize=256)  # once, since it may happen on every call
-def _warn_of_change(name: str) -> None:
-    log.warning(
-        "Not storing a result of %s: an argument or a variable that it reads changed while it ran. "
-        "Name that in ignore= if it cannot affect the result",
-        name,
-    )
 
 
 def _fits(call: Invocation, copy: Copy) -> bool:

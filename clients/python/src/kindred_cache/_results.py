@@ -14,7 +14,7 @@ from typing import Any
 import msgspec
 
 from kindred_cache._classes import find, label, stable_repr
-from kindred_cache._errors import InputError
+from kindred_cache._errors import InputError, warn_once
 from kindred_cache._exact import Flattener, NotDataError, rebuild
 from kindred_cache._format import BYTES, JSON
 
@@ -25,18 +25,27 @@ _decode = msgspec.json.Decoder().decode
 
 
 class Results:
-    def __init__(self, function: Callable[..., Any], name: str, *, public: bool) -> None:
+    def __init__(
+        self, function: Callable[..., Any], name: str, *, public: bool, secrets: bool
+    ) -> None:
         self._function = function
         self._name = name
         self._public = public
+        self._secrets = secrets
 
-    def encode(self, result: object) -> tuple[bytes, bytes, bytes]:
-        """The kind, the value, and the tree for the notes."""
+    def encode(self, result: object) -> tuple[bytes, bytes, bytes] | None:
+        """The kind, the value, and the tree for the notes. None if it must not be stored."""
         if type(result) is bytes:
             return BYTES, result, b""
         try:
             flattener = Flattener()
             tree = flattener.flatten(result)
+            if not self._secrets and (cls := next(filter(_is_secret, flattener.classes), None)):
+                warn_once(
+                    f"Not storing a result of {self._name}: {cls.__qualname__} holds a secret or "
+                    "an excluded field. Pass secrets=True if Redis may hold that"
+                )
+                return None
             plain = type(tree) is not tuple
             labels = None if plain else [*map(label, flattener.classes)]
             annotation = self._annotation if self._public else ""
@@ -110,6 +119,14 @@ class _Unordered(Flattener):
     def parts(self, kind: Any, value: Any) -> list[Any]:
         parts = super().parts(kind, value)
         return sorted(parts, key=repr) if kind.base in (set, frozenset) else parts
+
+
+def _is_secret(cls: type) -> bool:
+    """Whether pydantic would keep part of it out of JSON."""
+    fields = getattr(cls, "__pydantic_fields__", None) or getattr(cls, "model_fields", {})
+    return hasattr(cls, "get_secret_value") or any(
+        getattr(field, "exclude", None) is True for field in fields.values()
+    )
 
 
 def _as_json(value: Any) -> Any:

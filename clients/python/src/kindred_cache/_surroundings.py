@@ -5,15 +5,16 @@ import asyncio
 import datetime
 import enum
 import functools
+import importlib.util
 import inspect
 import logging
 import os
-import sysconfig
+import sys
 import threading
 import weakref
-from collections.abc import Callable, Collection
+from collections.abc import Collection
 from contextlib import suppress
-from contextvars import ContextVar
+from contextvars import ContextVar, copy_context
 from decimal import Decimal
 from pathlib import PurePath
 from types import BuiltinFunctionType, CellType, FunctionType, MethodType, ModuleType
@@ -22,12 +23,12 @@ from typing import Any
 from uuid import UUID
 
 from kindred_cache import _bytecode
+from kindred_cache._ambient import LIBRARIES, UNSET, Ambient, Getter, current
 from kindred_cache._classes import label, module_name
 
 # Memoized functions, each of which stands for the function that it wraps.
 WRAPPERS: "weakref.WeakSet[Any]" = weakref.WeakSet()
 
-_UNSET = ("<unset>",)
 _LRU_CACHE = type(functools.cache(abs))
 FUNCTIONS = (FunctionType, BuiltinFunctionType, _LRU_CACHE)
 _SCALARS = (str, bytes, int, float, type(None), enum.Enum, Decimal, UUID, PurePath)
@@ -36,9 +37,7 @@ _HOLD_NO_DATA = (
     *(logging.Logger, _thread.LockType, type(threading.RLock()), threading.Semaphore),
     *(asyncio.Lock, asyncio.Semaphore),
 )
-_LIBRARIES = ("<frozen ", *(sysconfig.get_path(n) + os.sep for n in ("stdlib", "purelib")))
-
-Getter = Callable[[], Any]
+_TO_THREAD = frozenset({"to_thread", "run_in_threadpool", "run_sync"})
 
 
 class Surroundings:
@@ -46,10 +45,14 @@ class Surroundings:
 
     What was captured tells one closure from another, so all of it counts, and must be data. Of the
     globals, constants, context variables and named environment variables count. The rest is the
-    outside world, like a database.
+    outside world, like a database. `ambient` is told in advance what a run would find, which saves
+    a miss. `classes` are those of the arguments, whose methods the function may call.
     """
 
-    def __init__(self, function: Any, ignore: Collection[str]) -> None:
+    def __init__(
+        self, function: Any, ignore: Collection[str], ambient: Ambient, classes: Collection[type]
+    ) -> None:
+        self._ambient = ambient
         self.functions: list[str] = []
         self.code: list[object] = []
         self.constants: list[tuple[str, object]] = []
@@ -62,6 +65,10 @@ class Surroundings:
         self._visited: dict[tuple[object, bool], int] = {}
         self._methods: set[tuple[int, FunctionType]] = set()
         self._value("function", function, own=True)
+        inner = inspect.unwrap(function)
+        for name in _bytecode.read(inner.__code__).names if type(inner) is FunctionType else ():
+            for cls in () if name in self._ignore else classes:
+                self._member(cls, name, inspect.getattr_static(cls, name, None))
 
     def unchanged(self) -> bool:
         for get, value in self._probes:  # noqa: SIM110 (a generator would double the cost)
@@ -92,7 +99,8 @@ class Surroundings:
             if not isinstance(value.__self__, ModuleType | None):
                 self._value(name, value.__self__, own=own)
         elif isinstance(value, ContextVar):
-            self.context.append((name, functools.partial(_current, value)))
+            self.context.append((name, functools.partial(current, value)))
+            self._ambient.add(name, value)
         elif isinstance(value, ModuleType):
             self.code.append(module_name(value.__name__))
         elif not own:
@@ -124,6 +132,11 @@ class Surroundings:
             self._cells(function, reading, own=own)
             for name in () if library else reading.environment:
                 self.context.append((name, functools.partial(os.environ.get, name)))
+                self._ambient.add(name, name)
+            if not library:
+                self._imports(reading, scope.get("__package__"))
+                if not _TO_THREAD.isdisjoint(reading.names):
+                    self._ambient.add("context", copy_context)
             for path in () if library else reading.globals:
                 if path[0] in scope and path[0] not in self._ignore:
                     value = self._probe(functools.partial(scope.get, path[0]))
@@ -133,10 +146,23 @@ class Surroundings:
         if (wrapped := vars(function).get("__wrapped__")) is not None:
             self._value("__wrapped__", wrapped, own=own)
 
+    def _imports(self, reading: _bytecode.Reading, package: str | None) -> None:
+        """What a function imports for itself counts as its globals do."""
+        for imported in reading.imports:
+            if imported.partition(".")[0] in sys.stdlib_module_names:
+                continue
+            with suppress(ImportError):
+                full = importlib.util.resolve_name(imported, package)
+                module = self._probe(functools.partial(sys.modules.get, full))
+                for name in reading.names:
+                    if name in getattr(module, "__dict__", ()):
+                        for attribute in reading.names:
+                            self._attributes(module, (full, name, attribute))
+
     def _is_library(self, function: FunctionType) -> bool:
         module = module_name(str(function.__globals__.get("__name__")))
         foreign = module.partition(".")[0] != self._package
-        return foreign and function.__code__.co_filename.startswith(_LIBRARIES)
+        return foreign and function.__code__.co_filename.startswith(LIBRARIES)
 
     def _defaults(self, function: FunctionType, *, own: bool) -> None:
         names = function.__code__.co_varnames[: function.__code__.co_argcount]
@@ -164,15 +190,18 @@ class Surroundings:
         for index, name in enumerate(path[1:], 1):
             if isinstance(value, _HOLD_NO_DATA) or name in self._ignore:
                 return
-            found = inspect.getattr_static(value, name, _UNSET)
+            if issubclass(type(value), threading.local):
+                self._ambient.add(path[index - 1], value)
+            found = inspect.getattr_static(value, name, UNSET)
             self._member(value, name, found)
-            if found is _UNSET and not isinstance(value, threading.local):
+            if found is UNSET and not isinstance(value, threading.local):
                 if hasattr(type(value), "__getattr__") and self._ignore.isdisjoint(path):
                     self.context.append((name, functools.partial(_proxied, value, path[index:])))
+                    self._member(value, name, inspect.getattr_static(value, "__getattr__", None))
                 return
             if hasattr(type(found), "__get__") and not isinstance(found, Slot):
                 return
-            value = self._probe(functools.partial(getattr, value, name, _UNSET))
+            value = self._probe(functools.partial(getattr, value, name, UNSET))
             self._value(name, value, own=False)
 
     def _member(self, owner: object, name: str, member: object) -> None:
@@ -192,9 +221,9 @@ class Surroundings:
             return
         names = [each for each in function.__code__.co_names if each not in self._ignore]
         for each in names:
-            found = inspect.getattr_static(owner, each, _UNSET)
+            found = inspect.getattr_static(owner, each, UNSET)
             if type(found) is Slot:
-                found = getattr(owner, each, _UNSET)
+                found = getattr(owner, each, UNSET)
             if type(found) is ContextVar:
                 self._value(each, self._probe(functools.partial(getattr, owner, each)), own=False)
             elif issubclass(type(found), threading.local):
@@ -221,18 +250,11 @@ def _proxied(value: object, names: tuple[str, ...]) -> object:
         for name in names:
             if _constant(value := getattr(value, name)):
                 return value
-    return _UNSET
+    return UNSET
 
 
 def _content(cell: CellType) -> object:
     try:
         return cell.cell_contents
     except ValueError:
-        return _UNSET
-
-
-def _current(variable: ContextVar[Any]) -> object:
-    try:
-        return variable.get()
-    except LookupError:
-        return _UNSET
+        return UNSET

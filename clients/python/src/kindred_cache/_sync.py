@@ -113,6 +113,7 @@ class Cache(Client):
         ignore: Collection[str] = (),
         tags: Tags = (),
         stale: float = 0,
+        secrets: bool = False,
     ) -> Callable[[Callable[P, R]], Memoized[P, R, None]]:
         """Share a function's results for `ttl` seconds. Callers that miss together compute once.
 
@@ -120,8 +121,9 @@ class Cache(Client):
         variables that cannot affect the result. `tags` is a list, or a function from the arguments
         to one. For `stale` seconds past `ttl`, callers get the old result while one computes anew.
         A caller that has waited `wait` seconds, or cannot use Redis, calls the function itself.
+        A result with a model's secret or excluded fields is stored only with `secrets`.
         """
-        settings = Settings(ttl, key, wait, ignore, tags, stale)
+        settings = Settings(ttl, key, wait, ignore, tags, stale, secrets)
 
         def decorate(function: Callable[P, R]) -> Any:
             memoized = Function(function, settings)
@@ -130,7 +132,7 @@ class Cache(Client):
 
             def attempt(args: Any, kwargs: Any) -> object:
                 try:
-                    return function(*args, **kwargs)
+                    return memoized.run(args, kwargs)
                 except Exception as error:
                     return Failure(error)
 
