@@ -19,7 +19,7 @@ MAX_DEPTH = 200
 MAX_ALIASED = 1_000_000
 TEMPLATE_HINT = "an unrendered template; render it first: helm template CHART | kindred plan -"
 
-_LOADER = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
+LOADER = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 _WORDS: dict[str, object] = {"": None, "~": None} | {
     spelling: value
     for value, words in ((True, "true yes on"), (False, "false no off"), (None, "null"))
@@ -68,7 +68,7 @@ def documents(
     `as_text` leaves every scalar but null as it is written.
     """
     try:
-        loader = _LOADER(text)
+        loader = LOADER(text)
         yield from _build(loader, unique_keys, as_text)
         return
     except _BadYamlError as error:

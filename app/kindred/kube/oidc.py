@@ -3,7 +3,6 @@
 import fcntl
 import json
 import logging
-import re
 import time
 from base64 import b64decode, urlsafe_b64decode
 from collections.abc import Mapping
@@ -11,9 +10,8 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import quote_plus
 
-import yaml
-
-from kindred.formats.text_file import name_of, quoted
+from kindred.formats import yaml_edit
+from kindred.formats.text_file import name_of, quoted, read_text
 from kindred.kube import kubeconfig, tls
 from kindred.kube.kubeconfig import AuthProvider, Config
 from kindred.model.errors import InputError
@@ -21,13 +19,6 @@ from kindred.model.errors import InputError
 log = logging.getLogger(__name__)
 
 _TIMEOUT = 30.0
-
-
-class _Dumper(yaml.SafeDumper):
-    """Also quotes the words that only Go would read as booleans or numbers."""
-
-
-_Dumper.add_implicit_resolver("tag:yaml.org,2002:int", re.compile(r"[yYnN]$|[-+.0-9]"), None)
 
 
 def check(provider: AuthProvider) -> None:
@@ -73,12 +64,13 @@ class Tokens:
         fresh = _refresh(self._latest(settings))
         try:
             # Read again, so as to undo nothing that was saved while the issuer answered.
-            document = kubeconfig.read(config.user_file)
-            _settings(document, config.user_name).update(fresh)
-            text = yaml.dump(document, None, _Dumper, sort_keys=False).encode()
+            text = read_text(config.user_file, max_mib=kubeconfig.MAX_MIB)
+            path = ("users", config.user_name, "user", "auth-provider", "config")
+            for key, value in fresh.items():
+                text = yaml_edit.with_value(text, path, key, value)
             # In place, as by kubectl, so that links, mounts, the owner and the mode stay.
             with config.user_file.open("r+b") as file:
-                file.truncate(file.write(text))
+                file.truncate(file.write(text.encode()))
         except OSError as error:
             where = name_of(config.user_file)
             log.warning("Cannot save the new token in %s: %s", where, error.strerror)
