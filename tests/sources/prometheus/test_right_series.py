@@ -156,7 +156,15 @@ def cluster(scale, node=None, **labels):
 
 @pytest.mark.parametrize(
     ("label", "ours", "other"),
-    [("cluster", "a.(1)", "ax1"), ("k8s_cluster_name", "a", "b"), ("cluster", "", "remote")],
+    [
+        *(("cluster", "a.(1)", "ax1"), ("k8s_cluster_name", "a", "b"), ("cluster", "", "remote")),
+        *(
+            ("env", "prod", "test"),
+            ("fleet", "", "b"),
+            ("fleet", "a", ""),
+            ("prometheus", "a", "b"),
+        ),
+    ],
 )
 def test_this_cluster_is_known_by_its_nodes(shared, label, ours, other):
     measured = shared(cluster(1, "n1", **{label: ours}) + cluster(50, "far", **{label: other}))
@@ -173,6 +181,22 @@ def test_clusters_that_cannot_be_told_apart_are_refused(shared, node):
     assert 'several clusters (cluster="a", cluster="b")' in problem
     assert "--prometheus-match cluster=NAME" in problem
     assert rates(shared([], "cluster=a")) == pytest.approx({WEB_CART: 1000})
+
+
+@pytest.mark.parametrize(("label", "node"), [("env", None), ("scraper", "n1")])
+def test_so_are_clusters_or_copies_under_another_label(shared, label, node):
+    measured = shared(cluster(1, node, **{label: "a"}) + cluster(1, node, **{label: "b"}))
+    assert not measured.graph.edges
+    assert f"--prometheus-match {label}=NAME" in measured.problems[0]
+    assert rates(shared([], f"{label}=a")) == pytest.approx({WEB_CART: 1000})
+
+
+def test_other_machines_and_the_labels_of_pods_leave_nothing_out(shared):
+    ours = s.node_series({"instance": "n1", "job": "nodes", "pool": "a"})
+    machine = s.node_series({"instance": "vm", "job": "machines"})
+    calls = cluster(1, env="a", pod="web-0") + cluster(2, env="b", pod="web-1")
+    measured = shared(ours + machine + calls)
+    assert (rates(measured), measured.problems) == (pytest.approx({WEB_CART: 3000}), [])
 
 
 def test_istios_own_cluster_labels_count_too(shared):

@@ -7,6 +7,7 @@ from typing import NamedTuple
 from kindred.formats.text_file import quoted
 from kindred.model.errors import KindredError
 from kindred.sources.prometheus.client import Query, Reply
+from kindred.sources.prometheus.cluster_labels import Found
 from kindred.sources.prometheus.nodes import NodeFinder
 from kindred.sources.prometheus.promql import ISTIO_CLUSTER, PART, Scope, by, union
 
@@ -15,6 +16,8 @@ LABELS = (
     *("cluster", "cluster_name", "clusterName", "cluster_id", "k8s_cluster", "k8s_cluster_name"),
     *("kube_cluster", "kube_cluster_name", "kubernetes_cluster", "kubernetes_cluster_name"),
 )
+# Pods carry these too, so they are taken for a cluster's only where no node can tell.
+_LIKELY = ("env", "environment", "deployment_environment", "region", "site", "datacenter", "dc")
 # Their targets are nodes, which tells whose they are.
 _OF_NODES = (
     ("node_cpu_seconds_total", 'mode="idle"'),
@@ -37,16 +40,17 @@ class _Target(NamedTuple):
     node: str
 
 
-def query(scope: Scope) -> Query:
+def query(scope: Scope, found: Found) -> Query:
+    labels = tuple(dict.fromkeys((*LABELS, *_LIKELY, *sorted({*found.foreign, *found.twins}))))
     on_nodes = union(**{one[0]: scope.series(*one) for one in _OF_NODES})
     where = {"request_total": 'direction="outbound"'}
     in_meshes = union(**{m: scope.series(m, *filter(None, [where.get(m)])) for m in _OF_MESHES})
     istio = (ISTIO_CLUSTER, "destination_cluster", "reporter")
-    nodes = by("count", (*LABELS, PART, "instance", "node"), on_nodes)
-    return Query(f"{nodes} or {by('count', (*LABELS, PART, *istio), in_meshes)}")
+    nodes = by("count", (*labels, PART, "instance", "node"), on_nodes)
+    return Query(f"{nodes} or {by('count', (*labels, PART, *istio), in_meshes)}")
 
 
-def narrowed(scope: Scope, reply: Reply, finder: NodeFinder) -> tuple[Scope, str]:
+def narrowed(scope: Scope, reply: Reply, finder: NodeFinder, found: Found) -> tuple[Scope, str]:
     """The scope that leaves out other clusters, and a warning if that is only a guess.
 
     This cluster is the one whose series name its nodes. Raises KindredError if that is unclear.
@@ -67,16 +71,41 @@ def narrowed(scope: Scope, reply: Reply, finder: NodeFinder) -> tuple[Scope, str
         if guessed := others - with_nodes:
             warning = f"series with {_listed(label, guessed)} are left out, as another cluster's"
         targets = [one for one in targets if one.labels[label] not in others]
+    scope, targets = _without_foreign(scope, targets, found)
+    unsure = () if any(one.node for one in targets) else _LIKELY
+    suspect = (*LABELS, *sorted(found.twins), *unsure)
     named = [one for one in targets if one.labels[ISTIO_CLUSTER] not in ("", "unknown")]
     if scope.selects(ISTIO_CLUSTER):
         named = []
-    for label, among in (*((label, targets) for label in LABELS), (ISTIO_CLUSTER, named)):
+    for label, among in (*((label, targets) for label in suspect), (ISTIO_CLUSTER, named)):
         for split in _splits(among, label):
             raise KindredError(
-                f"it holds several clusters ({_listed(label, split)}), so its series are not "
-                f"used; name this one with --prometheus-match {label}=NAME"
+                f"it holds several clusters ({_listed(label, split)}) or copies of one, so its "
+                f"series are not used; name this one with --prometheus-match {label}=NAME"
             )
     return scope, warning
+
+
+def _without_foreign(
+    scope: Scope, targets: list[_Target], found: Found
+) -> tuple[Scope, list[_Target]]:
+    """Leaves out what is labelled like other clusters' nodes, and unlike any of ours."""
+
+    def reach(label: str) -> tuple[int, str]:
+        return -len({one.metric for one in targets if one.labels[label]}), label
+
+    for label in sorted(found.foreign.keys() - set(LABELS), key=reach):
+        own, others = found.foreign[label]
+        with_own = {one.metric for one in targets if one.labels[label] == own}
+        # Some jobs may just lack the label.
+        if any(
+            not one.labels[label] and (one.node or one.metric not in with_own) for one in targets
+        ):
+            others -= {""}
+        if seen := others & {one.labels[label] for one in targets}:
+            scope = scope.outside(label, seen)
+            targets = [one for one in targets if one.labels[label] not in seen]
+    return scope, targets
 
 
 def _labels(given: Mapping[str, str]) -> defaultdict[str, str]:

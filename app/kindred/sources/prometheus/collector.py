@@ -11,7 +11,7 @@ from kindred.model.load import Load, NodeLoad
 from kindred.model.resources import CLASSES, ResourceClass
 from kindred.model.snapshot import Snapshot
 from kindred.sources.kubernetes.dependencies.names import Names
-from kindred.sources.prometheus import clusters, nodes, usage
+from kindred.sources.prometheus import cluster_labels, clusters, nodes, usage
 from kindred.sources.prometheus.client import Client, Query, Reply
 from kindred.sources.prometheus.history import DAY, STEP, History, read_rates, recall
 from kindred.sources.prometheus.learned import Learned
@@ -30,6 +30,8 @@ _MIN_NODE_EXPIRY = 180.0
 # Traffic and a workload's use describe the application, which changes slowly.
 _LEARNED_EXPIRY = DAY
 _FIRST_RATE_WAIT = 1.0
+# The reply that shows the clusters' labels is large, and they seldom change.
+_LABELS_KEPT = 300.0
 
 
 class Collector:
@@ -61,6 +63,7 @@ class Collector:
         )
         self._figures: dict[str, nodes.Figures] = {}
         self._unames: Reply | None = None
+        self._labels, self._labels_due = cluster_labels.Found(), 0.0
         self._statuses: dict[str, Status] = {}
 
     def once(self, snapshot: Snapshot, names: Names) -> Measurements:
@@ -70,7 +73,7 @@ class Collector:
         return self.poll(snapshot, names)
 
     def poll(self, snapshot: Snapshot, names: Names) -> Measurements:
-        """Blocks for up to six timeouts. A source that fails shows in the statuses."""
+        """Blocks for up to seven timeouts. A source that fails shows in the statuses."""
         now = self._clock()
         self._statuses = {k: s for k, s in self._statuses.items() if not k.endswith(" history")}
         self._find_cluster(snapshot, now)
@@ -97,13 +100,20 @@ class Collector:
 
     def _find_cluster(self, snapshot: Snapshot, now: float) -> None:
         """Without a whole reply, the last finding stands."""
-        reply = self._ask({clusters.QUERY: clusters.query(self._given)}, now).get(clusters.QUERY)
+        finder = nodes.NodeFinder(snapshot.nodes.values(), self._unames)
+        if now >= self._labels_due:
+            reply = self._ask_one(cluster_labels.QUERY, cluster_labels.query(self._given), now)
+            if reply and not reply.partial:
+                self._labels = cluster_labels.read(reply, finder)
+                known = any(finder.find(one.labels) for one in reply.series)
+                self._labels_due = now + _LABELS_KEPT * known
+                del self._statuses[cluster_labels.QUERY]  # It would only grow old.
+        reply = self._ask_one(clusters.QUERY, clusters.query(self._given, self._labels), now)
         if not reply or (reply.partial and self.scope != self._given):
             return
         status = self._statuses[clusters.QUERY]
-        finder = nodes.NodeFinder(snapshot.nodes.values(), self._unames)
         try:
-            self.scope, guess = clusters.narrowed(self._given, reply, finder)
+            self.scope, guess = clusters.narrowed(self._given, reply, finder, self._labels)
         except KindredError as error:
             self.scope, self._statuses = None, {clusters.QUERY: replace(status, error=str(error))}
             return
@@ -118,6 +128,9 @@ class Collector:
         window = _WINDOW * self.interval
         of_nodes = {} if self._scraper else nodes.queries(self.scope, window)
         return of_nodes | queries | usage.queries(self.scope, window)
+
+    def _ask_one(self, name: str, query: Query, now: float) -> Reply | None:
+        return self._ask({name: query}, now).get(name)
 
     def _ask(self, queries: Mapping[str, Query], now: float) -> dict[str, Reply]:
         if not self.client:

@@ -46,8 +46,10 @@ class Scope(Struct, frozen=True):
         return any(one.startswith(f"{label}=") for one in self.matchers)
 
     def among(self, label: str, values: Collection[str]) -> "Scope":
-        pattern = "|".join(re.sub(r"[][\\.+*?(){}|^$]", r"\\\g<0>", one) for one in sorted(values))
-        return Scope((*self.matchers, f"{label}=~{json.dumps(pattern, ensure_ascii=False)}"))
+        return Scope((*self.matchers, f"{label}=~{_any_of(values)}"))
+
+    def outside(self, label: str, values: Collection[str]) -> "Scope":
+        return Scope((*self.matchers, f"{label}!~{_any_of(values)}"))
 
     def series(self, metric: str, *matchers: str) -> str:
         istio = metric.startswith("istio_")
@@ -61,6 +63,11 @@ class Scope(Struct, frozen=True):
         """Between the last two scrapes. `rate` understates a series younger than its range,
         and would show a new node's idle time as busy."""
         return f"irate({self.series(metric, *matchers)}[{duration(LOOKBACK)}])"
+
+
+def _any_of(values: Collection[str]) -> str:
+    pattern = "|".join(re.sub(r"[][\\.+*?(){}|^$]", r"\\\g<0>", one) for one in sorted(values))
+    return json.dumps(pattern, ensure_ascii=False)
 
 
 def duration(seconds: float) -> str:
