@@ -54,6 +54,9 @@ def test_what_kubectl_cluster_info_dump_writes(cluster, tmp_path):
         snapshot, warnings = load(path)
         assert (snapshot.nodes.keys(), warnings) == ({"n1"}, []), path
         assert snapshot.workloads.keys() == {"shop/web", "shop/lone", "default/lone"}, path
+    for form in ("json", "yaml"):
+        (tmp_path / "part").write_bytes(subprocess.check_output([*command[:-1], "-o", form]))
+        assert ["--all-namespaces" in one for one in load(tmp_path / "part")[1]] == [True]
 
 
 START = "==== START logs for container c of pod shop/p ====\n"

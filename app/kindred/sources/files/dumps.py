@@ -1,6 +1,7 @@
 """What dumps and support bundles hold besides objects: logs, messages and redactions."""
 
 import re
+from collections import Counter
 from pathlib import Path
 
 from kindred.sources.kubernetes.decode.kinds import KINDS, Kind
@@ -42,6 +43,17 @@ def objects_only(text: str) -> tuple[str, list[tuple[int, str]]]:
         problems.append((line, "kubectl reported an error here, so objects may be missing"))
     text = _MESSAGE.sub("", text)
     return _BARE.sub('"***HIDDEN***"', text) if is_redacted(text) else text, problems
+
+
+def count_lists(text: str) -> Counter[str]:
+    """Of the lists that `kubectl cluster-info dump` writes, even where they are empty."""
+    kinds = ("NodeList", "PodList", "ReplicationControllerList")
+    return Counter({kind: text.count(f'"{kind}"') + text.count(f": {kind}\n") for kind in kinds})
+
+
+def lacks_namespaces(lists: Counter[str]) -> bool:
+    """Every cluster has at least four."""
+    return all(lists.values()) and 0 < lists["PodList"] < 4
 
 
 def is_redacted(text: str) -> bool:

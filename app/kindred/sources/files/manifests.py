@@ -3,6 +3,7 @@
 import gc
 import os
 import re
+from collections import Counter
 from collections.abc import Iterable, Iterator
 from difflib import get_close_matches
 from functools import lru_cache
@@ -64,6 +65,7 @@ class _Loader:
         # By kind and key: where the object was, and a hash of it.
         self._seen: dict[tuple[str, str], tuple[Location, int]] = {}
         self._found = 0
+        self._lists: Counter[str] = Counter()
         self._unrelated: list[str] = []
         self._unreadable: list[str] = []
 
@@ -84,6 +86,11 @@ class _Loader:
         for item in self._operators.changes(self._cluster):
             self._cluster.load(item)
         self._warnings += [f"{cause}; passed over" for cause in self._unreadable]
+        if dumps.lacks_namespaces(self._lists):
+            self._warnings.append(
+                "the dump has only some namespaces, so its nodes look emptier than they are; "
+                "make it with --all-namespaces"
+            )
         if names := self._unrelated:
             more = f" and {len(names) - _FILES_SHOWN:,} more" * (len(names) > _FILES_SHOWN)
             listed = ", ".join(names[:_FILES_SHOWN]) + more
@@ -103,6 +110,7 @@ class _Loader:
             self._unreadable.append(str(error))
             return
         text, problems = dumps.objects_only(text)
+        self._lists.update(dumps.count_lists(text))
         self._warnings += [f"{name}, line {line}: {problem}" for line, problem in problems]
         for item, place in self._items(text, name, among_others=among_others):
             if isinstance(item, dict) and _has_kind(item, file):
