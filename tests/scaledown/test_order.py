@@ -172,3 +172,17 @@ def test_a_workload_grows_at_one_write_a_pod():
         assert earlier == costs
         costs = after
     assert assign_costs([990, None, 980]) == [990, 985, 980]
+
+
+@pytest.mark.parametrize("had_an_order", [False, True])
+def test_no_caller_of_a_node_only_service_is_cut_off_while_enough_replicas_stay(had_an_order):
+    for seed in range(50):
+        rng, pods = random.Random(seed), replicas_on(sorted(NINE))
+        if had_an_order:
+            pods, _ = annotate(pods, NINE)
+        callers = rng.sample(sorted(NINE), rng.randint(1, 5))
+        services = {"web": Service("web", ("web",), node_only=True), "db": Service("db", ("db",))}
+        edges = [Edge("edge", "web", 0.01, service="web"), Edge("web", "db", 100, service="db")]
+        placement = {"edge": Counter(callers), "db": Counter(rng.choices(sorted(NINE), k=2))}
+        order = keep_order(pods, NINE, traffic=Traffic("web", edges, services, placement))
+        assert {one.node for one in order[: len(callers)]} == set(callers), seed

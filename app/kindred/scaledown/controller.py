@@ -133,7 +133,10 @@ class DeletionOrderController(Controller):
         with self._cache.read() as state:
             edges = list(state.ledger.edges_of.get(key, ()))
             services = state.ledger.services
-        edges = heapq.nlargest(_HEAVIEST_EDGES, edges, key=lambda edge: edge.weight)
+        # However light a call to a node-only Service is, it must not be dropped.
+        edges = heapq.nlargest(
+            _HEAVIEST_EDGES, edges, key=lambda e: (service_of(e, services).node_only, e.weight)
+        )
         placement = {}
         for other in {w for e in edges for w in (e.source, *service_of(e, services).workloads)}:
             if other != key:

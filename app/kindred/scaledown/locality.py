@@ -13,7 +13,7 @@ from frozendict import frozendict
 from kindred.model.graph import Edge, Routing, Service
 from kindred.model.node import Node
 from kindred.model.plan import Placement
-from kindred.placement.node_table import Floats
+from kindred.placement.node_table import Flags, Floats
 from kindred.placement.policy import RoutingChoice
 from kindred.placement.routing import calls_by_service, endpoints_of, inflow_of
 from kindred.placement.traffic import by_zone, zone_name
@@ -92,6 +92,14 @@ class Locality:
                     met = self.in_zone(one.calls * kept) + one.zone_met
                     gains += ON_NODE * ((met + one.calls) / (near + 1) - met / np.maximum(near, 1))
         return gains
+
+    def cut_off(self, kept: Floats) -> Flags:
+        """The nodes whose callers a node-only Service would not answer."""
+        found = np.zeros(len(kept), np.bool_)
+        for one in self._backed:
+            if one.node_only:
+                found |= (one.calls > 0) & (kept + one.others == 0)
+        return found
 
     def relief(self, kept: Floats) -> Floats:
         """Favours the nodes whose endpoints would be busiest, where routing keeps calls near."""

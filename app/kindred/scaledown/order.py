@@ -3,6 +3,7 @@
 Pods are picked one at a time, each within the spread rule for the number picked so far. If any
 order keeps the rule at every size, then no such pick leads to a dead end (`placement/nesting.py`).
 That leaves the choice among them to traffic, and to the order that the pods already have.
+Only the endpoints that callers of a node-only Service depend on go before the rule.
 """
 
 import math
@@ -62,6 +63,9 @@ def keep_order(
             # Then no size leaves only spot nodes.
             over += spot
         over[queue.first == math.inf] = math.inf
+        if (needed := locality.cut_off(kept) & (over < math.inf)).any():
+            # A dropped call is an outage now, and a broken spread only the risk of one.
+            over[~needed] = math.inf
         allowed = over == over.min()
         gains = (locality.gains(kept) + locality.relief(kept)) * size / (locality.weight or 1.0)
         gains = np.where(allowed, gains - freed - _TIE * (kept + in_zone / size), -math.inf)
