@@ -239,16 +239,39 @@ def test_each_replica_that_does_not_run_has_its_real_cause(stack, browser, expla
     assert "knows no statefulset capped/many" in explain("sts/many", "-n", "capped")
 
 
-def test_a_frozen_api_server_shows_long_before_the_watch_gives_up(stack, browser, status):
+# The page's clock stands still until `badgeAfter` moves it, and runs the timers that were due.
+STOPPED_CLOCK = """{
+  const [start, timers] = [Date.now(), []];
+  Date.now = () => start;
+  setInterval = (run, every) => timers.push([run, every]);
+  badgeAfter = (ms) => {
+    for (const [run, every] of timers) {
+      // At worst, its last turn was almost a whole period ago.
+      Date.now = () => start + ms - every + 1;
+      run();
+    }
+    Date.now = () => start;
+    return document.querySelector("#status").textContent;
+  };
+}"""
+
+
+def test_a_frozen_api_server_shows_within_ten_seconds(stack, browser, status):
     stack.add_nodes(*zoned("a1"))
-    browser.open(stack.kindred.url)
+    browser.open("about:blank")
+    browser.call("Page.enable")
+    browser.call("Page.addScriptToEvaluateOnNewDocument", source=STOPPED_CLOCK)
+    browser.call("Page.navigate", url=stack.kindred.url)
     browser.shows("#status", "Live")
     stack.cluster.api_server.pause()
     try:
+        # Kindred may repeat its last answer for one second, and the page has the other nine.
+        assert browser.run("badgeAfter(9000)").startswith("Stale")
         unknown = httpx.get(f"http://{status}/", auth=("me", "new"), trust_env=False, timeout=30)
         assert unknown.json()["detail"].endswith("review the token: it does not answer")
-        browser.shows("#status", "Stale")
+        assert stack.get("/debug/page/status").json()["state"] == "stale"
         browser.shows("#alerts", "API server")
+        assert browser.run("badgeAfter(1000)") == "Stale"
         assert stack.metric("kindred_watch_problems") == 0
     finally:
         stack.cluster.api_server.resume()

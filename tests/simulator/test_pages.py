@@ -90,8 +90,6 @@ def test_live_results_keep_the_readers_place_and_a_click_acts_once(server, tab):
     assert tab.run(place)[1:] == before[1:] == [30, True, True]
     assert tab.run("scrollY") > 500
     assert fits(tab)
-    # No stream is held open, so any number of tabs leaves a connection for the buttons.
-    assert not [url for url in tab.requests() if url.endswith("/events")]
 
     tab.run("scrollTo(0, 0)")
     press(tab, "Interrupt", times=2)
@@ -104,6 +102,30 @@ def test_live_results_keep_the_readers_place_and_a_click_acts_once(server, tab):
     becomes(lambda: len(set(tab.each("#list a"))), 2)
     assert tab.run("[document.title, document.images.length]") == ["Kindred experiments", 0]
     assert [one for one in tab.complaints() if "status of 401" not in str(one)] == []
+
+
+def test_interrupt_works_with_six_more_tabs_open(server, tab, gate):
+    """A browser gives all the tabs of a server six connections."""
+    gate.close()
+    path = create(server, "strategies: [gated]")
+    server.post(f"{path}/run")
+    visit(tab, server, path)
+    tab.run("var others = []")
+    try:
+        for _ in range(6):
+            another = "void others.push(open(location.href, '_blank', 'popup'))"
+            tab.call("Runtime.evaluate", expression=another, userGesture=True)
+        state = "one.document.querySelector('#status span')?.textContent"
+
+        def all_show(word):
+            return tab.run(f"others.map((one) => !one.document.hidden && {state})") == [word] * 6
+
+        wait_for(lambda: all_show("running"), "every tab to follow the run")
+        press(tab, "Interrupt")
+        wait_for(lambda: all_show("interrupted"), "every tab to show its end")
+    finally:
+        tab.run("others.forEach((one) => one.close())")
+    assert server.get(path).json()["state"] == "interrupted"
 
 
 def test_a_chosen_topology_stays_live_and_a_frozen_server_does_not_look_it(server, tab, gate):
