@@ -11,7 +11,7 @@ import pytest
 from kindred.kube.client import ApiError, Client
 from kindred.model.graph import Service
 from kindred.routing.live.client import apply
-from kindred.routing.live.guard import Guard
+from kindred.routing.live.guard import DOWN_SECONDS, Guard
 from kindred.sandbox import objects
 from kindred.sandbox.local_pods import KINDRED
 from kindred.sandbox.processes import wait_for
@@ -52,7 +52,7 @@ def test_the_routing_goes_with_the_right_to_keep_it_safe(cluster):
             assert not apply(client, {Service("shop/ours", (), uid=uid): "PreferSameNode"})
         account = cluster.write_kubeconfig("guard", token=token_of(api, GUARD))
         with closing(Client.connect(account)) as client:
-            guard = Guard(client, "kindred")
+            guard = Guard(client, "kindred", clock=lambda: 0)
             for _ in range(3):
                 guard.step()
             assert routings(api)["ours"] == "PreferSameNode"
@@ -93,6 +93,20 @@ def test_kindred_may_change_only_the_routing_and_leaving_takes_it_back(cluster):
                 assert not apply(client, {Service("shop/ours", (), uid=uid): value})
 
     route("PreferClose", "", "PreferSameNode")
+    with closing(Client.connect(guards)) as client:
+        now = 0
+        guard = Guard(client, "kindred", clock=lambda: now)
+        for ready, later, left in (
+            (1, DOWN_SECONDS, "PreferSameNode"),
+            (0, DOWN_SECONDS - 1, "PreferSameNode"),
+            (0, 1, None),
+        ):
+            status = {"replicas": 2, "readyReplicas": ready}
+            api.patch("Deployment", "kindred/kindred", {"status": status}, subresource="status")
+            now += later
+            guard.step()
+            assert values() == {"ours": left, "theirs": "PreferClose"}
+    route("PreferSameNode")
     assert "shop Service/ours" in run("charts/kindred/hand-back.sh")
     assert values()["ours"] == "PreferSameNode"
     said = run("charts/kindred/hand-back.sh --yes")

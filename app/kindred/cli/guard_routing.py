@@ -15,7 +15,7 @@ def guard_routing(
     namespace: Annotated[str, Flag("That of the Helm release.", "NAME", "kindred")],
     kubeconfig: options.Kubeconfig,
 ) -> None:
-    """Wait until the chart no longer lets Kindred route, and then take the routing back.
+    """Take the routing back while Kindred is down, or once the chart no longer lets it route.
 
     The chart runs this. When it is done, it deletes the chart's objects kindred-routing-guard.
     """

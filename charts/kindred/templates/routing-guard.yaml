@@ -26,6 +26,10 @@ rules:
     resources: [clusterroles]
     resourceNames: [kindred, {{ $name }}]
     verbs: [get]
+  - apiGroups: [apps]
+    resources: [deployments]
+    resourceNames: [kindred]
+    verbs: [get]
   # The rest is for removing itself.
   - apiGroups: ["", rbac.authorization.k8s.io]
     resources: [serviceaccounts, clusterrolebindings]

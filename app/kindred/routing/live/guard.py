@@ -1,10 +1,12 @@
-"""Takes Kindred's routing back once the chart no longer lets Kindred keep it safe.
+"""Takes Kindred's routing back while Kindred is down, or no longer has the right to it.
 
 No Helm hook can do that: a rollback runs only the hooks of the revision that it returns to. So the
 guard's objects outlive the release, and it removes them itself.
 """
 
 import logging
+import time
+from collections.abc import Callable
 
 import msgspec
 from msgspec import Struct
@@ -16,6 +18,8 @@ _log = logging.getLogger(__name__)
 
 NAME = "kindred-routing-guard"
 _RBAC = "rbac.authorization.k8s.io/v1"
+# Longer than a restart takes, since routing that is taken back costs fees until it is set again.
+DOWN_SECONDS = 60.0
 
 
 class _Rule(Struct):
@@ -32,9 +36,20 @@ class _Role(Struct):
     rules: tuple[_Rule, ...] | None = None
 
 
+class _Status(Struct, rename="camel"):
+    ready_replicas: int = 0
+
+
+class _Deployment(Struct):
+    status: _Status
+
+
 class Guard:
-    def __init__(self, client: Client, namespace: str) -> None:
-        self._client, self._namespace = client, namespace
+    def __init__(
+        self, client: Client, namespace: str, clock: Callable[[], float] = time.monotonic
+    ) -> None:
+        self._client, self._namespace, self._clock = client, namespace, clock
+        self._due = clock() + DOWN_SECONDS
         # Whether Kindred had lost its right by the last step too, so that no write is under way.
         self._revoked = self._removed = False
         self._problem = ""
@@ -48,11 +63,27 @@ class Guard:
             # An upgrade may have granted the right again while the Services were read.
             if self._revoked and not self._take_back() and earlier and not self._may_route():
                 self._remove_itself()
+            elif not self._revoked:
+                self._cover_outage()
             self._problem = ""
         except ApiError as error:
             if self._problem != str(error):
                 _log.warning("cannot guard the routing, and will try again: %s", error)
             self._problem = str(error)
+
+    def _cover_outage(self) -> None:
+        path = f"/apis/apps/v1/namespaces/{self._namespace}/deployments/kindred"
+        try:
+            found = msgspec.json.decode(self._client.request("GET", path), type=_Deployment)
+        except ApiError as error:
+            if error.status != 404:
+                raise
+            found = _Deployment(_Status())
+        if not found.status.ready_replicas:
+            if self._clock() < self._due:
+                return
+            self._take_back()
+        self._due = self._clock() + DOWN_SECONDS
 
     def _may_route(self) -> bool:
         try:
