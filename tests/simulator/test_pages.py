@@ -110,7 +110,7 @@ def test_interrupt_works_with_six_more_tabs_open(server, tab, gate):
     path = create(server, "strategies: [gated]")
     server.post(f"{path}/run")
     visit(tab, server, path)
-    tab.run("var others = []")
+    tab.run("var others = []; performance.setResourceTimingBufferSize(1e6)")
     try:
         for _ in range(6):
             another = "void others.push(open(location.href, '_blank', 'popup'))"
@@ -122,6 +122,10 @@ def test_interrupt_works_with_six_more_tabs_open(server, tab, gate):
 
         wait_for(lambda: all_show("running"), "every tab to follow the run")
         press(tab, "Interrupt")
+        # The run ends only with its iteration, so the gate opens once the request is answered.
+        sent = "performance.getEntries().some((one) => one.name.endsWith('/interrupt'))"
+        wait_for(lambda: tab.run(sent), "the answer")
+        gate.open()
         wait_for(lambda: all_show("interrupted"), "every tab to show its end")
     finally:
         tab.run("others.forEach((one) => one.close())")
