@@ -104,6 +104,32 @@ def test_live_results_keep_the_readers_place_and_a_click_acts_once(server, tab):
     assert [one for one in tab.complaints() if "status of 401" not in str(one)] == []
 
 
+def test_a_chosen_topology_stays_live_and_a_frozen_server_does_not_look_it(server, tab, gate):
+    third = "  - {name: third, zones: 2, nodes: [{cpu: 9, memory: 9Gi}]}\n"
+    path = create(server, f"{TWO}{third}strategies: [default, gated]\niterations: 1")
+    gate.close()
+    server.post(f"{path}/run")
+    visit(tab, server, path)
+    tab.shows("select", "tall")
+    choose(tab, "tall")
+    assert tab.each("option") == ["wide", "tall"]
+    tab.run(NOTE_STALENESS)
+    server.process.pause()
+    try:
+        tab.shows("#stale:not([hidden])", "Stale")
+        assert int(re.search(r"from (\d+) s ago", tab.run("notice"))[1]) <= 10
+    finally:
+        server.process.resume()
+    tab.shows("#status", "No iteration has finished for")
+    gate.open()
+    tab.shows("select", "third")
+    tab.shows("#status", "completed")
+    # The results are fetched apart from the status.
+    becomes(lambda: "Not complete" in tab.text("#results"), False)
+    becomes(lambda: tab.run("[document.activeElement.value, byId('stale').hidden]"), ["tall", True])
+    assert "tall: 2 nodes" in tab.text("h2")
+
+
 def test_interrupt_works_with_six_more_tabs_open(server, tab, gate):
     """A browser gives all the tabs of a server six connections."""
     gate.close()
@@ -130,32 +156,6 @@ def test_interrupt_works_with_six_more_tabs_open(server, tab, gate):
     finally:
         tab.run("others.forEach((one) => one.close())")
     assert server.get(path).json()["state"] == "interrupted"
-
-
-def test_a_chosen_topology_stays_live_and_a_frozen_server_does_not_look_it(server, tab, gate):
-    third = "  - {name: third, zones: 2, nodes: [{cpu: 9, memory: 9Gi}]}\n"
-    path = create(server, f"{TWO}{third}strategies: [default, gated]\niterations: 1")
-    gate.close()
-    server.post(f"{path}/run")
-    visit(tab, server, path)
-    tab.shows("select", "tall")
-    choose(tab, "tall")
-    assert tab.each("option") == ["wide", "tall"]
-    tab.run(NOTE_STALENESS)
-    server.process.pause()
-    try:
-        tab.shows("#stale:not([hidden])", "Stale")
-        assert int(re.search(r"from (\d+) s ago", tab.run("notice"))[1]) <= 10
-    finally:
-        server.process.resume()
-    tab.shows("#status", "No iteration has finished for")
-    gate.open()
-    tab.shows("select", "third")
-    tab.shows("#status", "completed")
-    # The results are fetched apart from the status.
-    becomes(lambda: "Not complete" in tab.text("#results"), False)
-    becomes(lambda: tab.run("[document.activeElement.value, byId('stale').hidden]"), ["tall", True])
-    assert "tall: 2 nodes" in tab.text("h2")
 
 
 def test_links_lead_to_their_own_experiment_or_say_that_there_is_none(server, tab, tmp_path):
