@@ -119,12 +119,12 @@ def refusal(world, token=None, body=b"", receiver=None):
 def test_every_replica_gets_every_report(world, reported):
     for kindred, traffic in zip(world.kindreds, reported, strict=True):
         assert [(e.source, e.target) for e in traffic.edges] == [("default/web", "default/cart")]
-        metrics = httpx.get(f"{kindred.url}/metrics", trust_env=False).text
+        metrics = httpx.get(f"{kindred.url}/metrics", trust_env=False, timeout=30).text
         assert 'kindred_measured_bytes_total{scope="cross_zone"} 1.2e+08' in metrics
 
 
 def test_the_manual_lists_the_metrics(world, reported):
-    metrics = httpx.get(f"{world.kindreds[0].url}/metrics", trust_env=False).text
+    metrics = httpx.get(f"{world.kindreds[0].url}/metrics", trust_env=False, timeout=30).text
     served = set(re.findall(r"^# TYPE (kindred_\w+)", metrics, re.MULTILINE))
     usual, own = (
         set(re.findall(r"^\| `(kindred_\w+)`", (ROOT / "docs" / page).read_text(), re.MULTILINE))
@@ -155,7 +155,9 @@ def test_a_laptop_plans_with_the_traffic_of_the_running_kindred(world, reported)
 def test_the_agents_token_is_worthless_to_the_api_server(world):
     trust = ssl.create_default_context(cafile=world.plane.ca_file)
     headers = {"Authorization": f"Bearer {world.token}"}
-    reply = httpx.get(f"{world.plane.url}/api", headers=headers, verify=trust, trust_env=False)
+    reply = httpx.get(
+        f"{world.plane.url}/api", headers=headers, verify=trust, trust_env=False, timeout=30
+    )
     assert reply.status_code == 401
 
 
@@ -185,7 +187,7 @@ def test_the_port_shows_nothing_and_speaks_only_tls(world):
     address = f"{world.receiver.host}:{world.receiver.port}"
     trust = ssl.create_default_context(cadata=world.receiver.certificate)
     trust.check_hostname, trust.verify_flags = False, ssl.VERIFY_DEFAULT
-    with httpx.Client(verify=trust, trust_env=False) as http:
+    with httpx.Client(verify=trust, trust_env=False, timeout=30) as http:
         assert http.get(f"https://{address}/debug/traffic").status_code == 501
         assert http.post(f"https://{address}{PATH}").status_code == 401
         for url, size in ((f"http://{address}{PATH}", 1), (f"https://{address}{PATH}", 40_000)):

@@ -6,10 +6,12 @@ That needs a namespace of its own, so this file runs itself as a program and jud
 import json
 import pickle
 import socket
+import struct
 import subprocess
 import sys
 from collections import Counter
 from contextlib import closing
+from functools import partial
 from pathlib import Path
 
 import pytest
@@ -18,7 +20,7 @@ from pyroute2 import NFCTSocket
 from kindred.agent.conntrack import Conntrack, as_text
 from kindred.agent.node import Reporter
 from testing.agents import KINDRED
-from testing.wire.isolation import run
+from testing.wire.isolation import inside, run
 from testing.wire.network import set_sysctls
 
 ROOT = Path(__file__).parents[2]
@@ -26,6 +28,7 @@ UNSHARE = ["unshare", "--user", "--map-root-user", "--net"]
 # The caller, the endpoint and the Service.
 V4, V6 = ("10.9.0.1", "10.9.0.2", "10.9.0.80"), ("fd09::1", "fd09::2", "fd09::80")
 MASQUERADED, UNTRACKED, ZONED = 8001, 8002, 8003
+PODS, POOL_BYTES = ("10.8.0.2", "10.8.1.2", "10.8.1.3"), (1_000_000, 2_000_000, 4_000_000)
 RULES = f"""table inet test {{
     counter seen {{}}
     chain raw {{
@@ -73,6 +76,50 @@ class Pair:
         self.near.close()
 
 
+class Pod:
+    """A namespace behind a link of its own or a shared bridge. It sends what it is asked for."""
+
+    PROGRAM = """
+import socket, sys, threading
+def answer(link):
+    while size := link.recv(8):
+        link.sendall(bytes(int.from_bytes(size)))
+print(flush=True)
+for address in sys.stdin:
+    link = socket.create_connection((address.strip(), 9000))
+    threading.Thread(target=answer, args=(link,), daemon=True).start()
+"""
+
+    def __init__(self, number, *, bridged):
+        command = ["unshare", "--net", sys.executable, "-c", self.PROGRAM]
+        self.process = subprocess.Popen(
+            command, **dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
+        )
+        self.process.stdout.readline()
+        name, pid = f"pod{number}", self.process.pid
+        self.gateway = f"10.8.{int(bridged)}.1"
+        how = "master bridge0" if bridged else ""
+        outer = [f"link add {name} up {how} type veth peer name eth0 netns {pid}"]
+        outer += [f"address add {self.gateway}/24 dev {name}"] * (not bridged)
+        inner = [f"address add {PODS[number]}/24 dev eth0", "link set eth0 up"]
+        for where, commands in (([], outer), (inside(pid), inner)):
+            run(*where, "ip", "-batch", "-", script="\n".join([*commands, ""]))
+
+    def connect(self):
+        with socket.create_server((self.gateway, 9000)) as server:
+            self.process.stdin.write(f"{self.gateway}\n".encode())
+            self.process.stdin.flush()
+            return server.accept()[0]
+
+    def end(self):
+        self.process.communicate()
+
+
+def receive(link, size):
+    link.sendall(size.to_bytes(8))
+    link.recv(size, socket.MSG_WAITALL)
+
+
 def forget_all():
     """They end as when their time runs out: with an event."""
     with NFCTSocket(socket.AF_UNSPEC) as peer:
@@ -81,9 +128,12 @@ def forget_all():
 
 def measure(output):
     links = [f"address add {each} dev lo" for each in (*V4, *V6, "10.9.0.3")]
+    links += ["link add bridge0 up type bridge", "address add 10.8.1.1/24 dev bridge0"]
     run("ip", "-batch", "-", script="\n".join(["link set lo up", *links, ""]))
     run("nft", "--file", "-", script=RULES)
     old, found = Pair(V4, direct=True).call(), {}
+    pods = [Pod(number, bridged=bool(number)) for number in range(3)]
+    pools = [pod.connect() for pod in pods]
 
     def step(name, *actions):
         def seen():
@@ -101,8 +151,16 @@ def measure(output):
         step("no accounting")
         reporter = Reporter(table, interval=30)
         step("older than accounting", old.call)
-        old.close()
-        forget_all()
+        fresh = [pod.connect() for pod in pods]
+        sizes = (*zip(pools, POOL_BYTES, strict=True), *((each, 500_000) for each in fresh))
+        step("pools", *(partial(receive, *each) for each in sizes))
+        for link in (*pools, *fresh):
+            # With a reset, so that nothing more is sent once the pod is gone.
+            link.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
+            link.close()
+        for pod in pods:
+            pod.end()
+        step("the old ones end", old.close, forget_all)
         for name, addresses in (("IPv4", V4), ("IPv6", V6)):
             kept = []
             step(f"{name}, new", lambda a=addresses, kept=kept: kept.append(Pair(a).call()))
@@ -186,11 +244,19 @@ def test_what_cannot_be_counted_once_is_left_out(results, kind):
 def test_it_says_where_there_are_no_counters(results):
     assert not results["no accounting"][1].health.accounting
     report = results["older than accounting"][1]
-    assert (report.health.accounting, report.flows) == (True, [(*V4[:2], "", 0)])
+    assert report.health.accounting
+    assert [flow for flow in report.flows if flow[0] not in PODS] == [(*V4[:2], "", 0)]
+
+
+def test_a_pods_interface_tells_what_its_old_connections_carry(results):
+    report = results["pools"][1]
+    assert {flow[0] for flow in report.flows if not flow[3]} >= {*PODS}
+    assert report.uncounted == pytest.approx(dict(zip(PODS, POOL_BYTES, strict=True)), rel=0.1)
 
 
 def test_it_knows_the_nodes_own_addresses(results):
-    assert set(results["direct"][1].addresses) == {*V4, *V6, "10.9.0.3", "127.0.0.1", "::1"}
+    others = {"10.9.0.3", "10.8.1.1", "127.0.0.1", "::1"}
+    assert set(results["no accounting"][1].addresses) == {*V4, *V6, "10.8.0.1", *others}
 
 
 def test_the_table_reads_as_with_pyroute2(results):

@@ -1,8 +1,9 @@
 """What the page shows of a cluster in which no workload is Kindred's."""
 
+import pytest
 from msgspec.structs import replace
 
-from kindred.model.graph import Service
+from kindred.model.graph import Graph, Service
 from kindred.model.traffic import AgentProblem, MeasuredTraffic
 from kindred.placement.policy import Policy
 from kindred.report import outlook as module
@@ -57,10 +58,42 @@ def test_silence_is_knowledge_only_where_agents_measure():
 
 def test_agents_that_report_and_cannot_count_do_not_make_silence_knowledge():
     guessed = outlook(unadopted(silent=20), POLICY)
-    for reason in ("bypassed", "no_accounting", "uncounted"):
+    for reason in ("bypassed", "no_accounting"):
         problems = (AgentProblem(reason, ("a1", "b1"), "", ""),)
         blind = MeasuredTraffic(nodes=6, nodes_measured=6, problems=problems)
         assert outlook(unadopted(silent=20), POLICY, blind) == guessed
+
+
+@pytest.mark.parametrize(
+    ("size", "headline", "alerts", "first"),
+    [
+        (1e3, "Kindred would save", 0, "Let it route"),
+        (1e7, "Kindred would save", 1, "Restart the callers"),
+        (9e7, "Too little is known", 1, "Restart the callers"),
+    ],
+)
+def test_bytes_that_the_agents_cannot_count_are_unknown(size, headline, alerts, first):
+    cluster = unadopted(silent=1)
+    old = edge("w0", "api", routing="even", service="shop/api", uncounted=size)
+    graph = Graph((*cluster.graph.edges, old))
+    problems = (AgentProblem("uncounted", ("a1",), "", ""),)
+    agents = MeasuredTraffic(nodes=6, nodes_measured=6, problems=problems)
+    screen = outlook(replace(cluster, graph=graph), POLICY, agents)
+    assert screen.headline.startswith(headline)
+    assert screen.known[1].share == pytest.approx(3e7 / (3e7 + size), abs=1e-6)
+    assert ["old connections of shop/w0" in line for line in screen.alerts] == [True] * alerts
+    assert screen.steps[0].title.startswith(first)
+
+
+def test_a_saving_is_qualified_while_most_pods_have_no_known_calls():
+    for silent, alerts in ((6, []), (7, ["No calls are known for 7 of 13 pods"])):
+        cluster = unadopted(silent=1)
+        quiet = workload("w0", silent, spec=STOCK)
+        more = {pod.uid: pod for pod in pods(quiet, *["a1"] * silent, ready=True)}
+        workloads = {**cluster.workloads, quiet.key: quiet}
+        screen = outlook(replace(cluster, workloads=workloads, pods=cluster.pods | more), POLICY)
+        assert screen.headline.startswith("Kindred would save")
+        assert [line.partition(".")[0] for line in screen.alerts] == alerts
 
 
 def test_a_large_cluster_gets_its_bill_without_a_search(monkeypatch):

@@ -19,7 +19,7 @@ from kindred.model.errors import KindredError
 # From linux/netlink.h, linux/netfilter/nfnetlink*.h and asm-generic/socket.h.
 _NETLINK_NETFILTER, _DESTROY_GROUP = 12, 1 << 2
 _SOL_NETLINK, _NO_ENOBUFS, _SO_RCVBUFFORCE, _SO_MEMINFO = 270, 5, 33, 55
-_ERROR, _DONE, _GET, _GET_ADDRESS, _REQUEST_DUMP = 2, 3, 0x101, 22, 0x301
+_ERROR, _DONE, _GET, _REQUEST_DUMP = 2, 3, 0x101, 0x301
 _HEADER, _ATTRIBUTE = struct.Struct("=IH"), struct.Struct("=HH")
 _FIRST_ATTRIBUTE = 20
 
@@ -88,7 +88,7 @@ class Parser:
         return False
 
     def _learn(self, message: bytes) -> _Layout:
-        attributes = list(_walk(message, _FIRST_ATTRIBUTE, len(message), ()))
+        attributes = list(walk(message, _FIRST_ATTRIBUTE, len(message), ()))
         headers = _format([(at, "I") for _, at, _ in attributes])
         found = [(_FIELDS[path], at + 4, size) for path, at, size in attributes if path in _FIELDS]
         values = _format(
@@ -107,7 +107,7 @@ class Parser:
         return layout
 
 
-def _walk(
+def walk(
     message: bytes, at: int, end: int, parents: tuple[int, ...]
 ) -> Iterator[tuple[tuple[int, ...], int, int]]:
     """Each attribute's path, its offset and the size of its value."""
@@ -116,7 +116,7 @@ def _walk(
         path = (*parents, kind & 0x3FFF)
         yield path, at, length - 4
         if path in _NESTED:
-            yield from _walk(message, at + 4, at + length, path)
+            yield from walk(message, at + 4, at + length, path)
         at += (length + 3) & ~3
 
 
@@ -177,27 +177,6 @@ class Conntrack:
         """The kernel's count of those that found the buffer full. It wraps at 32 bits."""
         memory = self._events.getsockopt(socket.SOL_SOCKET, _SO_MEMINFO, 36)
         return int(struct.unpack("=9I", memory)[-1])
-
-
-def own_addresses() -> list[str]:
-    """Of this namespace's interfaces, without those of Services that IPVS binds to one."""
-    skipped = {index for index, name in socket.if_nameindex() if name == "kube-ipvs0"}
-    found: list[str] = []
-    with socket.socket(socket.AF_NETLINK, socket.SOCK_RAW, socket.NETLINK_ROUTE) as link:
-        link.send(struct.pack("=IHHII8x", 24, _GET_ADDRESS, _REQUEST_DUMP, 1, 0))
-        data = b""
-        while True:
-            data = data or link.recv(_CHUNK)
-            length, kind = _HEADER.unpack_from(data)
-            if kind in (_ERROR, _DONE):
-                return [each for each in dict.fromkeys(found) if not each.startswith("fe80:")]
-            if struct.unpack_from("=I", data, 20)[0] not in skipped:
-                values = {
-                    p: data[at + 4 : at + 4 + n] for p, at, n in _walk(data, 24, length, (0,))
-                }
-                # The first is the local end of a link that has a peer.
-                found.append(as_text(values.get((0, 2)) or values[0, 1]))
-            data = data[length:]
 
 
 @lru_cache(maxsize=4096)

@@ -9,7 +9,6 @@ MAX_CONNECTIONS = 300_000
 # One that is not followed has all its bytes counted at its end, as if they were new. So
 # connections of this size get a tenth more room.
 _LARGE = 1 << 20
-_MAX_UNCOUNTED = 1000
 _UDP = 17
 # VXLAN, Geneve and WireGuard, as network plugins use them. What they carry is tracked too.
 _TUNNELS = frozenset({4789, 8472, 6081, 51820, 51821, 51871})
@@ -50,7 +49,9 @@ class Meter:
         for connection in connections:
             total = connection[7] + connection[8]
             if total < 0:
-                if connection[3] != _UDP and len(self._uncounted) < _MAX_UNCOUNTED:
+                if len(self._uncounted) >= MAX_FLOWS:
+                    self._dropped.connections += 1
+                elif connection[3] != _UDP or connection[5] not in _TUNNELS:
                     self._uncounted.add(connection[:3])
                 continue
             key = hash(connection[:7])

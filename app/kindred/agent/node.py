@@ -5,14 +5,14 @@ import secrets
 import time
 from pathlib import Path
 
-from kindred.agent.conntrack import Conntrack, own_addresses
+from kindred.agent.conntrack import Conntrack
+from kindred.agent.links import link_bytes, own_addresses, uncounted_bytes
 from kindred.agent.meter import Meter
 from kindred.agent.protocol import MAX_ADDRESSES, Health, Report
 
 _log = logging.getLogger(__name__)
 
 SYSCTLS = Path("/proc/sys/net/netfilter")
-_LINKS = Path("/proc/net/dev")
 
 
 class Reporter:
@@ -39,14 +39,14 @@ class Reporter:
             meter.seen(some)
         meter.end_dump()
         flows, dropped = meter.take()
-        now, links, lost = time.monotonic(), _link_bytes(), self._table.lost_events
+        now, links, lost = time.monotonic(), link_bytes(), self._table.lost_events
         dropped.events = (lost - self._lost) % (1 << 32)
-        moved = (size - self._links.get(name, size) for name, size in links.items())
+        moved = {name: size - self._links.get(name, size) for name, size in links.items()}
         health = Health(
             connections=meter.connections,
             accounting=accounting,
             events=self._is_on("nf_conntrack_events"),
-            link_bytes=max([0, *moved]),
+            link_bytes=max([0, *moved.values()]),
             tracked_bytes=sum(flow[3] for flow in flows),
         )
         seconds = max(now - self._at, 0.001)
@@ -54,6 +54,7 @@ class Reporter:
         report = Report(
             1, self._run, self._sequence, seconds, self._interval, own, flows, health, dropped
         )
+        report.uncounted = uncounted_bytes(flows, moved)
         self._sequence, self._at, self._links, self._lost = self._sequence + 1, now, links, lost
         return report
 
@@ -76,9 +77,3 @@ class Reporter:
         # A kernel that was built without the feature has no setting for it.
         setting = SYSCTLS / name
         return setting.exists() and setting.read_text().strip() != "0"
-
-
-def _link_bytes() -> dict[str, int]:
-    """Received and sent, by interface."""
-    rows = (line.replace(":", " ").split() for line in _LINKS.read_text().splitlines()[2:])
-    return {row[0]: int(row[1]) + int(row[9]) for row in rows if row[0] != "lo"}

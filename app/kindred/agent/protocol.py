@@ -67,3 +67,5 @@ class Report(Struct):
     flows: Annotated[list[Flow], Meta(max_length=MAX_FLOWS)]
     health: Health
     dropped: Dropped
+    # By end of a connection with no counters: the bytes of its own interface that are in no flow.
+    uncounted: Annotated[dict[Address, Count], Meta(max_length=2 * MAX_FLOWS)] = {}

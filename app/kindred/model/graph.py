@@ -79,6 +79,14 @@ class Edge(Struct, frozen=True):
     node_only: bool = False
     # Set if the target is outside the cluster.
     outside: Outside | None = None
+    # About how many more bytes a second pass on connections that the agents cannot count.
+    uncounted: float = 0.0
+    # For calls from outside: whether they enter through any node, which passes them on.
+    forwarded: bool = False
+
+    @property
+    def bytes_at_stake(self) -> float:
+        return (self.bytes_per_second or 0.0) + self.uncounted
 
     def partner_of(self, key: str) -> str:
         """The other end than this workload."""

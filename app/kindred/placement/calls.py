@@ -26,6 +26,8 @@ class Calls(NamedTuple):
     sent: Mapping[str, float]
     endpoints: Mapping[str, int]
     nodes: Mapping[str, Node]
+    # Calls from outside that enter through all nodes alike. They are in `sent` alone.
+    forwarded: Sequence[Edge] = ()
 
     def under(self, other: Routing) -> "Calls":
         return self._replace(service=replace(self.service, routing=other, overrides=()))
@@ -34,10 +36,11 @@ class Calls(NamedTuple):
         """Under the routing that the policy assumes, or that Kindred would set."""
         if policy.routing != "auto":
             return self.under(policy.routing)
-        if not (policy.manage_routing and (options := self.service.options) and self.inflow):
+        inflow = self.inflow or self.sent
+        if not (policy.manage_routing and (options := self.service.options) and inflow):
             return self
         limit = policy.max_endpoint_load
-        safe = routing.nearest_safe(self.inflow, self.endpoints, options, self.nodes, limit)
+        safe = routing.nearest_safe(inflow, self.endpoints, options, self.nodes, limit)
         return self.under(safe.routing)
 
     def delivery(self, inflow: Mapping[str, float] | None = None) -> Delivery:
@@ -90,8 +93,12 @@ def calls_in(snapshot: Snapshot, placement: Placement) -> list[Calls]:
     for service, edges in routing.calls_by_service(snapshot.graph.edges, snapshot.services).items():
         placed = [edge for edge in edges if placement.get(edge.source)]
         inflow, sent = routing.inflow_of(placed, placement), sent_by(placed, placement)
+        forwarded = [edge for edge in edges if edge.forwarded]
+        if size := sum(edge.bytes_per_second or 0.0 for edge in forwarded):
+            for name in snapshot.nodes:
+                sent[name] = sent.get(name, 0.0) + size / len(snapshot.nodes)
         if (inflow or sent) and (endpoints := routing.endpoints_of(service, placement)):
-            found.append(Calls(service, placed, inflow, sent, endpoints, snapshot.nodes))
+            found.append(Calls(service, placed, inflow, sent, endpoints, snapshot.nodes, forwarded))
     return found
 
 

@@ -45,7 +45,7 @@ class Excerpt:
         for key in snapshot.workloads:
             rest.remove_workload(key)
         rest.total_weight = max(rest.total_weight - sum(e.weight for e in self._edges), 0.0)
-        sent = sum(edge.bytes_per_second or 0.0 for edge in self._edges)
+        sent = sum(edge.bytes_at_stake for edge in self._edges)
         rest.total_bytes = max(rest.total_bytes - sent, 0.0)
         return snapshot, rest
 

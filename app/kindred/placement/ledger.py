@@ -58,6 +58,9 @@ class Ledger:
         # The ends of edges that are outside the cluster. Only `counts` and `size` know of them.
         self._outside: set[str] = set()
         self.set_namespaces(snapshot.namespaces)
+        # A node of each zone and cloud that it has had.
+        self._places: dict[tuple[str, ...], Node] = {}
+        self._price_hops(snapshot.nodes.values())
         new = [name for name, node in snapshot.nodes.items() if not self.table.holds(node)]
         for name in sorted(new):
             self.put_node(snapshot.nodes[name])
@@ -98,6 +101,7 @@ class Ledger:
     def put_node(self, node: Node) -> None:
         table, known = self.table, len(self.table.columns)
         table.put(node)
+        self._price_hops([node])
         for name in list(table.columns)[known:]:
             table.count_late(name, self.pods.values())
         self._count_outside(self._outside)
@@ -190,7 +194,7 @@ class Ledger:
                 if edge.outside or edge.source == CLIENTS:
                     outside.add(edge.target if edge.outside else CLIENTS)
                 self.total_weight += edge.weight
-                self.total_bytes += edge.bytes_per_second or 0.0
+                self.total_bytes += edge.bytes_at_stake
                 self.edges_of.setdefault(edge.source, []).append(edge)
                 self.edges_of.setdefault(edge.target, []).append(edge)
                 if edge.service:
@@ -204,7 +208,7 @@ class Ledger:
         for edge in edges:
             if self._edges.pop(id(edge), None):
                 self.total_weight -= edge.weight
-                self.total_bytes -= edge.bytes_per_second or 0.0
+                self.total_bytes -= edge.bytes_at_stake
                 for index in (self.edges_of, self.node_only)[: 1 + edge.node_only]:
                     for key in (edge.source, edge.target):
                         index[key].remove(edge)
@@ -291,6 +295,14 @@ class Ledger:
 
     def placement(self) -> dict[str, dict[str, int]]:
         return {key: self.placement_of(key) for key in self.counts if not is_outside(key)}
+
+    def _price_hops(self, nodes: Iterable[Node]) -> None:
+        """Only the goal "cost" weighs fees against nodes."""
+        if self.policy.goal == "cost":
+            known = len(self._places)
+            self._places |= {(node.region, node.zone, node.cloud): node for node in nodes}
+            if len(self._places) > known:
+                self.policy = self.policy.priced_for(self._places.values())
 
     def _count_outside(self, keys: Collection[str]) -> None:
         for key in sorted(keys):

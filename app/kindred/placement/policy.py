@@ -1,10 +1,12 @@
 """What the user wants of a placement."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
+from itertools import combinations
 from typing import Literal, TypeAlias
 
 from frozendict import frozendict
 from msgspec import Struct
+from msgspec.structs import replace
 
 from kindred.model.graph import Edge, Routing
 from kindred.model.node import Node
@@ -87,3 +89,15 @@ class Policy(Struct, frozen=True, kw_only=True):
                 if pair in self.distances:
                     return self.distances[pair]
         return 1.0 if one.region == other.region else 3.0
+
+    def priced_for(self, nodes: Collection[Node]) -> "Policy":
+        """With the fee of an ordinary hop among these nodes, by their cloud or the user's prices.
+
+        The objective has one fee, times the distance. This one makes no hop cheaper than it is.
+        """
+        hops = [(self.distance(*pair), pair) for pair in combinations(nodes, 2)]
+        if not (hops := [hop for hop in hops if hop[0]]):
+            return self
+        least = min(distance for distance, _ in hops)
+        fee = max(self.prices.gb_between(*pair) * (least / distance) for distance, pair in hops)
+        return replace(self, prices=replace(self.prices, cross_zone_gb=fee))

@@ -73,10 +73,10 @@ def coverage(known: Known) -> Iterator[Coverage]:
     else:
         pods = f", with {known.pods_with_traffic:,} of {count(known.pods, 'pod')}"
         text = calls + pods * bool(known.workloads_with_traffic)
-        yield Coverage("Calls known", share, text, not known.enough_traffic)
-    if known.workloads_with_traffic:
+        yield Coverage("Calls known", share, text, not known.enough_traffic or known.mostly_silent)
+    if known.workloads_with_traffic or known.uncounted:
         text = f"{percent(known.with_bytes)} of those calls" if known.with_bytes else "none"
-        yield Coverage("Bytes known", known.with_bytes, text, False)
+        yield Coverage("Bytes known", known.with_bytes, text, known.mostly_uncounted)
     text = f"{known.pods_with_requests:,} of {count(known.pods, 'pod')}"
     share = known.pods_with_requests / max(known.pods, 1)
     yield Coverage("Requests known", share, text, not known.enough_requests)
@@ -100,7 +100,8 @@ def prices_line(prices: PricesUsed) -> str:
     for between, pair in (("zones", prices.between_zones), ("regions", prices.between_regions)):
         if pair:
             span = " to ".join(f"${one:.2g}" for one in sorted({*pair}))
-            parts.append(f"{span} a GB between {between}")
+            about = "about " * (between == "regions")
+            parts.append(f"{about}{span} a GB between {between}")
     cloud = ", ".join(_CLOUDS.get(name, name) for name in prices.cloud.split(", "))
     whose = f" ({cloud})" if cloud else " (no cloud is known; see --cloud)"
     return f"Prices: {'; '.join(parts)}{whose * (len(parts) > 1)}."
@@ -131,7 +132,9 @@ def _headline(outcome: Outcome) -> tuple[str, str]:
 def _details(outcome: Outcome) -> Iterator[str]:
     summary, known = outcome.summary, outcome.summary.known
     today = f"{_BEFORE[outcome.baseline]} {bill_words(summary.today)}."
-    if not known.enough_traffic:
+    if known.mostly_uncounted:
+        yield "Most bytes pass on connections that are older than the agents, and have no counters."
+    elif not known.enough_traffic:
         seen = known.workloads_with_traffic
         calls = (
             f"Calls are known for only {seen:,} of {count(known.workloads, 'workload')}, with "
@@ -174,7 +177,14 @@ def _alerts(outcome: Outcome) -> Iterator[str]:
         yield f"This plan finds no place for {count(pods, 'pod')}."
     if summary.saving and round(load := summary.after.peak_endpoint_load, 5) > limit:
         yield f"It leaves an endpoint with {times(load)} its share of calls (limit {limit:g})."
-    if partners := summary.known.unpriced:
+    known = summary.known
+    if summary.saving and known.enough_traffic and known.mostly_silent:
+        silent = f"{known.pods - known.pods_with_traffic:,} of {count(known.pods, 'pod')}"
+        yield f"No calls are known for {silent}. If they have any, moving them could cost more."
+    if known.misses_bytes:
+        total, names = sum(known.uncounted.values()), some(list(known.uncounted))
+        yield f"Not in the bill: about {rate(total)} on old connections of {names}."
+    if partners := known.unpriced:
         total, names = sum(partners.values()), some([key.partition(":")[2] for key in partners])
         yield f"Not priced: {rate(total) if total else 'calls'} to {names}, whose zone is unknown."
 

@@ -46,6 +46,8 @@ def steps(outcome: Outcome, context: Context) -> Iterator[Step]:
     changes = [*_routing(outcome, context), *_placing(outcome, context), *_resizing(outcome)]
     if not (_gains(outcome) or context.with_label):
         changes = []
+    if known.misses_bytes:
+        yield _reconnecting(outcome)
     if changes and not context.installed:
         yield Step("Install Kindred", "That alone changes no workload.")
     yield from changes
@@ -89,9 +91,19 @@ def _measuring(context: Context) -> str:
     return f"{agents}{plan * (not context.on_page)}."
 
 
+def _reconnecting(outcome: Outcome) -> Step:
+    return Step(
+        "Restart the callers with old connections",
+        f"The agents count a connection once it is made again. Use `kubectl rollout restart` for "
+        f"{some(list(outcome.summary.known.uncounted))}.",
+    )
+
+
 def _finding_out(outcome: Outcome, context: Context) -> Iterator[Step]:
     known = outcome.summary.known
-    if not known.enough_traffic:
+    if known.mostly_uncounted:
+        yield _reconnecting(outcome)
+    elif not known.enough_traffic:
         declaring = "You can also declare calls with `kindred/depends-on`."
         yield Step("Measure the traffic", f"{_measuring(context)} {declaring}")
     if not known.enough_requests:

@@ -17,7 +17,7 @@ from kindred.scheduler.cache.cache import SchedulerCache
 from kindred.scheduler.cache.snapshots import SnapshotBuffer
 from kindred.scheduler.controller import Controller, Manager
 from kindred.scheduler.planning.state import PlanState
-from kindred.sources.agents.edges import AGENTS, called_addresses, graph_of, learn
+from kindred.sources.agents.edges import HISTORY_KEYS, Histories, called_addresses, graph_of, learn
 from kindred.sources.agents.figures import running_pods
 from kindred.sources.agents.remote import TrafficDocument
 from kindred.sources.graph import measured_graph
@@ -138,15 +138,17 @@ class MeasuringController(Controller):
         names: Names,
     ) -> None:
         rates, running, learned = agents.rates(), running_pods(snapshot), collector.learned
-        history = learn(learned.traffic.get(AGENTS, History()), rates, running, time.time())
-        if history.at:
-            collector.learned = replace(learned, traffic={**learned.traffic, AGENTS: history})
-        self._called = called_addresses(self._called, rates, history)
-        seen = graph_of(history, self._called, snapshot, names)
+        both = Histories(*(learned.traffic.get(key, History()) for key in HISTORY_KEYS))
+        both = learn(both, rates, running, time.time())
+        if both.counted.at:
+            kept = dict(zip(HISTORY_KEYS, both, strict=True))
+            collector.learned = replace(learned, traffic={**learned.traffic, **kept})
+        self._called = called_addresses(self._called, rates, both)
+        seen = graph_of(both, self._called, snapshot, names)
         graph = measured_graph(prometheus=measured.graph, agents=seen)
         # After a restart, routing that was set for the agents' edges must not be taken back.
         managing = any(service.managed for service in snapshot.services.values())
-        early = managing and agents.starting and not history.at
+        early = managing and agents.starting and not both.counted.at
         self._adopt(replace(measured, graph=graph), early=early)
         with self._cache.read() as state:
             snapshot = replace(snapshot, graph=state.graph)

@@ -4,7 +4,7 @@ from statistics import median
 
 from msgspec.structs import replace
 
-from kindred.model.graph import Graph
+from kindred.model.graph import Edge, Graph
 
 
 def traffic_graph(
@@ -24,7 +24,7 @@ def measured_graph(*, prometheus: Graph, agents: Graph) -> Graph:
 
     Their edges hold both directions, so one that a mesh reports for the replies gives way too.
     """
-    replies = {(edge.target, edge.source) for edge in agents.edges}
+    replies = {(edge.target, edge.source) for edge in agents.edges if not edge.uncounted}
     rest = tuple(edge for edge in prometheus.edges if (edge.source, edge.target) not in replies)
     return _overlay(replace(prometheus, edges=rest), agents) if agents.edges else prometheus
 
@@ -38,11 +38,25 @@ def _overlay(lower: Graph, upper: Graph | None) -> Graph:
         if edge.node_only and (over := edges.get(pair := (edge.source, edge.target))):
             edges[pair] = replace(over, routing=edge.routing, service=edge.service, node_only=True)
     rest = [edge for edge in lower.edges if (edge.source, edge.target) not in edges]
-    ours, theirs = ([e.weight for e in graph.edges if e.weight > 0] for graph in (lower, upper))
-    scale = 1.0
+    ours, theirs = (
+        [max(e.weight, e.uncounted) for e in graph.edges if e.weight > 0]
+        for graph in (lower, upper)
+    )
+    scale = median(theirs) / median(ours) if ours and theirs else 1.0
+    for edge in lower.edges:
+        if (over := edges.get(pair := (edge.source, edge.target))) and over.uncounted:
+            edges[pair] = _completed(over, edge, scale)
     if theirs and (unmeasured := sum(edge.weight for edge in rest)):
-        scale = min(median(theirs) / median(ours), sum(theirs) / unmeasured)
+        scale = min(scale, sum(theirs) / unmeasured)
     edges |= {
         (edge.source, edge.target): replace(edge, weight=edge.weight * scale) for edge in rest
     }
     return Graph(tuple(edges[pair] for pair in sorted(edges)), lower.notices + upper.notices)
+
+
+def _completed(edge: Edge, other: Edge, scale: float) -> Edge:
+    """What the agents see and cannot count, another source may know."""
+    if other.bytes_per_second is None:
+        return replace(edge, weight=max(edge.weight, min(other.weight * scale, edge.uncounted)))
+    size = max(other.bytes_per_second, edge.bytes_per_second or 0.0)
+    return replace(edge, weight=max(edge.weight, size), bytes_per_second=size, uncounted=0.0)

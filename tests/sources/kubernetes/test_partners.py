@@ -49,12 +49,13 @@ def measured(target, weight=1.0, source="shop/orders"):
 @pytest.mark.parametrize(
     ("documents", "expected"),
     [
-        ([service(zone="c"), slice_of("shop/db", ("10.0.2.5", {"zone": "a"}))], ["a"]),
+        ([service(zone="c"), slice_of("shop/db", ("10.0.2.5", {"zone": "a"}))], ["b"]),
+        ([service(zone="c"), slice_of("shop/db", ("172.16.0.1", {"zone": "a"}))], ["a"]),
         ([service(zone="c"), slice_of("shop/db", ("10.0.2.5", {}))], ["b"]),
         ([service(zone="c"), slice_of("shop/db", ("172.16.0.1", {}))], ["c"]),
         ([service(), slice_of("shop/db", ("FD00:2::0:1", {}))], ["b"]),
         (
-            [service(), slice_of("shop/db", ("10.0.2.5", {"zone": 1}), ("10.9.0.1", {}))],
+            [service(), slice_of("shop/db", ("172.16.0.1", {"zone": 1}), ("10.9.0.1", {}))],
             ["1", "wide"],
         ),
         ([service(), slice_of("shop/db", ("10.0.2.5", {}), ("172.16.0.1", {}))], None),
@@ -108,11 +109,11 @@ def test_measured_addresses_and_hosts_find_their_partner():
         caller(),
         machine,
         service(),
-        slice_of("shop/db", ("10.0.1.1", {"zone": "a"}), ("8.8.4.4", {"zone": "a"})),
+        slice_of("shop/db", ("172.17.1.1", {"zone": "a"}), ("8.8.4.4", {"zone": "a"})),
         service("shop/cache", zone="c", externalName="Cache.example.com."),
         subnets=SUBNETS,
     )
-    names = ["10.0.1.1", "8.8.4.4", "cache.example.com", "10.0.2.7", "172.16.0.1", "other.example"]
+    names = ["172.17.1.1", "8.8.4.4", "cache.example.com", "10.0.2.7", "172.16.0.1", "other.test"]
     nowhere = ["10.0.0.9", "8.8.8.8", "169.254.0.1", "::1", "shop/gone"]
     edges = [measured(outside_key(name), 2) for name in names + nowhere]
     graph = index.located(Graph((*index.graph.edges, *edges)))
@@ -121,7 +122,7 @@ def test_measured_addresses_and_hosts_find_their_partner():
         "outside:shop/cache": ["c"],
         "outside:10.0.2.7": ["b"],
         "outside:172.16.0.1": None,
-        "outside:other.example": None,
+        "outside:other.test": None,
     }
     assert [(e.weight, e.bytes_per_second) for e in graph.edges if e.target == DB] == [(4, 4)]
     assert index.located(graph) == graph
@@ -135,6 +136,22 @@ def test_another_teams_service_does_not_move_a_partner():
     ]
     graph = loaded(*both).located(Graph((measured(outside_key("10.0.1.1")),)))
     assert zones(graph) == {DB: ["a"]}
+
+
+def test_another_teams_service_claims_no_address_or_host():
+    names = ["10.0.2.5", "172.16.0.1", "8.8.8.8", "db.example.com"]
+    index = loaded(
+        service("team/db", zone="c", clusterIP="10.96.0.9"),
+        slice_of("team/db", *((address, {"zone": "c"}) for address in names[:3])),
+        service("team/host", zone="c", externalName=names[3]),
+        subnets=SUBNETS,
+    )
+    graph = index.located(Graph(tuple(measured(outside_key(name)) for name in names)))
+    expected = {"10.0.2.5": ["b"], "172.16.0.1": None, "db.example.com": None}
+    assert zones(graph) == {outside_key(name): found for name, found in expected.items()}
+    # Whoever calls the Service takes its word, except against the operator's.
+    called = index.partners.find(outside_key("172.16.0.1"), "shop", "10.96.0.9")
+    assert (called.key, [zone.name for zone in called.zones]) == ("outside:team/db", [*"bcc"])
 
 
 def test_calls_from_outside_pass_the_service_that_is_exposed():

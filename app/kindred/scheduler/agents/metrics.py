@@ -33,7 +33,7 @@ class AgentMetrics:
     def add(self, report: Report, found: Attributed) -> None:
         self.reports.labels("counted").inc()
         if found.tallies:
-            *sizes, dollars = map(sum, zip(*found.tallies.values(), strict=True))
+            *sizes, dollars, _ = map(sum, zip(*found.tallies.values(), strict=True))
             for scope, size in zip(_SCOPES, sizes, strict=True):
                 self.bytes.labels(scope).inc(size)
             self.dollars.inc(dollars)

@@ -1,12 +1,17 @@
-"""The port to which agents report. It has threads of its own, so the verbs never wait for it."""
+"""The port to which agents report.
+
+It is not on the launcher's event loop, where each TLS handshake would hold up the verbs, and where
+nothing can turn a stranger away before its handshake.
+"""
 
 import logging
 import socket
 import ssl
 import threading
+import time
 from collections import Counter
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from http import HTTPStatus
 from http.server import BaseHTTPRequestHandler
 from socketserver import ThreadingTCPServer
@@ -20,7 +25,8 @@ _log = logging.getLogger(__name__)
 
 # Whoever reaches the port must not use up the files and memory that scheduling needs.
 MAX_CONNECTIONS, MAX_PER_PEER, MAX_HEAD_BYTES = 64, 4, 32 << 10
-_TIMEOUT = 5.0
+# From the handshake to the reply. An agent gives up after as long.
+DEADLINE_SECONDS = 10.0
 
 
 class ReportPort(ThreadingTCPServer):
@@ -42,6 +48,7 @@ class ReportPort(ThreadingTCPServer):
         """
         self.authenticate, self.accept, self.on_refusal = authenticate, accept, on_refusal
         self._tls, self._lock, self._open = tls, threading.Lock(), Counter[str]()
+        self._deadlines: dict[socket.socket, float] = {}
         self.address_family = socket.AF_INET6 if ":" in address[0] else socket.AF_INET
         try:
             super().__init__(address, _Handler)
@@ -52,6 +59,16 @@ class ReportPort(ThreadingTCPServer):
             ) from None
         # The longest that `handle_request` waits.
         self.timeout = 0.25
+
+    def handle_request(self) -> None:
+        """Also ends the connections whose time is up, however slowly they still send."""
+        super().handle_request()
+        with self._lock:
+            for link, deadline in self._deadlines.items():
+                if deadline < time.monotonic():
+                    with suppress(OSError):
+                        # Beneath TLS, whose state belongs to the connection's thread.
+                        socket.socket.shutdown(link, socket.SHUT_RDWR)
 
     def verify_request(self, request: Any, client_address: Any) -> bool:
         with self._lock:
@@ -66,9 +83,12 @@ class ReportPort(ThreadingTCPServer):
     def finish_request(self, request: Any, client_address: Any) -> None:
         try:
             with suppress(OSError):
-                request.settimeout(_TIMEOUT)
                 request.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-                with self._tls.wrap_socket(request, server_side=True) as secure:
+                secure = self._tls.wrap_socket(
+                    request, server_side=True, do_handshake_on_connect=False
+                )
+                with secure, self._deadline(secure):
+                    secure.do_handshake()
                     _Handler(secure, client_address, self)
         finally:
             with self._lock:
@@ -76,6 +96,16 @@ class ReportPort(ThreadingTCPServer):
 
     def handle_error(self, request: Any, client_address: Any) -> None:
         _log.exception("could not take an agent's report")
+
+    @contextmanager
+    def _deadline(self, link: socket.socket) -> Iterator[None]:
+        with self._lock:
+            self._deadlines[link] = time.monotonic() + DEADLINE_SECONDS
+        try:
+            yield
+        finally:
+            with self._lock:
+                del self._deadlines[link]
 
 
 class _Head:

@@ -2,7 +2,8 @@
 
 A connection is tracked on every node that it passes. It is counted on the first: the caller's, or
 the one at which it enters the cluster. That one has the real caller even under masquerading, and
-the real endpoint behind a Service.
+the real endpoint behind a Service. A node port that passes a call on to another node adds a hop,
+which is counted there.
 """
 
 import time
@@ -18,12 +19,15 @@ from kindred.model.outside import CLIENTS, outside_key
 from kindred.model.traffic import NODE, OUTSIDE
 from kindred.placement.policy import Prices
 from kindred.sources.agents.addresses import UNCERTAIN, AddressBook
+from kindred.sources.agents.uncounted import FAR, NEAR
 from kindred.sources.kubernetes.partners import Partners
 
 # The source, the target, and the address that a pod called if that was not the target's own.
 Route: TypeAlias = tuple[str, str, str]
-# The places in a tally.
-BYTES, CROSS_NODE, CROSS_ZONE, UNPRICED, DOLLARS = range(5)
+# In place of that address, for a call from outside that one node passed on to another.
+FORWARDED = "forwarded"
+# The places in a tally. `uncounted.py` explains the last.
+BYTES, CROSS_NODE, CROSS_ZONE, UNPRICED, DOLLARS, UNCOUNTED = range(6)
 Tally: TypeAlias = list[float]
 
 # What one byte adds to a tally.
@@ -70,20 +74,30 @@ def attribute(report: Report, node: str, end: float, around: Surroundings) -> At
     tallies: dict[Route, Tally] = {}
 
     def count(route: Route, size: int, cost: _Cost) -> None:
-        known = tallies.get(route) or (0.0,) * 5
-        tallies[route] = [a + size * b for a, b in zip(known, cost, strict=True)]
+        known = tallies.get(route) or tallies.setdefault(route, [0.0] * 6)
+        known[:UNCOUNTED] = [a + size * b for a, b in zip(known, cost, strict=False)]
+
+    def note(route: Route, amount: float) -> None:
+        tallies.setdefault(route, [0.0] * 6)[UNCOUNTED] += amount
 
     for (name, key, called, place), size in between_pods.items():
         count((name, key, called), size, ends.cost_to(place) if place else _ON_THE_NODE)
     uncertain, uncounted = 0, set()
+    for key, size in _uncounted_bytes(report, others, node, ends):
+        note((key, key, ""), size)
     for caller, endpoint, called, size in _with_pauses(others):
         source = ends[caller]
         if source and source.node and source.node != node:
-            continue
-        if not (source and (target := ends.target(endpoint, source.key.partition("/")[0]))):
+            # Its first hop is counted where it began. Only a node port changes its address here.
+            if not (called and (far := ends[endpoint]) and far.node != node):
+                continue
+            source = _ELSEWHERE
+        namespace = source.key.partition("/")[0] if source else ""
+        if not (source and (target := ends.target(endpoint, namespace, called))):
             uncertain += size
             continue
         name = source.key
+        cost = _ON_THE_NODE if target.node == node else target.cost or ends.cost_to(target.node)
         if not source.node or name == NODE:
             # Between nodes there are tunnels, whose contents are counted already.
             if not target.node or target.key == NODE:
@@ -91,13 +105,28 @@ def attribute(report: Report, node: str, end: float, around: Surroundings) -> At
             if not source.node:
                 if target.node != node and not called:
                     continue
-                name, called = CLIENTS, ""
+                name, called = CLIENTS, FORWARDED * (target.node != node)
         elif not size:
             uncounted.add(name)
+            if name != target.key:
+                note((name, target.key, called), FAR if cost[CROSS_ZONE] == 1 else NEAR)
         if size:
-            cost = _ON_THE_NODE if target.node == node else target.cost or ends.cost_to(target.node)
             count((name, target.key, called), size, cost)
     return Attributed(tallies, uncertain, uncounted)
+
+
+def _uncounted_bytes(
+    report: Report, flows: list[Flow], node: str, ends: "_Ends"
+) -> Iterator[tuple[str, int]]:
+    """For each of the node's pods with a connection that has no counters, the most that it carried.
+
+    With no interface of its own, that is all that the node carried.
+    """
+    addresses = {address for flow in flows if not flow[3] for address in flow[:2]}
+    most = max(report.health.link_bytes, sum(f[3] for f in report.flows) if addresses else 0)
+    for address in addresses:
+        if (end := ends[address]) and end.node == node and end.key != NODE:
+            yield end.key, max(report.uncounted.get(address, most), 1)
 
 
 def _split(
@@ -114,6 +143,8 @@ def _split(
         source = holder(flow[0], start, end)
         if source and source.node:
             if source.node != node:
+                if flow[2] or not flow[3]:
+                    others.append(flow)
                 continue
             if flow[3] and (target := holder(flow[1], start, end)) and target.node:
                 place = "" if target.node == node else alike.get(target.node, target.node)
@@ -139,7 +170,7 @@ class _Ends(dict[str, _End | None]):
         self._here = around.nodes.get(node)
         # If not, an unknown address may be that of a pod which ended before Kindred started.
         self._remembered = self._start >= around.book.started
-        self._partners: dict[tuple[str, str], _End | None] = {}
+        self._partners: dict[tuple[str, str, str], _End | None] = {}
         self._costs: dict[str, _Cost] = {}
 
     def __missing__(self, address: str) -> _End | None:
@@ -154,19 +185,19 @@ class _Ends(dict[str, _End | None]):
         self[address] = found
         return found
 
-    def target(self, address: str, namespace: str) -> _End | None:
+    def target(self, address: str, namespace: str, called: str) -> _End | None:
         """Only targets are looked up as partners: an ingress has far more callers."""
         if (found := self[address]) and found is not _ELSEWHERE:
             return found
-        if (address, namespace) not in self._partners:
-            self._partners[address, namespace] = self._partner(address, namespace)
-        return self._partners[address, namespace]
+        if (call := (address, namespace, called)) not in self._partners:
+            self._partners[call] = self._partner(*call)
+        return self._partners[call]
 
-    def _partner(self, address: str, namespace: str) -> _End | None:
+    def _partner(self, address: str, namespace: str, called: str) -> _End | None:
         around, key = self._around, outside_key(address)
         if around.book.holder(address, self._start, self._end):
             return None
-        if (partner := around.partners.find(key, namespace)) is None:
+        if (partner := around.partners.find(key, namespace, called)) is None:
             return _ELSEWHERE
         if not (partner.zones or partner.key != key or self._remembered):
             return None

@@ -2,6 +2,7 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Mapping
+from typing import NamedTuple
 
 from msgspec.structs import replace
 
@@ -10,25 +11,51 @@ from kindred.model.outside import CLIENTS, is_outside
 from kindred.model.plan import Placement
 from kindred.model.snapshot import Snapshot
 from kindred.model.traffic import NODE, OUTSIDE
-from kindred.sources.agents.attribution import BYTES
+from kindred.sources.agents.attribution import BYTES, FORWARDED, UNCOUNTED
+from kindred.sources.agents.uncounted import Uncounted, estimates
 from kindred.sources.agents.window import Rates
 from kindred.sources.kubernetes.dependencies.names import Names
 from kindred.sources.prometheus.history import History, Pair, Trace
 
-# An edge's evidence, and the key of the history among what is learned.
+# An edge's evidence.
 AGENTS = "agents"
 # For each workload, the addresses outside the cluster that it exchanges most with.
 MAX_PARTNERS = 32
 
 
-def learn(history: History, rates: Rates, running: Placement, now: float) -> History:
+class Histories(NamedTuple):
+    counted: History
+    uncounted: History
+
+
+# Their keys among what is learned.
+HISTORY_KEYS = (AGENTS, "agents-uncounted")
+
+
+def learn(old: Histories, rates: Rates, running: Placement, now: float) -> Histories:
     """A node with no agent is not taken to be silent: its pods are like their other replicas."""
     if not rates.seconds:
-        return history
+        return old
     measured = {
         key: sum(n for node, n in counts.items() if node in rates.nodes) / sum(counts.values())
         for key, counts in running.items()
     }
+    sample = _sample(old.counted, rates, BYTES, measured)
+    counted = _without_replaced(old.counted, sample).after(sample, now)
+    uncounted = old.uncounted.after(_sample(old.uncounted, rates, UNCOUNTED, measured), now)
+    # A pair's mean starts once nearly all of it is counted, or it would be too low for a day.
+    missed = {pair: each.bytes_per_second for pair, each in estimates(old.uncounted).items()}
+    traces = (
+        replace(t, mean=t.latest) if missed.get((t.source, t.target), 0) > t.mean / 20 else t
+        for t in counted.traces
+    )
+    return Histories(replace(counted, traces=tuple(traces)), uncounted)
+
+
+def _sample(
+    history: History, rates: Rates, place: int, measured: Mapping[str, float]
+) -> dict[Pair, float]:
+    """Of one place in the tallies. `measured` has the share of each workload's pods with agents."""
     sample = {
         (trace.source, trace.target): trace.latest
         for trace in history.traces
@@ -36,8 +63,9 @@ def learn(history: History, rates: Rates, running: Placement, now: float) -> His
     }
     sizes: defaultdict[Pair, float] = defaultdict(float)
     for (source, target, _), tally in rates.tallies.items():
-        if source not in (target, NODE) and target not in (NODE, OUTSIDE):
-            sizes[source, target] += tally[BYTES] / (measured.get(source) or 1.0)
+        wanted = tally[place] and (source != target or place == UNCOUNTED)
+        if wanted and source != NODE and target not in (NODE, OUTSIDE):
+            sizes[source, target] += tally[place] / (measured.get(source) or 1.0)
     partners: Counter[str] = Counter()
     for (source, target), size in sorted(sizes.items(), key=lambda item: -item[1]):
         if is_outside(target):
@@ -45,7 +73,7 @@ def learn(history: History, rates: Rates, running: Placement, now: float) -> His
             if partners[source] > MAX_PARTNERS:
                 continue
         sample[source, target] = size
-    return _without_replaced(history, sample).after(sample, now)
+    return sample
 
 
 def _without_replaced(history: History, sample: Mapping[Pair, float]) -> History:
@@ -72,26 +100,39 @@ def _without_replaced(history: History, sample: Mapping[Pair, float]) -> History
     return replace(history, traces=tuple(traces.values()))
 
 
-def called_addresses(known: Mapping[Pair, str], rates: Rates, history: History) -> dict[Pair, str]:
+def called_addresses(known: Mapping[Pair, str], rates: Rates, both: Histories) -> dict[Pair, str]:
     """The one that takes most of each pair's bytes. A pair that is quiet keeps its own."""
     rising = sorted(rates.tallies.items(), key=lambda item: item[1][BYTES])
     found = {**known, **{(source, target): called for (source, target, called), _ in rising}}
-    pairs = ((trace.source, trace.target) for trace in history.traces)
+    pairs = ((trace.source, trace.target) for history in both for trace in history.traces)
     return {pair: found[pair] for pair in pairs if pair in found}
 
 
 def graph_of(
-    history: History, called: Mapping[Pair, str], snapshot: Snapshot, names: Names
+    both: Histories, called: Mapping[Pair, str], snapshot: Snapshot, names: Names
 ) -> Graph:
     services = {address: one for one in snapshot.services.values() for address in one.addresses}
     plane, edges = snapshot.data_plane, []
     # These choose the endpoint before the node sees the call, and follow its Service's routing.
     proxied = any(each is not None for each in (plane.cilium, plane.istio, plane.linkerd))
-    for trace in sorted(history.traces, key=lambda trace: (trace.source, trace.target)):
-        source, target = pair = trace.source, trace.target
-        if not (trace.level and all(end in snapshot.workloads or is_outside(end) for end in pair)):
+    traces = {(trace.source, trace.target): trace for trace in both.counted.traces if trace.level}
+    uncounted, none = estimates(both.uncounted), Uncounted(0.0, 0.0)
+    for pair in sorted(traces.keys() | uncounted.keys()):
+        if not all(end in snapshot.workloads or is_outside(end) for end in pair):
             continue
-        edge = Edge(source, target, trace.level, "measured", "even", trace.mean, AGENTS, history.at)
+        (source, target), trace, more = pair, traces.get(pair), uncounted.get(pair, none)
+        edge = Edge(
+            source,
+            target,
+            weight=(trace.level if trace else 0.0) + more.weight,
+            origin="measured",
+            routing="even",
+            bytes_per_second=trace.mean if trace else None,
+            evidence=AGENTS,
+            sampled_at=both.counted.at,
+            uncounted=more.bytes_per_second,
+            forwarded=called.get(pair) == FORWARDED,
+        )
         # No Service's routing bears on a call that goes straight to a pod.
         if called.get(pair) != "" or proxied or source == CLIENTS:
             service = services.get(called.get(pair, ""))

@@ -37,8 +37,9 @@ def running_pods(snapshot: Snapshot) -> Placement:
 def edge_flows(rates: Rates, snapshot: Snapshot, running: Placement, prices: Prices) -> list[Flow]:
     tallies: dict[Pair, Tally] = {}
     for (source, target, _), tally in rates.tallies.items():
-        known = tallies.get(pair := (source, target))
-        tallies[pair] = list(map(add, known, tally)) if known else tally
+        if tally[BYTES]:
+            known = tallies.get(pair := (source, target))
+            tallies[pair] = list(map(add, known, tally)) if known else tally
     modelled = _modelled(tallies, snapshot, running, prices)
     return _dearest_first(
         Flow(
@@ -80,12 +81,12 @@ def _modelled(
     for calls in all_calls(replace(snapshot, graph=Graph(edges)), running):
         leaving = calls.bytes_leaving()[1]
         per_byte = calls.fee(prices) / leaving if leaving else 0.0
-        for edge in calls.edges:
-            if counts := running.get(edge.source):
-                size = edge.bytes_per_second or 0.0
-                sent = {node: share * size for node, share in shares(counts).items()}
-                own = calls._replace(sent=sent).bytes_leaving()[1] if calls.edges[1:] else leaving
-                found[edge.source, edge.target] = own, own * per_byte
+        for edge in (every := [*calls.edges, *calls.forwarded]):
+            counts = dict.fromkeys(snapshot.nodes, 1) if edge.forwarded else running[edge.source]
+            size = edge.bytes_per_second or 0.0
+            sent = {node: share * size for node, share in shares(counts).items()}
+            own = calls._replace(sent=sent).bytes_leaving()[1] if every[1:] else leaving
+            found[edge.source, edge.target] = own, own * per_byte
     return found
 
 

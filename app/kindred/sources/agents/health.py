@@ -93,7 +93,7 @@ def problems(
             "uncounted",
             nodes,
             f"Some connections of {_listed(callers)} are older than the agents and have no byte "
-            "counters, so their traffic is understated.",
+            "counters. They have no price, and their ends are kept in the zones that they share.",
             "Wait until they reconnect, or restart them once with `kubectl rollout restart`.",
         )
     if nodes := tuple(sorted(name for name, one in agents.items() if not one.events)):

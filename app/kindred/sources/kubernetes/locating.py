@@ -77,7 +77,8 @@ def _merged(edges: list[Edge]) -> Edge:
     alike = [e for e in edges if (e.origin, e.evidence) == (best.origin, best.evidence)]
     rates = [e.bytes_per_second for e in alike if e.bytes_per_second is not None]
     total = sum(rates) if rates else None
-    return replace(best, weight=sum(e.weight for e in alike), bytes_per_second=total)
+    weight, uncounted = sum(e.weight for e in alike), sum(e.uncounted for e in alike)
+    return replace(best, weight=weight, bytes_per_second=total, uncounted=uncounted)
 
 
 def zone_problems(graph: Graph, nodes: Collection[Node]) -> Iterator[tuple[str, str]]:
@@ -94,7 +95,8 @@ def zone_problems(graph: Graph, nodes: Collection[Node]) -> Iterator[tuple[str, 
             fix = f"Annotate the Service with {ZONE_KEY}: ZONE, or give its subnet with --subnets."
             if "/" not in name:
                 fix = (
-                    f"Add a Service for it with {ZONE_KEY}: ZONE, or list its address in --subnets."
+                    f"List its address in --subnets, or add a Service for it with {ZONE_KEY}: ZONE "
+                    "to the caller's namespace."
                 )
             yield (
                 f"The zone of {name}, outside the cluster, is unknown. Calls to it are unpriced, "

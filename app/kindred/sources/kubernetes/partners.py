@@ -47,16 +47,18 @@ class Partners:
     ) -> None:
         self._named, self._subnets, self._node_addresses = named, subnets, node_addresses
 
-    def find(self, key: str, namespace: str = "") -> Partner | None:
+    def find(self, key: str, namespace: str, called: str = "") -> Partner | None:
         """None for what is inside the cluster, or costs the same from every zone.
 
-        A Service in the caller's `namespace` comes before another team's for the same address.
+        Anybody can list any address in a Service. So one speaks for an address or a host only to
+        callers in its own `namespace`, and to those who `called` its cluster IP.
         """
         name = _normal(outside_name(key))
         if name in self._node_addresses:
             return None
-        if partner := self._named.get(f"{namespace} {name}") or self._named.get(name):
-            return partner
+        for known_as in (f"{called} {name}", f"{namespace} {name}", name):
+            if partner := self._named.get(known_as):
+                return partner
         if zone := self._subnets.zone_of(name):
             return Partner(outside_key(name), (zone,))
         if "/" in name or ((address := _address(name)) and _is_in_no_zone(address)):
@@ -121,7 +123,7 @@ class PartnerIndex:
         return key in self._slices and not any(self._slices[key])
 
     def _named(self) -> dict[str, Partner]:
-        """By the key of each Service, and by the hosts and addresses that it stands for."""
+        """By the key of each Service, and by each host or address after who may take its word."""
         found: list[tuple[Partner, list[str]]] = []
         for key, record in self._records.items():
             if not record.service.outside or self._is_inside(key):
@@ -132,19 +134,17 @@ class PartnerIndex:
             if host := record.service.external_name:
                 endpoints = [Endpoint(host)]
             partner = Partner(outside_key(key), self._zones(endpoints, record.zone))
-            found.append((partner, [key, *(_normal(each.address) for each in endpoints)]))
+            scopes = (key.partition("/")[0], *map(_normal, record.service.addresses))
+            names = (f"{scope} {_normal(each.address)}" for scope in scopes for each in endpoints)
+            found.append((partner, [key, *names]))
         # Of several Services for one address, one that knows its zone has the last word.
         found.sort(key=lambda each: (bool(each[0].zones), each[0].key))
-        named = {name: partner for partner, names in found for name in names}
-        for partner, (key, *addresses) in found:
-            if partner.zones:
-                named |= {f"{key.partition('/')[0]} {each}": partner for each in addresses}
-        return named
+        return {name: partner for partner, names in found for name in names}
 
     def _zones(self, endpoints: Collection[Endpoint], annotated: Zone | None) -> tuple[Zone, ...]:
-        """The annotation comes last, since it is the least likely to follow a failover."""
+        """The operator's word comes first. The annotation is least likely to follow a failover."""
         zones = [
-            Zone("", each.zone) if each.zone else self._subnets.zone_of(each.address) or annotated
+            self._subnets.zone_of(each.address) or (Zone("", each.zone) if each.zone else annotated)
             for each in endpoints
         ] or [annotated]
         return tuple(sorted(filter(None, zones))) if all(zones) else ()
