@@ -82,7 +82,7 @@ def test_an_old_connection_to_another_zone_pulls_nobody(world):
 def test_the_quieter_end_bounds_a_connection_within_the_cluster(world):
     old = ("10.0.1.1", "10.0.2.2", "", 0)
     fields = {"uncounted": {"10.0.1.1": 30 * MB, "10.0.2.2": 30_000}}
-    traffic = world.reports(3, fields, a1=[old], a2=[old])
+    traffic = world.reports(3, fields, a1=[old], a2=[old], b1=[])
     edge = world.edges[WEB, CART]
     assert (edge.weight, edge.uncounted) == pytest.approx((1000, 1000))
     assert traffic.edges == ()

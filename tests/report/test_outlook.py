@@ -74,7 +74,7 @@ def test_agents_that_report_and_cannot_count_do_not_make_silence_knowledge():
 )
 def test_bytes_that_the_agents_cannot_count_are_unknown(size, headline, alerts, first):
     cluster = unadopted(silent=1)
-    old = edge("w0", "api", routing="even", service="shop/api", uncounted=size)
+    old = edge("w0", "api", size / 3e7, routing="even", service="shop/api", uncounted=size)
     graph = Graph((*cluster.graph.edges, old))
     problems = (AgentProblem("uncounted", ("a1",), "", ""),)
     agents = MeasuredTraffic(nodes=6, nodes_measured=6, problems=problems)
