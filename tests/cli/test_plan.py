@@ -188,7 +188,7 @@ def test_traffic_without_a_unit_has_no_price(plan, kindred, write):
     assert plan([*NODES, *shop()])["after"]["traffic_cost"] is None
     table = kindred("plan", write([*NODES, *shop()]), *QUICK).out
     # Half of the traffic would stop crossing: 131,400 GB a month, at a cent.
-    assert "no fees are counted. Each 100 MB/s of it would save $1,314 a month." in table
+    assert "on top of that bill. Each 100 MB/s of it would save $1,314 a month." in table
     assert "Cross-zone fees" not in table
     assert "Before (modelled)" in table
     assert "service/cart -p" in table

@@ -181,7 +181,7 @@ def test_a_plan_that_costs_more_says_so(printed):
     text = printed(items)
     assert text.startswith("This plan would cost $249 a month more\n")
     assert cells(text, "Nodes added (2)")[0] == "-$249"
-    assert "If a node fails: Up to 33% of replicas lost." in text
+    assert "If a node fails: One workload loses up to 33%." in text
 
 
 def test_assumed_nodes_are_not_counted_as_removed(plan):
@@ -208,7 +208,7 @@ def test_the_peak_has_autoscalers_and_cron_jobs_even_without_a_headline(plan, pr
     }
     text = printed([*one_to_a_node(1), nightly, scaler])
     assert text.startswith(NO_HEADLINE)
-    assert "Nodes that this plan needs: 1 now, 6 at the peak." in text
+    assert "Nodes: 1 at this load, 6 at the peak." in text
 
 
 def test_bytes_to_a_partner_in_an_unknown_zone_stand_beside_the_headline(printed, write):

@@ -94,6 +94,7 @@ def test_a_saving_is_qualified_while_most_pods_have_no_known_calls():
         screen = outlook(replace(cluster, workloads=workloads, pods=cluster.pods | more), POLICY)
         assert screen.headline.startswith("Kindred would save")
         assert [line.partition(".")[0] for line in screen.alerts] == alerts
+        assert screen.steps[1].title.startswith("Measure the traffic" if alerts else "Let it move")
 
 
 def test_a_large_cluster_gets_its_bill_without_a_search(monkeypatch):

@@ -104,7 +104,7 @@ def prices_line(prices: PricesUsed) -> str:
             parts.append(f"{about}{span} a GB between {between}")
     cloud = ", ".join(_CLOUDS.get(name, name) for name in prices.cloud.split(", "))
     whose = f" ({cloud})" if cloud else " (no cloud is known; see --cloud)"
-    return f"Prices: {'; '.join(parts)}{whose * (len(parts) > 1)}."
+    return f"Prices: {'; '.join(parts)}{whose * (len(parts) > 1)}. Your invoice may differ."
 
 
 def _shares(outcome: Outcome) -> Iterator[tuple[str, float, float]]:
@@ -163,7 +163,7 @@ def _worth(outcome: Outcome, saving: Saving) -> str:
     """What traffic with no bytes is worth, for a reader who knows roughly how much there is."""
     if outcome.summary.today.fees is not None or outcome.zones < 2:
         return ""
-    words = " Its bytes are unknown, so no fees are counted."
+    words = " Its bytes are unknown, so its fees come on top of that bill."
     gain = saving.routing.zone_gain + saving.placement.zone_gain + saving.extra_pods.zone_gain
     least, _ = outcome.summary.prices.between_zones or (0, 0)
     if (worth := round(Prices(cross_zone_gb=least).of_crossing(gain * _YARDSTICK))) > 0:
@@ -248,12 +248,10 @@ def _exposure(outcome: Outcome) -> Fact | None:
         return (
             Fact("If a node fails", "No spare replicas", single) if after.single_replicas else None
         )
-    earlier, later = (
-        " or ".join(dict.fromkeys(f"{one[side]:.0%}" for one in known)) for side in (1, 2)
-    )
-    value = f"Up to {later} of replicas lost"
-    text = "That is for the workload that is hit worst, "
-    text += "as before." if earlier == later else f"against {earlier} before."
+    value = f"One workload loses up to {max(new for *_, new in known):.0%}"
+    shown = [(scope, f"{old:.0%}", f"{new:.0%}") for scope, old, new in known]
+    each = (f"{new} with a {s} ({'as' if old == new else old} before)" for s, old, new in shown)
+    text = f"Of its replicas, {' and '.join(each)}."
     if singles := after.single_replicas:
         text += f" It leaves out {count(singles, 'workload')} with one replica."
     worse = any(new > old + 1e-6 for _, old, new in known)
@@ -265,10 +263,11 @@ def _exposure(outcome: Outcome) -> Fact | None:
 def _nodes(outcome: Outcome) -> Fact | None:
     if not outcome.summary.known.enough_requests:
         return None
-    nodes, needed = outcome.summary.nodes, outcome.summary.after.nodes
+    nodes, counted = outcome.summary.nodes, bool(outcome.summary.saving)
+    # With no saving to state, fewer nodes must not suggest one.
+    needed = (outcome.summary.after if counted else outcome.before).nodes
     least = "at least " * bool(nodes.left_out_at_peak)
-    value = f"{needed:,} now, {least}{nodes.at_peak or needed:,} at the peak"
-    counted = bool(outcome.summary.saving)
+    value = f"{needed:,} at this load, {least}{max(nodes.at_peak or 0, needed):,} at the peak"
     lines = [f"Before, the pods are on {outcome.before.nodes:,}."] * counted
     if nodes.at_peak is None:
         lines.append("No autoscaler or CronJob adds pods.")
@@ -279,4 +278,4 @@ def _nodes(outcome: Outcome) -> Fact | None:
     for names, why in ((nodes.needed_at_peak, "the peak needs"), (nodes.protected, "must stay")):
         if names and counted and not nodes.guessed:
             lines.append(f"No saving is counted for {count(len(names), 'empty node')} that {why}.")
-    return Fact("Nodes that this plan needs", value, " ".join(lines))
+    return Fact("Nodes that this plan needs" if counted else "Nodes", value, " ".join(lines))

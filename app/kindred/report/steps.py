@@ -43,7 +43,10 @@ def steps(outcome: Outcome, context: Context) -> Iterator[Step]:
     if not summary.saving:
         yield from _finding_out(outcome, context)
         return
-    changes = [*_routing(outcome, context), *_placing(outcome, context), *_resizing(outcome)]
+    # Pods whose calls are unknown must not be moved away from their partners.
+    first = [Step("Measure the traffic", _measuring(context))] * known.mostly_silent
+    moving = [*_placing(outcome, context), *_resizing(outcome)]
+    changes = [*_routing(outcome, context), *(first + moving if moving else ())]
     if not (_gains(outcome) or context.with_label):
         changes = []
     if known.misses_bytes:
@@ -57,7 +60,8 @@ def steps(outcome: Outcome, context: Context) -> Iterator[Step]:
             "Annotate their Services with `kindred/zone`, or give `--subnets`.",
         )
     if not known.enough_traffic or (outcome.zones > 1 and not known.with_bytes):
-        yield Step("Measure the traffic to price it", _measuring(context))
+        if not any(step in changes for step in first):
+            yield Step("Measure the traffic to price it", _measuring(context))
     elif not changes:
         yield Step("Change nothing", "The plan costs no less, and keeps no more calls local.")
     if context.with_more_pods:
@@ -155,7 +159,7 @@ def _resizing(outcome: Outcome) -> Iterator[Step]:
         instead = f" The plan fills {some(nodes.to_add)} instead." * bool(nodes.to_add)
         yield Step(
             f"Remove {count(len(nodes.to_remove), 'emptied node')}",
-            f"A node autoscaler would take {some(nodes.to_remove)}. Kindred does not.{instead}",
+            f"You or a node autoscaler remove {some(nodes.to_remove)}.{instead}",
         )
 
 
