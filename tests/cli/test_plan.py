@@ -67,6 +67,7 @@ def test_version_1_of_the_plan(plan, write):
             "with_bytes": 1,
             "from_agents": False,
             "unpriced": {},
+            "uncounted": {},
             "enough_traffic": True,
             "enough_requests": True,
         },
