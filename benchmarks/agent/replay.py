@@ -77,8 +77,7 @@ def serve_api(port: int, world: AddressedWorld) -> None:
     routes = [
         Route(_CONFIG_MAP, config_map, methods=["GET", "PATCH"]),
         Route("/apis/authentication.k8s.io/v1/tokenreviews", review, methods=["POST"]),
-        Route("/{path:path}", replay.get),
-        Route("/{path:path}", replay.post, methods=["POST"]),
+        *replay.routes(),
     ]
     uvicorn.run(Starlette(routes=routes), port=port, access_log=False, timeout_keep_alive=600)
 

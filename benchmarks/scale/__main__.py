@@ -6,25 +6,29 @@
 This process plays the scheduler and everything else. Each second brings about 90 new pods, from
 rollouts, scaling and new applications, with 500 status updates and 20 heartbeats. A pod is asked
 about once it has queued for `--queue` seconds, with every node that has room for it.
+
+Routing, deletion order and the rebalancer are on, the page is open and metrics are scraped. So that
+a short run sees them work, the quiet time and the rebalancer's interval are 10 s, not 60. On the
+real API server, which has no controller to replace a pod, the rebalancer makes a dry run.
 """
 
 import argparse
 import heapq
 import statistics
 import sys
-import threading
 import time
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable
 from http.client import HTTPConnection
 from pathlib import Path
 
-import httpx
 import msgspec
 import numpy as np
+import psutil
 
 from benchmarks.scale import servers
 from benchmarks.scale.activity import Activity
+from benchmarks.scale.onlookers import Onlookers
 from benchmarks.scale.world import Service, World
 from benchmarks.scheduler import slot_counts
 from kindred.placement.traffic import local_share
@@ -33,7 +37,6 @@ from kindred.sandbox.processes import Process, ProcessGroup, free_port
 VERBS = ("filter", "prioritize")
 # The most pods a second that the scheduler asks about.
 _RATE = 120
-_SCRAPE_SECONDS = 15
 _REPAIRS = 7
 
 
@@ -48,6 +51,8 @@ class Run:
         port, began = free_port(), time.monotonic()
         command = [sys.executable, "-c", "from kindred.cli.main import main; main()", "serve"]
         command += ["--kubeconfig", str(server.kubeconfig), "--listen", f"127.0.0.1:{port}"]
+        command += ["--manage-routing=on", "--routing-quiet-time=10", "--rebalance-interval=10"]
+        command += ["--rebalance", "dry-run" if isinstance(server, servers.Real) else "on"]
         self.kindred = group.start("kindred", command, url=f"http://127.0.0.1:{port}")
         servers.await_answer(self.kindred, "/readyz")
         self.start_up = time.monotonic() - began
@@ -77,6 +82,7 @@ class Run:
             (activity.scale, jittered(1)),
             (activity.report_status, jittered(500)),
             (activity.heartbeat, jittered(20)),
+            (activity.replace_evicted, jittered(10)),
             (schedule, jittered(_RATE)),
         ]
         began = time.monotonic()
@@ -146,10 +152,8 @@ def _local(app: list[Service]) -> float:
     return local_share(edges, placement, {}, routing="local").node
 
 
-def _scrape(kindred: Process, done: threading.Event) -> None:
-    with httpx.Client(trust_env=False, timeout=30) as http:
-        while not done.wait(_SCRAPE_SECONDS):
-            http.get(f"{kindred.url}/metrics")
+def _cpu_seconds(process: Process) -> float:
+    return sum(psutil.Process(process.pid).cpu_times()[:2])
 
 
 def _peak_mebibytes(process: Process) -> float:
@@ -162,10 +166,11 @@ def measure(nodes: int, options: argparse.Namespace) -> dict[str, str]:
     pods = sum(len(service.pods) for service in world.services)
     source = servers.real(world) if options.real else servers.replayed(nodes, options.seed)
     with source as server, ProcessGroup() as group:
-        run, done = Run(world, server, group), threading.Event()
-        threading.Thread(target=_scrape, args=(run.kindred, done), daemon=True).start()
-        run.keep_busy(options.seconds, queue=options.queue, pace=0.2 if options.real else 1)
-        done.set()
+        run = Run(world, server, group)
+        onlookers, cpu, began = Onlookers(run.kindred.url), _cpu_seconds(run.kindred), time.time()
+        with onlookers:
+            run.keep_busy(options.seconds, queue=options.queue, pace=0.2 if options.real else 1)
+            cores = (_cpu_seconds(run.kindred) - cpu) / (time.time() - began)
         slots = slot_counts(run.kindred.url)
         found = {"nodes": f"{nodes}", "pods": f"{pods}", "start-up, s": f"{run.start_up:.1f}"}
         found["requests of each verb"] = str(len(run.seconds["peer", "filter"]))
@@ -176,6 +181,8 @@ def measure(nodes: int, options: argparse.Namespace) -> dict[str, str]:
                     for who in ("kindred", "peer")
                 )
                 found[f"{verb} {name}, ms"] = f"{ours:.2f} / {peer:.2f} = {ours / peer:.2f}"
+        found["cores"] = f"{cores:.2f}"
+        found |= {name: str(count) for name, count in onlookers.work_done().items()}
         found["answers that follow a plan"] = f"{slots['hit'] / sum(slots.values()):.1%}"
         found["new applications' local traffic"] = f"{statistics.mean(run.local or [0]):.1%}"
         for name, change in (

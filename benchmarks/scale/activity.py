@@ -7,8 +7,10 @@ from typing import NamedTuple
 
 from benchmarks.scale import world as w
 from benchmarks.scale.servers import Server
-from kindred.sandbox import objects
 from kindred.sandbox.client import Object
+
+# Pods that are not Ready at one time.
+_UNREADY = 100
 
 
 class Pending(NamedTuple):
@@ -21,6 +23,7 @@ class Activity:
     def __init__(self, world: w.World, server: Server) -> None:
         self._world, self._server, self._chance = world, server, world.chance
         self.queue: deque[Pending] = deque()
+        self._unready: deque[w.Replica] = deque()
 
     def replace_app(self) -> list[w.Service] | None:
         """Deletes an application and applies a new one, unless all have pods that wait."""
@@ -38,7 +41,7 @@ class Activity:
                 self._delete(pod)
         app = world.new_app()
         world.apps.append(app)
-        server.create(objects.namespace(app[0].namespace))
+        server.create(w.namespace(app))
         for service in app:
             for item in (w.in_front(service), w.deployment(service), w.replica_set(service)):
                 server.create(item)
@@ -69,9 +72,24 @@ class Activity:
         self._create(growing, more)
 
     def report_status(self) -> None:
-        pod = self._chance.choice(self._any_service().pods)
-        pod.ready = not pod.ready
-        self._server.update_status(w.pod_object(pod))
+        """The pod that has waited longest becomes Ready, or else any pod fails its probe."""
+        if len(self._unready) > _UNREADY:
+            pod = self._unready.popleft()
+            pod.ready = True
+        else:
+            pod = self._chance.choice(self._any_service().pods)
+            pod.ready = False
+            self._unready.append(pod)
+        if pod in pod.service.pods:
+            self._server.update_status(w.pod_object(pod))
+
+    def replace_evicted(self) -> None:
+        while self._server.evicted:
+            namespace, _, name = self._server.evicted.pop().partition("/")
+            services = (s for app in self._world.apps if app[0].namespace == namespace for s in app)
+            for pod in [pod for service in services for pod in service.pods if pod.name == name]:
+                self._delete(pod)
+                self._create(pod.service, 1)
 
     def heartbeat(self) -> None:
         node = self._world.node(self._chance.choice(self._world.names))
@@ -82,6 +100,7 @@ class Activity:
     def bind(self, pod: w.Replica, node: str) -> None:
         self._world.bind(pod, node)
         self._server.bind(w.pod_object(pod))
+        self._unready.append(pod)
         if old := next((p for p in pod.service.pods if p.revision != pod.revision), None):
             self._delete(old)
 

@@ -19,6 +19,8 @@ from kindred.sandbox.processes import Process, ProcessGroup, free_port
 
 class Server(Protocol):
     kubeconfig: Path
+    # The keys of the pods that Kindred has evicted, for the caller to delete and replace.
+    evicted: list[str]
 
     def create(self, item: Object) -> Object: ...
     def update(self, item: Object) -> None: ...
@@ -31,6 +33,7 @@ class Server(Protocol):
 class Real:
     def __init__(self, api: Client, kubeconfig: Path) -> None:
         self._api, self.kubeconfig = api, kubeconfig
+        self.evicted: list[str] = []
 
     def create(self, item: Object) -> Object:
         return self._api.create(item)
@@ -61,6 +64,7 @@ class Replayed:
     def __init__(self, port: int, kubeconfig: Path) -> None:
         self._connection, self.kubeconfig = HTTPConnection("127.0.0.1", port), kubeconfig
         self._events: list[Object] = []
+        self.evicted: list[str] = []
 
     def create(self, item: Object) -> Object:
         self._events.append({"type": "ADDED", "object": item})
@@ -77,7 +81,7 @@ class Replayed:
     def flush(self) -> None:
         if self._events:
             self._connection.request("POST", "/replay", msgspec.json.encode(self._events))
-            self._connection.getresponse().read()
+            self.evicted += msgspec.json.decode(self._connection.getresponse().read())
             self._events = []
 
 

@@ -108,7 +108,7 @@ class World:
     def objects(self) -> Iterator[Object]:
         yield from map(self.node, self.names)
         for app in self.apps:
-            yield objects.namespace(app[0].namespace)
+            yield namespace(app)
         for service in self.services:
             yield from (in_front(service), deployment(service), replica_set(service))
             yield from map(pod_object, service.pods)
@@ -122,8 +122,13 @@ class World:
         return self._made
 
 
+def namespace(app: list[Service]) -> Object:
+    labels = {"kindred/routing": "enabled", "kindred/rebalance": "enabled"}
+    return objects.namespace(app[0].namespace, labels=labels)
+
+
 def in_front(service: Service) -> Object:
-    return objects.service(service.key, spec={"trafficDistribution": "PreferSameNode"})
+    return objects.service(service.key)
 
 
 def deployment(service: Service) -> Object:
