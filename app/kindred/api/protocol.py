@@ -5,7 +5,11 @@ from typing import Any, cast
 
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
+from kindred import gil
+
 MAX_HEADER_BYTES = 64 << 10
+# The scheduler places no other pod until one of these is answered.
+_URGENT = (b"/filter", b"/prioritize", b"/preempt")
 _TOO_LARGE = (
     b"HTTP/1.1 431 Request Header Fields Too Large\r\n"
     b"content-length: 0\r\nconnection: close\r\n\r\n"
@@ -28,7 +32,14 @@ class HttpProtocol(HttpToolsProtocol):
 
     def on_headers_complete(self) -> None:
         self._buffered = 0
+        if self.url in _URGENT:
+            gil.request_began()
         super().on_headers_complete()
+
+    def on_response_complete(self) -> None:
+        if self.url in _URGENT:
+            gil.request_ended()
+        super().on_response_complete()
 
     def on_body(self, body: bytes) -> None:
         self._buffered = 0

@@ -48,6 +48,6 @@ def _verbs(service: Service, rest: ASGIApp) -> ASGIApp:
 
 def _tune_interpreter() -> None:
     # A request waits up to this long each time it needs the interpreter back from the planner.
-    sys.setswitchinterval(0.0005)
+    sys.setswitchinterval(0.0002)
     # The view is many long-lived objects with no cycles; walking them only makes pauses.
     gc.freeze()

@@ -1,5 +1,7 @@
 """Nodes."""
 
+from functools import cached_property
+
 from frozendict import frozendict
 from msgspec import Struct
 
@@ -49,7 +51,7 @@ class Taint(Struct, frozen=True):
 CORDON = Taint("node.kubernetes.io/unschedulable")
 
 
-class Node(Struct, frozen=True):
+class Node(Struct, frozen=True, dict=True):
     name: str
     # A resource that is not listed is not there, except `pods` and attachments: then unlimited.
     allocatable: Resources
@@ -66,9 +68,14 @@ class Node(Struct, frozen=True):
     # Only for showing. The scheduler goes by the taints that follow from it.
     ready: bool = True
 
-    @property
+    @cached_property
     def zone(self) -> str:
         return self.labels.get(ZONE_LABEL, "")
+
+    @cached_property
+    def zone_name(self) -> str:
+        """Unique across regions, since some clouds number the zones of every region from 1."""
+        return f"{self.region}/{self.zone}"
 
     @property
     def region(self) -> str:

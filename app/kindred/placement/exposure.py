@@ -4,6 +4,7 @@ from collections.abc import Mapping
 
 from msgspec import Struct
 
+from kindred.gil import give_way
 from kindred.model.plan import Placement
 from kindred.model.snapshot import Snapshot
 from kindred.placement.ledger import NODE_BOUND_KINDS
@@ -38,6 +39,7 @@ def exposure(snapshot: Snapshot, placement: Placement) -> Exposure:
     zones = {name: zone_name(snapshot.nodes, name) for name in snapshot.nodes}
 
     def by_zone(counts: Mapping[str, int]) -> dict[str, int]:
+        give_way()
         total: dict[str, int] = {}
         for name, count in counts.items():
             zone = zones.get(name) or zone_name(snapshot.nodes, name)

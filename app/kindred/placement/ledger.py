@@ -6,6 +6,8 @@ from functools import cache
 import numpy as np
 from msgspec.structs import replace
 
+from kindred.gil import give_way
+from kindred.model.differences import changed_edges, changed_keys
 from kindred.model.graph import Edge, Graph, Service
 from kindred.model.load import Load
 from kindred.model.node import Node
@@ -145,10 +147,8 @@ class Ledger:
         old, self.services = self.services, services
         touched: set[str] = set()
         fronts: dict[str, set[str]] = {}
-        for name in () if old is services else old.keys() | services.keys():
+        for name in changed_keys(old, services):
             before, after = old.get(name), services.get(name)
-            if before is after or before == after:
-                continue
             for one, change in ((before, set.discard), (after, set.add)):
                 for key in one.workloads if one else ():
                     if key not in fronts:
@@ -171,8 +171,18 @@ class Ledger:
         self._count_outside(self._outside)
         self.add_edges(graph.edges)
 
-    def update_graph(self, graph: Graph) -> list[Edge]:
-        """Like `set_graph`, but quick if most edges are the same objects. Returns the others."""
+    def update_graph(self, graph: Graph, last: Graph | None = None) -> list[Edge]:
+        """Like `set_graph`, but quick if most edges are the same objects. Returns the others.
+
+        It is quicker still if it is given the `last` graph that it took.
+        """
+        if last:
+            gone, new = changed_edges(last.edges, graph.edges)
+            # An edge that leaves the cluster may be here as a copy.
+            if 4 * len(gone) <= len(graph.edges) and not any(edge.outside for edge in gone):
+                self.remove_edges(gone)
+                self.add_edges(new)
+                return new
         left = self._edges.copy()
         new = [edge for edge in graph.edges if left.pop(id(edge), None) is None]
         if 4 * len(left) > len(graph.edges):
@@ -218,7 +228,7 @@ class Ledger:
                     self.calls_to[edge.service].remove(edge)
                     if not self.calls_to[edge.service]:
                         del self.calls_to[edge.service]
-        self._count_outside(self._outside - self.edges_of.keys())
+        self._count_outside([key for key in self._outside if key not in self.edges_of])
         if not self._edges or self.total_weight <= 0:
             # Only rounding errors are left in the sums.
             self.set_graph(Graph(self.edges))
@@ -344,6 +354,7 @@ class Ledger:
             self._count(pod, 1)
 
     def _count(self, pod: Pod, change: int) -> None:
+        give_way()
         key, table = pod.workload, self.table
         current = is_current(pod, self.workloads.get(key))
         if current:

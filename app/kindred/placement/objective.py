@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from kindred.gil import give_way
 from kindred.model.plan import Placement
 from kindred.model.pod import PodSpec
 from kindred.model.resources import CPU, MEMORY
@@ -93,6 +94,7 @@ def evaluate(ledger: Ledger, *, before: Placement | None = None) -> Cost:
 
 def step_costs(ledger: Ledger, key: str, spec: PodSpec) -> Floats:
     """What placing one of the workload's pending pods adds to each of PARTS, for every row."""
+    give_way()
     table, weights = ledger.table, weights_of(ledger)
     costs = np.zeros((len(PARTS), len(table)))
     preference_penalty = table.preference_penalty(spec)

@@ -10,6 +10,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
+from kindred.gil import give_way
 from kindred.model.graph import Edge, Routing, Service
 from kindred.model.node import Node
 from kindred.model.plan import Placement
@@ -74,6 +75,7 @@ def deliver(
     node_only: bool = False,
 ) -> Delivery:
     """`inflow` is the calls that start on each node. There must be some, and an endpoint."""
+    give_way()
     count, in_zone = sum(endpoints.values()), by_zone(endpoints, nodes)
     hinted = _zone_hints(endpoints, nodes) if routing != "even" else {}
     # The calls that each endpoint gets from its node alone, from its zone, and from anywhere.
@@ -157,6 +159,7 @@ def calls_by_service(
 ) -> dict[Service, list[Edge]]:
     calls: defaultdict[Service, list[Edge]] = defaultdict(list)
     for edge in edges:
+        give_way()
         calls[service_of(edge, services)].append(edge)
     return dict(calls)
 
@@ -175,7 +178,10 @@ def inflow_of(calls: Iterable[Edge], placement: Placement) -> dict[str, float]:
 
 
 def endpoints_of(service: Service, placement: Placement) -> Counter[str]:
-    return sum((Counter(placement.get(key, {})) for key in service.workloads), Counter())
+    endpoints: Counter[str] = Counter()
+    for key in service.workloads:
+        endpoints.update({name: n for name, n in placement.get(key, {}).items() if n > 0})
+    return endpoints
 
 
 def _without_outside(

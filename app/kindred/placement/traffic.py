@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
+from kindred.gil import give_way
 from kindred.model.graph import Edge, Routing
 from kindred.model.node import Node
 from kindred.model.plan import Placement
@@ -67,6 +68,7 @@ def edge_share(
 
 
 def shares(counts: Mapping[str, int]) -> dict[str, float]:
+    give_way()
     total = sum(counts.values())
     return {name: count / total for name, count in counts.items() if count}
 
@@ -79,6 +81,5 @@ def by_zone(amounts: Mapping[str, float], nodes: Mapping[str, Node]) -> dict[str
 
 
 def zone_name(nodes: Mapping[str, Node], name: str) -> str:
-    """Unique across regions, since some clouds number the zones of every region from 1."""
     node = nodes.get(name)
-    return f"{node.region}/{node.zone}" if node else "/"
+    return node.zone_name if node else "/"

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
+from kindred.gil import give_way
 from kindred.model.graph import Edge, Graph, Service
 from kindred.model.snapshot import Snapshot
 from kindred.placement.policy import Policy
@@ -49,6 +50,7 @@ class TrafficMemo:
         # With no known caller, measured load may still show an overload.
         uncalled = (one for one in snapshot.services.values() if one.routing != "even")
         for service in dict.fromkeys([*calls, *uncalled]):
+            give_way()
             edges = calls.get(service, [])
             ends = (*service.workloads, *(edge.source for edge in edges))
             involved = {key: statuses[key] for key in ends if key in statuses}

@@ -7,6 +7,7 @@ from typing import NamedTuple, TypeAlias
 from msgspec import Struct
 from msgspec.structs import replace
 
+from kindred.gil import give_way
 from kindred.model.graph import Graph, Origin
 from kindred.model.load import NodeLoad
 from kindred.model.node import Node
@@ -138,6 +139,7 @@ def view_of(snapshot: Snapshot, policy: Policy, scenes: Mapping[str, Placed]) ->
         counts: list[dict[int, int]] = [{} for _ in nodes]
         cpu, memory = [0] * len(nodes), [0] * len(nodes)
         for key, place in places.items():
+            give_way()
             for pod in placed.pods.get(key, ()):
                 if (row := rows.get(pod.node)) is not None:
                     counts[row][place] = counts[row].get(place, 0) + 1

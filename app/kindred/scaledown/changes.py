@@ -1,8 +1,9 @@
 """Finds the workloads whose deletion order may be out of date, at the cost of what has changed."""
 
-from collections import Counter
 from collections.abc import Iterator
 
+from kindred.gil import give_way
+from kindred.model.differences import changed_edges
 from kindred.model.graph import Edge, Graph
 from kindred.model.node import Node
 from kindred.model.pod import Pod
@@ -36,7 +37,8 @@ class Changes(CacheListener):
         self._everything = self._nodes_changed = True
         self._graph, self._graph_at = Graph(), -float("inf")
         self._edges: dict[tuple[str, str], Edge] = {}
-        self._totals: Counter[str] = Counter()
+        # By workload: the number of its edges, and their weight.
+        self._totals: dict[str, tuple[int, float]] = {}
         cache.subscribe(self)
 
     def pod_changed(self, old: Pod | None, new: Pod | None, *, resized: bool) -> None:
@@ -95,8 +97,8 @@ class Changes(CacheListener):
         for key in own:
             yield key, Lane.PODS, now
         if graph is not self._graph and now - self._graph_at >= _GRAPH_EVERY:
-            self._graph, self._graph_at = graph, now
-            for edge in self._compare(graph):
+            changed, self._graph, self._graph_at = self._compare(graph), graph, now
+            for edge in changed:
                 yield from ((key, Lane.PARTNERS, now) for key in self._pulled(edge))
         for key in moved:
             with self._cache.read() as state:
@@ -106,21 +108,33 @@ class Changes(CacheListener):
 
     def _compare(self, graph: Graph) -> list[Edge]:
         """The edges that came, went or changed by more than noise."""
-        earlier, self._edges, self._totals = self._edges, {}, Counter()
-        changed = []
-        for edge in graph.edges:
+        gone, come = changed_edges(self._graph.edges, graph.edges)
+        earlier, changed = {}, []
+        for edge in gone:
+            give_way()
+            ends = edge.source, edge.target
+            earlier[ends] = self._edges.pop(ends)
+            self._weigh(edge, -1)
+        for edge in come:
+            give_way()
             ends = edge.source, edge.target
             old = earlier.pop(ends, None)
             if old is None or _differ(old, edge):
                 changed.append(edge if old is None or edge.weight > old.weight else old)
                 old = edge
             self._edges[ends] = old
-            self._totals.update(dict.fromkeys(ends, edge.weight))
+            self._weigh(edge, 1)
         return [*changed, *earlier.values()]
 
+    def _weigh(self, edge: Edge, sign: int) -> None:
+        for end in (edge.source, edge.target):
+            count, total = self._totals.pop(end, (0, 0.0))
+            if count + sign:
+                self._totals[end] = count + sign, total + sign * edge.weight
+
     def _pulled(self, edge: Edge) -> list[str]:
-        ends = edge.source, edge.target
-        return [end for end in ends if edge.weight >= _LEAST_SHARE * self._totals[end]]
+        totals = {end: self._totals.get(end, (0, 0.0))[1] for end in (edge.source, edge.target)}
+        return [end for end, total in totals.items() if edge.weight >= _LEAST_SHARE * total]
 
 
 def _order_settings(workload: Workload) -> object:

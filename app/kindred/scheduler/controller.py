@@ -10,6 +10,7 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 
+from kindred.gil import give_way
 from kindred.scheduler.metrics import Metrics
 
 _log = logging.getLogger(__name__)
@@ -128,6 +129,7 @@ class Manager:
             controller.wake.clear()
             if self.stopping.is_set():
                 break
+            give_way()
             controller.wake.wait(self.step(controller))
         self._guarded(controller, controller.shutdown)
 

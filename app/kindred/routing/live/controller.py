@@ -12,6 +12,7 @@ from typing import Any, Literal, NamedTuple
 from prometheus_client import Counter
 from prometheus_client.metrics_core import GaugeMetricFamily, Metric
 
+from kindred.gil import give_way
 from kindred.kube.client import ApiError, Client
 from kindred.kube.events import Event, EventRecorder
 from kindred.model.data_plane import DISTRIBUTIONS
@@ -25,9 +26,8 @@ from kindred.scheduler.cache.cache import SchedulerCache
 from kindred.scheduler.controller import Controller, Manager
 
 _INTERVAL = 0.25
-# Of one round, for Services whose pods have not changed. The rest wait, so a step back never does.
-# For the Services whose pods have not changed. Requests share the interpreter with this.
-_ROUND_SECONDS = 0.025
+# Of one round, for the Services that need no step back at once. What is left waits for the next.
+_ROUND_SECONDS = 0.05
 # Each change makes every node's proxy rewrite its rules.
 _NEARER_PER_ROUND = 8
 _RETRY_SECONDS = 2.0
@@ -103,13 +103,14 @@ class RoutingController(Controller):
         urgent, others = self._tracker.changes(self._skews())
         started = self.clock()
         self._due |= dict.fromkeys(urgent | others, -math.inf)
-        for key in sorted(urgent):
+        for key in sorted(filter(self._may_step_back, urgent)):
             self._assess(key)
         self._write(nearer=False)
+        deadline = self.clock() + _ROUND_SECONDS
         # Those that have waited longest come first.
         for key in [key for key, at in self._due.items() if at <= started]:
             self._assess(key)
-            if self.clock() > started + _ROUND_SECONDS:
+            if self.clock() > deadline:
                 break
         self._write(nearer=self._is_current())
         moves = self._tracker.moves
@@ -181,6 +182,12 @@ class RoutingController(Controller):
     def _matters(self, service: Service) -> bool:
         return service.routing != "even" or bool(service.distribution) or self._decides(service)
 
+    def _may_step_back(self, key: str) -> bool:
+        service, entry = self._tracker.services[key], self._entries.get(key)
+        return self._decides(service) and bool(
+            service.managed or (entry and entry.current != "even")
+        )
+
     def _assess(self, key: str) -> None:
         now, service = self.clock(), self._tracker.services.get(key)
         self._due.pop(key, None)
@@ -192,6 +199,7 @@ class RoutingController(Controller):
         if entry is None or entry.service.uid != service.uid:
             entry = _Entry(service, History(limit=self._limit, quiet=self._quiet))
             self._entries[key] = entry
+        give_way()
         situation = self._tracker.situation(key)
         entry.service, entry.imbalances = service, imbalances(situation, self._limit)
         entry.peak_load = delivery.peak_load if (delivery := delivery_of(situation)) else None

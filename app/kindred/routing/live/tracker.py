@@ -1,8 +1,9 @@
 """Follows the cache, and says which Services a change bears on."""
 
-from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping
 
+from kindred.gil import give_way
+from kindred.model.differences import changed_edges, changed_keys
 from kindred.model.graph import Edge, Graph, Service
 from kindred.model.node import Node
 from kindred.model.pod import Pod
@@ -28,7 +29,8 @@ class Tracker(CacheListener):
         self._graph = Graph()
         self._nodes: dict[str, Node] = {}
         self._skews: Mapping[str, float] = {}
-        self._calls: dict[str, list[Edge]] = {}
+        # By Service, whether or not it matters, and by their ends.
+        self._calls: dict[str, dict[tuple[str, str], Edge]] = {}
         # By workload: the Services that it calls or backs, and what was last read of it.
         self._bears_on: dict[str, set[str]] = {}
         self._replicas: dict[str, Replicas] = {}
@@ -58,11 +60,17 @@ class Tracker(CacheListener):
             nodes = dict(state.index.nodes) if self._nodes_changed else self._nodes
             resynced, self._nodes_changed, self._resynced = self._resynced, False, False
             graph, services = state.graph, state.ledger.services
-        touched |= _differing(moves, self.moves) | (self._replicas.keys() if resynced else set())
+        touched |= changed_keys(moves, self.moves) | (self._replicas.keys() if resynced else set())
         self.moves = moves
-        others = self._follow_nodes(nodes) | self._follow_graph(graph, services)
+        others = self._follow_nodes(nodes)
+        if resynced:
+            # A fault may have come halfway through following the graph.
+            others |= self.services.keys()
+            self._graph, self._all_services = Graph(), {}
+            self.services, self._calls, self._bears_on = {}, {}, {}
+        others |= self._follow_graph(graph, services)
         if skews is not self._skews:
-            others |= self.services_of(_differing(skews, self._skews))
+            others |= self.services_of(changed_keys(skews, self._skews))
             self._skews = skews
         for key in touched:
             self._replicas.pop(key, None)
@@ -73,7 +81,7 @@ class Tracker(CacheListener):
         return {service for key in workloads for service in self._bears_on.get(key, ())}
 
     def situation(self, key: str) -> Situation:
-        service, calls = self.services[key], self._calls.get(key, ())
+        service, calls = self.services[key], self._calls_to(key)
         for name in {*service.workloads, *(edge.source for edge in calls)} - self._replicas.keys():
             with self._cache.read() as state:
                 workload = state.ledger.workloads.get(name)
@@ -101,21 +109,41 @@ class Tracker(CacheListener):
     def _follow_graph(self, graph: Graph, everything: Mapping[str, Service]) -> set[str]:
         if graph is self._graph and everything is self._all_services:
             return set()
-        services = {key: each for key, each in everything.items() if self._matters(each)}
-        calls: defaultdict[str, list[Edge]] = defaultdict(list)
-        bears_on: defaultdict[str, set[str]] = defaultdict(set)
-        for edge in graph.edges:
-            if edge.service in services:
-                calls[edge.service].append(edge)
-                bears_on[edge.source].add(edge.service)
-        for key, service in services.items():
-            for workload in service.workloads:
-                bears_on[workload].add(key)
-        changed = _differing(services, self.services) | _differing(calls, self._calls)
+        gone, come = changed_edges(self._graph.edges, graph.edges)
+        keys = changed_keys(self._all_services, everything)
+        before: dict[str, object] = {}
+        for key in keys.union(edge.service for edge in (*gone, *come)):
+            give_way()
+            before[key] = self._known_of(key)
+            self._bear(key, set.discard)
+        for edge in gone:
+            del self._calls[edge.service][edge.source, edge.target]
+        for edge in come:
+            self._calls.setdefault(edge.service, {})[edge.source, edge.target] = edge
+        for key in before:
+            give_way()
+            if not self._calls.get(key):
+                self._calls.pop(key, None)
+            if (service := everything.get(key)) and self._matters(service):
+                self.services[key] = service
+            else:
+                self.services.pop(key, None)
+            self._bear(key, set.add)
         self._graph, self._all_services = graph, everything
-        self.services, self._calls, self._bears_on = services, calls, bears_on
-        return changed
+        return {key for key, known in before.items() if known != self._known_of(key)}
 
+    def _known_of(self, key: str) -> tuple[Service, list[Edge]] | None:
+        """A Service that matters, and its calls."""
+        return (self.services[key], self._calls_to(key)) if key in self.services else None
 
-def _differing(one: Mapping[str, object], other: Mapping[str, object]) -> set[str]:
-    return {key for key in one.keys() | other.keys() if one.get(key) != other.get(key)}
+    def _calls_to(self, key: str) -> list[Edge]:
+        calls = self._calls.get(key, {})
+        return [calls[ends] for ends in sorted(calls)]
+
+    def _bear(self, key: str, change: Callable[[set[str], str], None]) -> None:
+        """Adds a Service to those that its callers and its workloads bear on, or discards it."""
+        if service := self.services.get(key):
+            for name in (*service.workloads, *(source for source, _ in self._calls.get(key, ()))):
+                change(self._bears_on.setdefault(name, set()), key)
+                if not self._bears_on[name]:
+                    del self._bears_on[name]

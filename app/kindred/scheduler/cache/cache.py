@@ -13,13 +13,14 @@ it shows the pod bound or gone.
 Every method is atomic. The lock is never held during I/O or a search: slow work takes a snapshot.
 """
 
-import threading
 import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import suppress
 from typing import Any
 
 from msgspec import Raw
 
+from kindred.gil import SharedLock
 from kindred.kube.client import Client
 from kindred.model.claiming import Claiming
 from kindred.model.graph import Graph
@@ -27,6 +28,7 @@ from kindred.model.load import Load
 from kindred.model.pod import Pod
 from kindred.model.snapshot import Snapshot
 from kindred.placement.policy import Policy
+from kindred.scheduler.cache.graph import Sources
 from kindred.scheduler.cache.listener import CacheListener
 from kindred.scheduler.cache.reservations import Replacement, Reservations
 from kindred.scheduler.cache.snapshots import SnapshotBuffer
@@ -45,15 +47,15 @@ def move_request(node: str, expires: float) -> str:
 
 
 class _Reading:
-    def __init__(self, lock: threading.RLock, state: ClusterState) -> None:
+    def __init__(self, lock: SharedLock, state: ClusterState) -> None:
         self._lock, self._state = lock, state
 
     def __enter__(self) -> ClusterState:
-        self._lock.acquire()
+        self._lock.__enter__()
         return self._state
 
     def __exit__(self, *_: object) -> None:
-        self._lock.release()
+        self._lock.__exit__()
 
 
 class SchedulerCache:
@@ -70,7 +72,7 @@ class SchedulerCache:
         self.claiming = claiming
         # When a pod was last assumed on a node.
         self.assumed_at = -float("inf")
-        self._lock = threading.RLock()
+        self._lock = SharedLock()
         self._state = state = ClusterState(policy, traffic, clock, claiming)
         self._reading = _Reading(self._lock, state)
         self._reservations = Reservations(state, clock)
@@ -115,24 +117,32 @@ class SchedulerCache:
 
     def set_measured(self, graph: Graph, load: Load) -> None:
         """The caller judges whether that is worth a new plan."""
-        with self._reading as state:
-            if graph != state.graph_builder.measured:
+        if graph != self._state.graph_builder.measured:
+            self.refresh_graph(force=True)
+            self._merge(graph)
+            with self._reading as state:
                 self.refresh_graph(force=True)
                 state.set_measured(graph)
-        # Locked twice, so that a waiting request gets its turn in between.
         with self._reading as state:
             if load != state.ledger.load:
                 state.ledger.set_load(load)
 
     def refresh_graph(self, *, force: bool = False) -> None:
+        """In steps, and most of it without the lock, unless the caller holds that."""
         with self._reading as state:
-            if state.graph_builder.outdated if force else state.graph_builder.is_due:
-                state.refresh_graph()
+            builder, last = state.graph_builder, state.graph
+            if not (builder.outdated if force else builder.is_due):
+                return
+        sources = self._merge(builder.measured)
+        with self._reading as state:
+            if builder.outdated:
+                # Another thread may have built from newer sources meanwhile.
+                state.refresh_graph(sources if state.graph is last else None)
 
     def refresh(self, *, force: bool = False) -> None:
         """Catches up on what is worked out lazily: the graph, and the quotas' caps."""
+        self.refresh_graph(force=force)
         with self._reading as state:
-            self.refresh_graph(force=force)
             state.refresh_quotas()
 
     def resync(self) -> bool:
@@ -220,3 +230,12 @@ class SchedulerCache:
     def reservations(self) -> Reservations:
         """For the extender, inside `read`."""
         return self._reservations
+
+    def _merge(self, measured: Graph) -> Sources | None:
+        """The slow part of building the graph. A fault recurs in the build, which handles it."""
+        with suppress(Exception):
+            with self._reading as state:
+                sources = state.graph_builder.sources(measured)
+            state.graph_builder.merge(sources)
+            return sources
+        return None

@@ -18,7 +18,7 @@ from kindred.model.snapshot import Snapshot
 from kindred.model.workload import Workload
 from kindred.placement.ledger import Ledger
 from kindred.placement.policy import Policy
-from kindred.scheduler.cache.graph import GraphBuilder
+from kindred.scheduler.cache.graph import GraphBuilder, Sources
 from kindred.scheduler.cache.listener import CacheListener
 from kindred.scheduler.cache.quotas import QuotaCaps
 from kindred.scheduler.cache.snapshots import ChangeLog
@@ -101,12 +101,11 @@ class ClusterState(Listener):
                 listener.quota_resized(resized)
 
     @_contained
-    def refresh_graph(self) -> None:
-        old, self.graph, keys = self.graph, self.graph_builder.build(), None
+    def refresh_graph(self, merged: Sources | None = None) -> None:
+        old, self.graph, keys = self.graph, self.graph_builder.build(merged), None
+        new = self.ledger.update_graph(self.graph, old)
         if self.graph.edges != old.edges:
-            keys = {
-                end for e in self.ledger.update_graph(self.graph) for end in (e.source, e.target)
-            }
+            keys = {end for edge in new for end in (edge.source, edge.target)}
         if rerouted := self.ledger.set_services(self.index.services):
             keys = rerouted.union(keys or ())
         for listener in self.listeners:

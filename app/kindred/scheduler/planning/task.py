@@ -34,8 +34,9 @@ def build_task(
     no change reaches.
     """
     excerpt, rest, kept = None, None, set[str]()
+    cache.refresh_graph(force=True)
     with cache.read() as state:
-        cache.refresh(force=True)
+        cache.refresh(force=not plans.is_large)
         ledger = state.ledger
         version, waiting, plan = plans.version, plans.waiting(), plans.plan
         if not waiting:

@@ -12,6 +12,7 @@ from itertools import dropwhile
 from math import floor, inf
 from typing import NamedTuple
 
+from kindred.gil import give_way
 from kindred.sources.agents.attribution import BYTES, Route, Tally
 from kindred.sources.prometheus.history import MAX_EDGES
 
@@ -99,5 +100,6 @@ def add_to(sums: dict[Route, Tally], tallies: Mapping[Route, Tally], factor: flo
         if not number % _ROUTES_AT_ONCE:
             # For a request that waits for the interpreter.
             time.sleep(0)
+        give_way()
         known = sums.get(route) or (0.0,) * len(tally)
         sums[route] = [a + b * factor for a, b in zip(known, tally, strict=True)]

@@ -9,6 +9,7 @@ from contextlib import AbstractContextManager, nullcontext, suppress
 
 from msgspec import MsgspecError, Raw, Struct, json
 
+from kindred.gil import give_way
 from kindred.kube.client import ApiError, Client
 from kindred.kube.watch import ListWatch
 from kindred.model.errors import InputError
@@ -22,7 +23,7 @@ log = logging.getLogger(__name__)
 MAX_BACKOFF_SECONDS = 5.0
 UNAVAILABLE_RETRY_SECONDS = 60.0
 # Objects applied each time the lock is taken, so that a request never waits long for it.
-_BATCH = 32
+_BATCH = 8
 _REQUIRED = ("Node", "Pod")
 # In a cluster they are known through the objects that their controllers make of them.
 _FILES_ONLY = ("Rollout", "Endpoints", "ScaledObject", "ScaledJob")
@@ -238,6 +239,7 @@ def _list_watch(client: Client, kind: Kind) -> ListWatch:
 
 def _decoded(kind: Kind, objects: Iterable[Raw]) -> Iterator[Item]:
     for raw in objects:
+        give_way()
         try:
             yield decode(kind.name, raw)
         except InputError as error:

@@ -134,17 +134,21 @@ class Dependencies:
         )
 
     def _refresh(self) -> None:
-        stale, hosts = self._stale, set[int]()
+        stale, hosts, changed = self._stale, set[int](), dict[str, Service]()
         for namespace in stale:
             ns = self._namespaces[namespace]
             labels = {key: facts.labels for key, facts in ns.facts.items()}
             services = select(ns.records, labels, self._routed)
             hosts |= self._hosts.replace(ns.services, services)
-            if services != ns.services:
+            if self._services is not None and list(services) == list(ns.services):
+                changed |= {key: one for key, one in services.items() if one != ns.services[key]}
+            else:
                 self._services = None
             ns.services, ns.names = services, Names(labels, services)
             if not (ns.facts or ns.records):
                 del self._namespaces[namespace]
+        if changed and self._services is not None:
+            self._services = self._services | changed
         namespaces = self._in_order()
         self._names = Names.joined({name: s.names for name, s in namespaces.items()})
         for name, ns in namespaces.items():
