@@ -128,7 +128,7 @@ def test_the_distance_from_the_target_is_shown(start):
     distance = Distance(site.cluster.cache, site.target)
     assert distance.measure() == (1, Local(0.0, 1.0), Local(1.0, 1.0))
     site.release("web")
-    assert distance.measure() == (0, Local(1.0, 1.0), Local(1.0, 1.0))
+    assert distance.measure() == (0, Local(0.0, 0.0), Local(0.0, 0.0))
 
 
 def test_room_is_kept_for_a_scale_up_but_keeps_no_pod_pending(start):

@@ -18,14 +18,13 @@ from kindred.placement.traffic import Local, local_share
 from kindred.scheduler.cache.state import ClusterState
 from kindred.scheduler.debug.account import EVERYTHING, Account, Filter
 from kindred.scheduler.measuring import MeasuringController
+from kindred.scheduler.paced import Paced
 from kindred.scheduler.planning.controller import PlanningController
 from kindred.scheduler.planning.state import PlanState
 from kindred.sources.prometheus.summary import age
 
 Json = dict[str, Any]
 
-# Working out the local share visits every edge, so a scrape rests this many times as long.
-_REST = 50
 _SHARES = {
     "delivered": "Modelled share of traffic that the routing in force keeps on its node or zone.",
     "local": "Modelled share of traffic that stays on its node, or in its zone.",
@@ -47,8 +46,7 @@ class DebugState:
         self._account, self._cache = account, account.cache
         self._plans, self._planning = plans, planning
         self._measuring, self._problems = measuring, problems
-        self._shares: dict[str, Local] = {}
-        self._shares_due = -float("inf")
+        self._recent_shares = Paced(self._shares, self._cache.clock)
 
     def nodes(self, only: Filter = EVERYTHING) -> Json:
         with self._cache.read() as state:
@@ -190,7 +188,7 @@ class DebugState:
             family.add_metric([cause], causes[cause])
         yield family
 
-        for name, shares in self._recent_shares(statuses).items():
+        for name, shares in self._recent_shares().items():
             family = GaugeMetricFamily(
                 f"kindred_{name}_traffic_ratio", _SHARES[name], labels=["scope"]
             )
@@ -202,17 +200,10 @@ class DebugState:
         published_at = self._planning.published_at
         return None if published_at is None else round(self._cache.clock() - published_at, 3)
 
-    def _recent_shares(self, statuses: Mapping[str, WorkloadStatus]) -> dict[str, Local]:
-        started = self._cache.clock()
-        if started >= self._shares_due:
-            placement = _serving(statuses)
-            found = self._delivered(placement)
-            self._shares = {
-                "delivered": Local(found.node, found.zone),
-                "local": self._local_share(placement),
-            }
-            self._shares_due = started + _REST * (self._cache.clock() - started)
-        return self._shares
+    def _shares(self) -> dict[str, Local]:
+        placement = _serving(self._account.statuses())
+        found = self._delivered(placement)
+        return {"delivered": Local(found.node, found.zone), "local": self._local_share(placement)}
 
     def _figures(self, placement: Placement, *, managed: bool) -> Json:
         found = self._delivered(placement, managed=managed)

@@ -1,6 +1,6 @@
 """How far the cluster is from its standing target."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from typing import NamedTuple
 
 from prometheus_client.metrics_core import GaugeMetricFamily, Metric
@@ -9,32 +9,23 @@ from kindred.placement.objective import count_moves
 from kindred.placement.routing import delivered
 from kindred.placement.traffic import Local
 from kindred.scheduler.cache.cache import SchedulerCache
+from kindred.scheduler.paced import Paced
 from kindred.scheduler.planning.target import Target
-
-# Measuring visits every edge, so it rests this many times as long.
-_REST = 50
 
 
 class Gap(NamedTuple):
     # Those that run where the target has no slot for them.
     replicas: int
     # What is delivered now and at the target, both under the routing that Kindred would set.
-    now: Local
-    target: Local
+    # With no such replica they would be equal, and are not worked out.
+    now: Local = Local(0.0, 0.0)
+    target: Local = Local(0.0, 0.0)
 
 
 class Distance:
     def __init__(self, cache: SchedulerCache, target: Target) -> None:
         self._cache, self._target = cache, target
-        self._last: tuple[float, Gap] | None = None
-
-    def measure(self) -> Gap:
-        """For any thread."""
-        started = self._cache.clock()
-        if self._last is None or started >= self._last[0]:
-            gap = self._gap()
-            self._last = started + _REST * (self._cache.clock() - started), gap
-        return self._last[1]
+        self.measure = Paced(self._gap, cache.clock)
 
     def gauges(self) -> Iterator[Metric]:
         gap = self.measure()
@@ -51,20 +42,29 @@ class Distance:
         yield family
 
     def _gap(self) -> Gap:
-        with self._cache.read() as state:
-            ledger, nodes = state.ledger, state.index.nodes.copy()
-            keys, edges, services = list(ledger.counts), ledger.edges, ledger.services
-        now = {}
-        for key in keys:
-            with self._cache.read() as state:
-                now[key] = state.ledger.placement_of(key)
+        target = self._target.placement
+        now = self._placement(target)
         # A workload that is scaled down, or partly placed, has slots for another size.
         wanted = {
             key: slots
-            for key, slots in self._target.placement.items()
-            if sum(slots.values()) == sum(now.get(key, {}).values())
+            for key, slots in target.items()
+            if slots != now[key] and sum(slots.values()) == sum(now[key].values())
         }
-        found = [delivered(edges, services, now, nodes, self._cache.policy)]
-        if replicas := count_moves(wanted, now):
-            found.append(delivered(edges, services, now | wanted, nodes, self._cache.policy))
-        return Gap(replicas, *(Local(one.node, one.zone) for one in (found[0], found[-1])))
+        if not (replicas := count_moves(wanted, {key: now[key] for key in wanted})):
+            return Gap(0)
+        with self._cache.read() as state:
+            ledger, nodes = state.ledger, state.index.nodes.copy()
+            keys, edges, services = list(ledger.counts), ledger.edges, ledger.services
+        now |= self._placement(key for key in keys if key not in now)
+        found = (
+            delivered(edges, services, placement, nodes, self._cache.policy)
+            for placement in (now, now | wanted)
+        )
+        return Gap(replicas, *(Local(one.node, one.zone) for one in found))
+
+    def _placement(self, keys: Iterable[str]) -> dict[str, Mapping[str, int]]:
+        found: dict[str, Mapping[str, int]] = {}
+        for key in keys:
+            with self._cache.read() as state:
+                found[key] = state.ledger.placement_of(key)
+        return found
