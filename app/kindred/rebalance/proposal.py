@@ -23,6 +23,8 @@ _LADDER = (12.0, 5.0, 2.0, 1.0)
 # Nothing starts for less than this. The gap to the last price keeps a settled cluster still.
 _START = 2.0
 _STEPS_PER_POD, _MOST_STEPS = 100_000, 200_000_000
+# Other parts are waiting for their turn.
+_MOST_STEPS_IN_PART = 10_000_000
 
 
 def propose(
@@ -34,13 +36,15 @@ def propose(
     most: int,
     trading: bool = True,
     target: Placement | None = None,
+    rest: Ledger | None = None,
     stop: Callable[[], bool] = lambda: False,
 ) -> list[Step]:
     """At most `most` moves, for a snapshot from `marked`. The same input gives the same.
 
     The search starts from the standing `target` too, so that moves and releases pull one way.
+    If the snapshot is an excerpt, `rest` is all that it leaves out.
     """
-    ledger = Ledger(snapshot, policy)
+    ledger = Ledger(snapshot, policy, rest)
     repairs = repair(ledger, limit=most, stop=stop)
     # No pod moves twice in a round.
     moved = {move.workload for step in repairs for move in step.moves}
@@ -48,16 +52,26 @@ def propose(
         uid: replace(pod, immovable="moved") if pod.workload in moved else pod
         for uid, pod in ledger.pods.items()
     }
-    rest, room = replace(snapshot, pods=pods), most - len(repairs)
-    hint = Plan({**ledger.placement(), **target}) if target else None
+    repaired, room = replace(snapshot, pods=pods), most - len(repairs)
+    listed = {key: target[key] for key in ledger.workloads if key in target} if target else {}
+    hint = Plan({**ledger.placement(), **listed}) if listed else None
     gains = _improve(
-        rest, policy, eviction_filter, limits, most=room, trading=trading, hint=hint, stop=stop
+        repaired,
+        rest,
+        policy,
+        eviction_filter,
+        limits,
+        most=room,
+        trading=trading,
+        hint=hint,
+        stop=stop,
     )
     return [] if stop() else repairs + gains
 
 
 def _improve(
     snapshot: Snapshot,
+    rest: Ledger | None,
     policy: Policy,
     eviction_filter: EvictionFilter,
     limits: Limits,
@@ -72,7 +86,8 @@ def _improve(
     movable = sum(not pod.immovable for pod in snapshot.pods.values())
     if not movable or most < 1:
         return []
-    effort = Effort(steps=min(_STEPS_PER_POD * movable, _MOST_STEPS), stop=stop)
+    steps_in_all = min(_STEPS_PER_POD * movable, _MOST_STEPS_IN_PART if rest else _MOST_STEPS)
+    effort = Effort(steps=steps_in_all, stop=stop)
 
     def descend(ledger: Ledger, multiple: float, room: int) -> list[Step]:
         def may_trade(keys: Sequence[str]) -> bool:
@@ -81,16 +96,17 @@ def _improve(
 
         dear = replace(policy, move_cost=multiple * limits.min_gain)
         now = restricted(replace(snapshot, pods=dict(ledger.pods)), policy)
-        plan = search(Task(snapshot=now, policy=dear, move_running=True, previous=hint), effort)
+        task = Task(snapshot=now, rest=rest, policy=dear, move_running=True, previous=hint)
+        plan = search(task, effort)
         price = dear.move_cost / max(ledger.total_replicas, 1)
         return sequence(
             ledger, plan.placement, price=price, limit=room, may_trade=may_trade, stop=stop
         )
 
     # Most rounds find nothing, and one search is enough to tell.
-    if not (first := descend(Ledger(snapshot, policy), _START, most)):
+    if not (first := descend(Ledger(snapshot, policy, rest), _START, most)):
         return []
-    ledger = Ledger(snapshot, policy)
+    ledger = Ledger(snapshot, policy, rest)
     steps: list[Step] = []
     for multiple in _LADDER:
         if (room := most - sum(len(step.moves) for step in steps)) > 0 and not stop():

@@ -9,6 +9,7 @@ from msgspec.structs import replace
 from kindred.model.graph import Edge, Graph
 from kindred.model.load import Load
 from kindred.model.outside import CLIENTS
+from kindred.model.resources import CLASSES
 from kindred.model.snapshot import Snapshot
 from kindred.placement.ledger import Ledger
 from kindred.placement.traffic import edge_share, shares
@@ -39,9 +40,11 @@ class Trend:
 
     def _traffic(self, snapshot: Snapshot, ledger: Ledger) -> tuple[Edge, ...]:
         """What is local counts at its highest recent rate, and what is not at its lowest."""
-        edges = []
-        for pair, edge in sorted({p: e for one in self._edges for p, e in one.items()}.items()):
-            ours, theirs = map(ledger.placement_of, pair)
+        edges, listed = [], {(edge.source, edge.target) for edge in snapshot.graph.edges}
+        recent = {pair: edge for sample in self._edges for pair, edge in sample.items()}
+        # An excerpt lists only some of the edges that there are now.
+        for pair in sorted(p for p in recent if p in listed or p not in self._edges[-1]):
+            edge, (ours, theirs) = recent[pair], map(ledger.placement_of, pair)
             if not ((ours or edge.source == CLIENTS) and (theirs or edge.outside)):
                 continue
             weights = [sample[pair].weight for sample in self._edges if pair in sample]
@@ -80,3 +83,13 @@ class Trend:
                 used[kind] = max(min(utilization) * sure, min(max(utilization), ceiling))
             nodes[name] = replace(now, used=used, pressure={})
         return replace(latest, nodes=nodes)
+
+
+def assume_load(rest: Ledger, load: Load) -> None:
+    """Puts a cautious reading in place of its samples. The rest of an excerpt cannot start anew."""
+    table = rest.table
+    for name, now in rest.load.nodes.items():
+        if name in load.nodes and (row := table.rows.get(name)) is not None and table.nodes[row]:
+            for kind in now.used.keys() & load.nodes[name].used.keys():
+                sampled = now.used[kind] + now.pressure.get(kind, 0.0)
+                table.utilization[row, CLASSES.index(kind)] += load.nodes[name].used[kind] - sampled

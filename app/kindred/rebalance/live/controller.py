@@ -18,6 +18,7 @@ from kindred.rebalance.live.checkpoint import Checkpoint, Stored, checkpoint_lea
 from kindred.rebalance.live.client import ServiceClient
 from kindred.rebalance.live.round import Round
 from kindred.rebalance.live.slots import SlotController
+from kindred.rebalance.parts import Parts
 from kindred.rebalance.service_rules import ServiceRules
 from kindred.rebalance.trend import Trend
 from kindred.scheduler.cache.cache import SchedulerCache
@@ -67,6 +68,7 @@ class RebalanceController(Controller):
             manager, cache, events, barred=self._bars_command, obstacle=obstacle, ready=ready
         )
         self._trend, self._obstacle, self._target = Trend(), obstacle, target
+        self._parts = Parts()
         self._last: Round | None = None
         self._state = "off" if schedule.mode == "off" else "starting"
         self._rounds = 0
@@ -138,7 +140,7 @@ class RebalanceController(Controller):
     def _round(self) -> str:
         cache, limits = self._cache, self._schedule.limits
         client = ServiceClient(self._client, cache, self._obstacle)
-        round_ = Round(cache, self._buffer, client, limits, self._journal, self._trend)
+        round_ = Round(cache, self._buffer, client, limits, self._journal, self._trend, self._parts)
         round_.propose(last=self._last, target=self._target(), stop=self.stopping.is_set)
         self._last = round_
         if self._schedule.mode == "dry-run":
