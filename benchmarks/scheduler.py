@@ -1,16 +1,24 @@
 """The M3 cluster through a real kube-scheduler, scored from the API server's bindings.
 
-    python -m benchmarks.scheduler PATH                            # all pods pending at the start
+    python -m benchmarks.scheduler PATH --runs 5                   # all pods pending at the start
+    python -m benchmarks.scheduler PATH --only affinity kindred-share-1 kindred-bind
     python -m benchmarks.scheduler PATH --arrival one-by-one --only affinity kindred --runs 1
     python -m benchmarks.scheduler PATH --only default killed frozen --runs 1
-    python -m benchmarks.scheduler PATH --nodes 1000 --only default kindred --runs 5
+    python -m benchmarks.scheduler PATH --nodes 1000 --runs 5
     python -m benchmarks.scheduler PATH --zones 3 --runs 1         # what kube-proxy would deliver
 
-Every run has a control plane of its own, and the contenders take turns. Pods per second are counted
-from the first binding to the last. `planned` is the share of pods that ended in a slot of the plan
-that Kindred had just before the scheduler started. `hits` is Kindred's own count of decisions that
-followed its plan of the moment. `kindred-bind` has the bind verb. `killed` and `frozen` are Kindred
-after SIGKILL and SIGSTOP; a frozen run ends after a few pods.
+Every run has a control plane of its own, and the contenders take turns. A burst's pods are made once
+by the real controllers, and each run starts from a copy of that etcd.
+
+Pods per second are counted from the first binding to the last. CPU times are milliseconds a pod.
+`CPU` is the scheduler's and Kindred's together, from the scheduler's start to the last binding, and
+`Kindred` is its part of that. `ahead` is what Kindred spent before, on starting and planning. With
+`--drain`, `after` is what both spent afterwards, until Kindred had sent its Events.
+
+`planned` is the share of pods that ended in a slot of the plan that Kindred had just before the
+scheduler started. `hits` is Kindred's own count of decisions that followed its plan of the moment.
+`kindred-bind` has the bind verb. `killed` and `frozen` are Kindred after SIGKILL and SIGSTOP; a
+frozen run ends after a few pods.
 
 `--zones` deals the nodes to zones and gives each target a Service. Its contenders are
 `default`, which is then given each routing in turn, and `kindred`, which manages routing itself.
@@ -25,9 +33,11 @@ import statistics
 import time
 from itertools import cycle
 from pathlib import Path
-from typing import NamedTuple
+from tempfile import TemporaryDirectory
+from typing import Any, NamedTuple
 
 import httpx
+import psutil
 from msgspec.structs import replace
 from prometheus_client.parser import text_string_to_metric_families
 
@@ -38,9 +48,10 @@ from kindred.model.snapshot import Snapshot
 from kindred.placement.objective import count_moves
 from kindred.placement.traffic import local_share
 from kindred.sandbox import objects
+from kindred.sandbox.client import Object
 from kindred.sandbox.control_plane import ControlPlane
 from kindred.sandbox.observe import placement_of
-from kindred.sandbox.processes import wait_for
+from kindred.sandbox.processes import Process, wait_for
 from testing.progress import Progress
 
 CONTENDERS = (
@@ -58,32 +69,81 @@ FROZEN_PODS = 8
 class Result(NamedTuple):
     placed: float
     local: float
-    pods_per_second: float
     planned: float | None
     hits: float | None
+    pods_per_second: float
+    # Milliseconds of CPU time for each pod.
+    cpu: float
+    kindred_cpu: float | None
+    ahead: float | None
+    after: float | None
 
 
-def run(snapshot: Snapshot, contender: str, *, burst: bool, head_start: float, seed: int) -> Result:
-    stock = contender in ("default", "affinity")
-    deployments = m3.deployments(
-        snapshot,
-        scheduler="default-scheduler" if stock else "kindred",
-        pod_affinity=contender == "affinity",
-    )
-    random.Random(seed).shuffle(deployments)
-    total = sum(workload.replicas for workload in snapshot.workloads.values())
-    with ControlPlane() as cluster:
-        api = cluster.api
-        api.create_all([objects.namespace(m3.NAMESPACE), *m3.node_objects(snapshot)])
+_COLUMNS = {
+    "placed": ".0f",
+    "local": ".2%",
+    "planned": ".2%",
+    "hits": ".2%",
+    "pods/s": ".1f",
+    "CPU": ".3f",
+    "Kindred": ".3f",
+    "ahead": ".3f",
+    "after": ".3f",
+}
+
+
+class Setup(NamedTuple):
+    snapshot: Snapshot
+    # Where a burst's etcd is kept. None if the workloads arrive one by one.
+    folder: Path | None
+    head_start: float
+    drain: bool
+
+    @property
+    def pods(self) -> int:
+        return sum(workload.replicas for workload in self.snapshot.workloads.values())
+
+    def cluster_objects(self) -> list[Object]:
+        return [objects.namespace(m3.NAMESPACE), *m3.node_objects(self.snapshot)]
+
+    def saved_burst(self, *, pod_affinity: bool) -> Path | None:
+        if self.folder is None:
+            return None
+        if not (path := self.folder / ("affinity" if pod_affinity else "plain")).exists():
+            with ControlPlane() as cluster:
+                api, deployments = (
+                    cluster.api,
+                    m3.deployments(self.snapshot, pod_affinity=pod_affinity),
+                )
+                api.create_all([*self.cluster_objects(), *deployments])
+                cluster.start_controller_manager()
+
+                def made() -> int:
+                    return sum(each["status"].get("replicas", 0) for each in api.list("Deployment"))
+
+                wait_for(lambda: made() == self.pods, "all pods to exist", timeout=300, interval=1)
+                cluster.save(path)
+        return path
+
+
+def run(setup: Setup, contender: str, seed: int) -> Result:
+    snapshot, pod_affinity = setup.snapshot, contender == "affinity"
+    saved = setup.saved_burst(pod_affinity=pod_affinity)
+    with ControlPlane(saved=saved) as cluster:
+        api, deployments = cluster.api, []
         progress = Progress(api)
-        if burst:
-            api.create_all(deployments)
-        cluster.start_controller_manager()
-        if burst:
-            wait_for(lambda: len(progress.created) == total, "all pods to exist", timeout=300)
+        if saved:
+            wait_for(lambda: len(progress.created) == setup.pods, "the saved pods")
+        else:
+            deployments = m3.deployments(snapshot, pod_affinity=pod_affinity)
+            random.Random(seed).shuffle(deployments)
+            api.create_all(setup.cluster_objects())
+            cluster.start_controller_manager()
 
-        config, plan = None, None
-        if not stock:
+        # The stock scheduler, under the name that the pods ask for.
+        config: dict[str, Any] = {"profiles": [{"schedulerName": "kindred"}]}
+        kindred = plan = None
+        if contender not in ("default", "affinity"):
             flags = ["--max-share", "1"] if contender == "kindred-share-1" else []
             kindred = cluster.start_kindred(*flags)
             config = configuration(kindred.url, bind=contender == "kindred-bind")
@@ -91,28 +151,50 @@ def run(snapshot: Snapshot, contender: str, *, burst: bool, head_start: float, s
                 kindred.kill()
             elif contender == "frozen":
                 kindred.pause()
-            elif burst:
-                time.sleep(head_start)
+            elif saved:
+                time.sleep(setup.head_start)
                 plan = _get(f"{kindred.url}/debug/plan").json()["placement"]
-        cluster.start_scheduler(config)
+        kindred = kindred if contender.startswith("kindred") else None
+        ahead = cpu_seconds(kindred)
+        scheduler = cluster.start_scheduler(config)
 
-        wanted = FROZEN_PODS if contender == "frozen" else total
+        wanted = FROZEN_PODS if contender == "frozen" else setup.pods
         arrived = 0
-        for deployment in () if burst else deployments:
+        for deployment in deployments:
             api.create(deployment)
             arrived = min(arrived + deployment["spec"]["replicas"], wanted)
             progress.await_settled(arrived)
             if arrived == wanted:
                 break
         progress.await_settled(wanted)
+        own, per_pod, after = cpu_seconds(kindred) - ahead, 1000 / wanted, None
+        both = own + cpu_seconds(scheduler)
+        if kindred and setup.drain:
+            _await_events(kindred, len(progress.bound_at))
+            after = (cpu_seconds(kindred) + cpu_seconds(scheduler) - ahead - both) * per_pod
         placement = placement_of(api.list("Pod"))
         return Result(
             placed=sum(sum(counts.values()) for counts in placement.values()),
             local=local_traffic(snapshot, placement),
+            planned=None if plan is None else _in_slots(placement, plan) / setup.pods,
+            hits=_hit_share(kindred.url) if kindred else None,
             pods_per_second=progress.rate(),
-            planned=None if plan is None else _in_slots(placement, plan) / total,
-            hits=_hit_share(kindred.url) if contender.startswith("kindred") else None,
+            cpu=both * per_pod,
+            kindred_cpu=own * per_pod if kindred else None,
+            ahead=ahead * per_pod if kindred else None,
+            after=after,
         )
+
+
+def cpu_seconds(process: Process | None) -> float:
+    return sum(psutil.Process(process.pid).cpu_times()[:2]) if process else 0.0
+
+
+def _await_events(kindred: Process, pods: int) -> None:
+    def sent() -> float:
+        return sum(_by_result(kindred.url, "kindred_events_total").values())
+
+    wait_for(lambda: sent() >= pods, "Kindred's Events", timeout=300, interval=1)
 
 
 def local_traffic(snapshot: Snapshot, placement: Placement) -> float:
@@ -133,8 +215,12 @@ def _get(url: str) -> httpx.Response:
 
 def slot_counts(url: str) -> dict[str, float]:
     """Kindred's decisions so far, as `hit` and `miss`."""
+    return _by_result(url, "kindred_slots_total")
+
+
+def _by_result(url: str, metric: str) -> dict[str, float]:
     families = text_string_to_metric_families(_get(f"{url}/metrics").text)
-    samples = (s for family in families for s in family.samples if s.name == "kindred_slots_total")
+    samples = (s for family in families for s in family.samples if s.name == metric)
     return {sample.labels["result"]: sample.value for sample in samples}
 
 
@@ -149,9 +235,9 @@ def median(results: list[Result]) -> Result:
 
 
 def line(name: str, result: Result) -> str:
-    shares = (result.local, result.planned, result.hits)
-    cells = "".join(" " * 9 if share is None else f"{share:>9.2%}" for share in shares)
-    return f"{name:<16}{result.placed:>8.0f}{cells}{result.pods_per_second:>9.1f}"
+    pairs = zip(result, _COLUMNS.values(), strict=True)
+    cells = ("" if value is None else format(value, form) for value, form in pairs)
+    return f"{name:<16}" + "".join(f"{cell:>9}" for cell in cells)
 
 
 def main() -> None:
@@ -159,14 +245,14 @@ def main() -> None:
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
     parser.add_argument("path", type=Path, help="M3.json, or its folder")
-    parser.add_argument("--only", nargs="+", choices=CONTENDERS)
+    parser.add_argument("--only", nargs="+", choices=CONTENDERS, default=["default", "kindred"])
     parser.add_argument("--runs", type=int, default=3)
     parser.add_argument("--arrival", choices=("burst", "one-by-one"), default="burst")
     parser.add_argument("--head-start", type=float, default=15, help="seconds for Kindred to plan")
     parser.add_argument("--nodes", type=int, help="repeat M3's nodes until there are this many")
     parser.add_argument("--zones", type=int, default=0, help="with zones, Services and routing")
+    parser.add_argument("--drain", action="store_true", help="wait for Kindred's Events too")
     options = parser.parse_args()
-    options.only = options.only or (delivery.CONTENDERS if options.zones else CONTENDERS[:4])
     if options.zones and (options.arrival != "burst" or {*options.only} - {*delivery.CONTENDERS}):
         parser.error("--zones has only `default` and `kindred`, with all pods pending at the start")
     snapshot = m3.load(options.path)
@@ -179,21 +265,24 @@ def main() -> None:
         delivery.compare(setup, options.only, options.runs)
         return
 
-    print(f"{'placed':>24}{'local':>9}{'planned':>9}{'hits':>9}{'pods/s':>9}", flush=True)
+    print(" " * 16 + "".join(f"{title:>9}" for title in _COLUMNS), flush=True)
     results: dict[str, list[Result]] = {name: [] for name in options.only}
-    for seed in range(options.runs):
-        for name, runs in results.items():
-            burst = options.arrival == "burst"
-            runs.append(run(snapshot, name, burst=burst, head_start=options.head_start, seed=seed))
-            print(line(name, runs[-1]), flush=True)
+    with TemporaryDirectory() as folder:
+        saved = Path(folder) if options.arrival == "burst" else None
+        runs = Setup(snapshot, saved, options.head_start, options.drain)
+        for seed in range(options.runs):
+            for name, own in results.items():
+                own.append(run(runs, name, seed))
+                print(line(name, own[-1]), flush=True)
 
-    total = sum(workload.replicas for workload in snapshot.workloads.values())
-    print(f"\nMedians of {options.runs}; {total} pods, {options.arrival}")
-    medians = {name: median(runs) for name, runs in results.items()}
+    print(f"\nMedians of {options.runs}; {runs.pods} pods, {options.arrival}")
+    medians = {name: median(own) for name, own in results.items()}
     for name, result in medians.items():
-        peer = medians.get("default")
-        ratio = f"  {result.pods_per_second / peer.pods_per_second:.3f} x default" if peer else ""
-        print(line(name, result) + ratio)
+        print(line(name, result))
+    if peer := medians.pop("default", None):
+        for name, result in medians.items():
+            speed, cpu = result.pods_per_second / peer.pods_per_second, result.cpu / peer.cpu
+            print(f"{name} to default: {speed:.2f} x the pods a second, {cpu:.2f} x the CPU time")
 
 
 if __name__ == "__main__":

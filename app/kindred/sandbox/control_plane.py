@@ -2,6 +2,7 @@
 
 import os
 import secrets
+import shutil
 import ssl
 import sys
 from collections.abc import Mapping, Sequence
@@ -37,13 +38,18 @@ class ControlPlane:
     kubeconfig: Path
 
     def __init__(
-        self, *, kubernetes_version: str = KUBERNETES_VERSION, api_flags: Sequence[str] = ()
+        self,
+        *,
+        kubernetes_version: str = KUBERNETES_VERSION,
+        api_flags: Sequence[str] = (),
+        saved: Path | None = None,
     ) -> None:
+        """It starts with the objects of a folder that `save` wrote, if it is given one."""
         self.kubernetes_version = kubernetes_version
         self.token = secrets.token_hex(16)
         self._port = free_port()
         self.url = f"https://127.0.0.1:{self._port}"
-        self._api_flags = api_flags
+        self._api_flags, self._saved = api_flags, saved
 
     def __enter__(self) -> Self:
         with ExitStack() as stack:
@@ -54,6 +60,8 @@ class ControlPlane:
             self._key_file = self.directory / "apiserver.key"
             (self.directory / "tokens.csv").write_text(f"{self.token},admin,admin,system:masters\n")
             self.kubeconfig = self.write_kubeconfig("kubeconfig", token=self.token)
+            if self._saved:
+                shutil.copytree(self._saved, self.directory / "etcd")
             self._etcd = self._start_etcd()
             self.start_api_server()
             self.api = Client(self.url, token=self.token, ca_file=self.ca_file)
@@ -216,6 +224,14 @@ class ControlPlane:
         # The first start compiles the planner.
         self._wait_until_ready(kindred, "/readyz", timeout=280)
         return kindred
+
+    def save(self, folder: Path) -> None:
+        """Copy every object to a new folder. That is far quicker to start from than to repeat."""
+        self._etcd.pause()
+        try:
+            shutil.copytree(self.directory / "etcd", folder)
+        finally:
+            self._etcd.resume()
 
     def clear(self) -> None:
         """Delete every object made since the start. Processes go on running."""
