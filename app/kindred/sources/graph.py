@@ -5,6 +5,7 @@ from statistics import median
 from msgspec.structs import replace
 
 from kindred.model.graph import Edge, Graph
+from kindred.sources.weight_gaps import close_gaps
 
 
 def traffic_graph(
@@ -16,7 +17,11 @@ def traffic_graph(
     that remain keep their ratios, and are scaled so that the median of the graph they came from
     equals the measured median, or by less if together they would outweigh all that was measured.
     """
-    return _overlay(_overlay(declared, file), prometheus)
+    graph = _overlay(declared, file)
+    if prometheus and prometheus.edges:
+        # The file is the operator's word, but a tenant has a say in what is measured.
+        return close_gaps(_overlay(graph, close_gaps(prometheus)))
+    return _overlay(graph, prometheus)
 
 
 def measured_graph(*, prometheus: Graph, agents: Graph) -> Graph:
@@ -26,7 +31,8 @@ def measured_graph(*, prometheus: Graph, agents: Graph) -> Graph:
     """
     replies = {(edge.target, edge.source) for edge in agents.edges if not edge.uncounted}
     rest = tuple(edge for edge in prometheus.edges if (edge.source, edge.target) not in replies)
-    return _overlay(replace(prometheus, edges=rest), agents) if agents.edges else prometheus
+    reported = replace(prometheus, edges=rest)
+    return _overlay(close_gaps(reported), agents) if agents.edges else prometheus
 
 
 def _overlay(lower: Graph, upper: Graph | None) -> Graph:
