@@ -6,14 +6,19 @@ from itertools import count
 import pytest
 
 from kindred.kube.events import EventRecorder
+from kindred.model.plan import Plan
 from kindred.placement import peers
+from kindred.placement.decision import decide
 from kindred.placement.peer_index import MAX_FOREIGN_RULES, MAX_OWN_RULES
 from kindred.placement.spread import caps_for
 from kindred.sandbox import objects
 from kindred.scheduler.housekeeping import MAX_WARNINGS, Housekeeping
+from kindred.sources.kubernetes.decode.few import MAX_OF_A_KIND
 from kindred.sources.kubernetes.workloads import MAX_OWNERS, Group
 from testing.tenants import KINDS
 from tests.scheduler.rig import pod
+
+_DISK = "ephemeral-storage"
 
 
 def hostile(kind, size):
@@ -124,3 +129,55 @@ def test_a_new_user_of_a_claim_does_not_revisit_all_the_others(rig, monkeypatch)
     monkeypatch.setattr(Group, "derive", lambda *all: derived.append(all) or derive(*all))
     rig.load(*hostile("users-of-one-claim", 50))
     assert 50 < len(derived) < 60
+
+
+@pytest.mark.parametrize(
+    ("kind", "counted"),
+    [
+        ("quotas", lambda index: "hostile" in index.quotas),
+        ("limit-ranges", lambda index: index.workloads["hostile/w0"].spec.requests.get(_DISK)),
+        ("autoscalers-of-one-workload", lambda index: index.workloads["hostile/scaled"].autoscaler),
+    ],
+)
+def test_too_many_policies_are_ignored_until_they_are_few_again(rig, caplog, kind, counted):
+    *few, last = hostile(kind, MAX_OF_A_KIND + 1)
+    rig.load(*few)
+    assert counted(rig.state.index)
+    assert not caplog.messages
+    rig.load(last)
+    assert not counted(rig.state.index)
+    [message] = caplog.messages
+    assert f"more than {MAX_OF_A_KIND}" in message
+    rig.delete(last)
+    assert counted(rig.state.index)
+
+
+def test_limit_ranges_past_the_limit_revisit_no_workload(rig, monkeypatch):
+    documents = list(hostile("limit-ranges", 2 * MAX_OF_A_KIND))
+    rig.load(*documents[:-1])
+    monkeypatch.setattr(Group, "derive", lambda *_: pytest.fail("a workload was revisited"))
+    rig.load(documents[-1])
+
+
+@pytest.mark.parametrize("size", [2, 200])
+def test_huge_weights_do_not_part_another_tenants_partners(rig, size):
+    web = pod("web-0", annotations={"kindred/depends-on": "db"})
+    rig.load(*hostile("huge-weights", size), pod("db-0", "n2", cpu="2"), web)
+    rig.cache.refresh(force=True)
+    assert decide(rig.ledger, rig.ledger.pods["web-0"], ["n1", "n2"], Plan()).node == "n2"
+
+
+def test_scaled_edges_stay_the_same_objects_while_others_change(rig):
+    def declare(name, weight):
+        calls = {"kindred/depends-on": f"db={weight}"}
+        rig.load(objects.deployment(f"shop/{name}", annotations=calls))
+
+    rig.load(*hostile("huge-weights", 2), objects.deployment("shop/db"))
+    for name in "abc":
+        declare(name, 1)
+    before = rig.state.index.graph.edges
+    declare("c", 1.01)
+    after = rig.state.index.graph.edges
+    assert [edge.weight for edge in after[2:]] == [1, 1, 1.01]
+    assert after[0] is before[0]
+    assert after[0].weight < 100

@@ -24,6 +24,7 @@ from kindred.sources.kubernetes.applying import applied
 from kindred.sources.kubernetes.claims.index import CLAIM_KINDS, Claims
 from kindred.sources.kubernetes.decode.admission import Admission
 from kindred.sources.kubernetes.decode.deletion_cost import DeletionCost
+from kindred.sources.kubernetes.decode.few import FewPerScope
 from kindred.sources.kubernetes.decode.kinds import KINDS, Item, decode, decode_document
 from kindred.sources.kubernetes.decode.nodes import NodeRecord
 from kindred.sources.kubernetes.decode.owners import Owner
@@ -103,6 +104,7 @@ class Cluster:
         self.workloads: dict[str, Workload] = {}
         self.namespaces: dict[str, Labels] = {}
         self.quotas: dict[str, tuple[Quota, ...]] = {}
+        self._quotas = FewPerScope[Quota]("ResourceQuotas")
         self._listener = listener or Listener()
         self._clock, self._scratch_volumes = clock, scratch_volumes
         # What was decoded, by kind and key. Pods are kept in their groups.
@@ -318,10 +320,10 @@ class Cluster:
             case "ConfigMap":
                 self._dependencies.config_map_changed(key)
             case "LimitRange":
-                self._admission.set_limit_range(key, new)
-                self._readmit(key.partition("/")[0] + "/")
+                if self._admission.set_limit_range(key, new):
+                    self._readmit(key.partition("/")[0] + "/")
             case "ResourceQuota":
-                self._set_quota(key.partition("/")[0], old, new)
+                self._set_quota(key, new)
             case "HorizontalPodAutoscaler" | "ScaledObject":
                 for name in self._scalers.changed(kind, key, old, new):
                     for group in self._groups_named(name):
@@ -337,10 +339,11 @@ class Cluster:
                 self._set_owner(old, new)
                 self.routes.set_proxy(kind, key, new.proxy if new else None)
 
-    def _set_quota(self, namespace: str, old: Quota | None, new: Quota | None) -> None:
-        quotas = [each for each in (*self.quotas.get(namespace, ()), new) if each and each != old]
-        _update(self.quotas, namespace, tuple(sorted(quotas, key=lambda q: q.name)) or None)
-        self._listener.quotas_changed(namespace)
+    def _set_quota(self, key: str, new: Quota | None) -> None:
+        if self._quotas.set(namespace := key.partition("/")[0], key, new):
+            quotas = sorted(self._quotas.of(namespace).values(), key=lambda each: each.name)
+            _update(self.quotas, namespace, tuple(quotas) or None)
+            self._listener.quotas_changed(namespace)
 
     def _set_node(self, name: str, old: NodeRecord | None, new: NodeRecord | None) -> None:
         if new and new.problem and new is not old:

@@ -111,8 +111,11 @@ class PartnerIndex:
         if new:
             self._slices[new.service][new.outside] += 1
         if old:
-            self._slices[old.service] -= Counter([old.outside])
-            if not self._slices[old.service]:
+            slices = self._slices[old.service]
+            slices[old.outside] -= 1
+            if slices[old.outside] <= 0:
+                del slices[old.outside]
+            if not slices:
                 del self._slices[old.service]
         for key in {each.service for each in (old, new) if each}:
             if (record := self._records.get(key)) and record.service.outside:

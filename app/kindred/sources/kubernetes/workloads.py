@@ -1,7 +1,7 @@
 """Works out one workload from its owners and its pods."""
 
 from collections import Counter
-from itertools import islice
+from itertools import chain, islice
 
 from frozendict import frozendict
 from msgspec import Struct
@@ -122,8 +122,9 @@ class Group:
         self.owners.pop(owner.ref[:2], None)
         self.owners[owner.ref[:2]] = owner
         if len(self.owners) > MAX_OWNERS:
-            children = (each for each in self.owners.values() if each.parent)
-            del self.owners[min(children, key=lambda each: each.replicas > 0).ref[:2]]
+            idle = (key for key, each in self.owners.items() if each.parent and not each.replicas)
+            children = (key for key, each in self.owners.items() if each.parent)
+            del self.owners[next(chain(idle, children))]
 
     def samples(self) -> list[PodRecord]:
         """Enough of its pods to show each owner that they name."""

@@ -7,6 +7,7 @@ from msgspec.structs import replace
 
 from kindred.model.pod import PodSpec
 from kindred.sources.kubernetes.decode import wire
+from kindred.sources.kubernetes.decode.few import FewPerScope
 from kindred.sources.kubernetes.decode.quantity import Quantity, parse_all
 from kindred.sources.kubernetes.decode.requests import (
     Amounts,
@@ -134,18 +135,13 @@ class Admission:
 
     def __init__(self, runtimes: Mapping[str, RuntimeClass], listed: Collection[str]) -> None:
         self._runtimes, self._listed = runtimes, listed
-        self._ranges: dict[str, dict[str, LimitRange]] = {}
+        self._ranges = FewPerScope[LimitRange]("LimitRanges")
         self._priorities: Mapping[str, PriorityClass] = {}
         self._default_class = ""
 
-    def set_limit_range(self, key: str, new: LimitRange | None) -> None:
-        namespace = key.partition("/")[0]
-        ranges = self._ranges.pop(namespace, {})
-        ranges.pop(key, None)
-        if new:
-            ranges[key] = new
-        if ranges:
-            self._ranges[namespace] = ranges
+    def set_limit_range(self, key: str, new: LimitRange | None) -> bool:
+        """Returns whether its namespace's pods may now be admitted otherwise."""
+        return self._ranges.set(key.partition("/")[0], key, new)
 
     def set_priorities(self, classes: Mapping[str, PriorityClass]) -> None:
         self._priorities = classes
@@ -153,7 +149,7 @@ class Admission:
         self._default_class = min(defaults, default=(0, ""))[1]
 
     def admit(self, spec: wire.PodSpec, namespace: str, labels: Mapping[str, str]) -> PodSpec:
-        defaults, ranges = Demand(), self._ranges.get(namespace, {})
+        defaults, ranges = Demand(), self._ranges.of(namespace)
         for each in (ranges[key].defaults for key in sorted(ranges)):
             defaults = Demand(each.requests | defaults.requests, each.limits | defaults.limits)
         refusal = next(self._refusals(spec, ranges, defaults), "")
