@@ -7,8 +7,8 @@
     python -m benchmarks.scheduler PATH --nodes 1000 --runs 5
     python -m benchmarks.scheduler PATH --zones 3 --runs 1         # what kube-proxy would deliver
 
-Every run has a control plane of its own, and the contenders take turns. A burst's pods are made once
-by the real controllers, and each run starts from a copy of that etcd.
+Every run has a control plane of its own, and the contenders take turns. A burst's pods are made
+once by the real controllers, and each run starts from a copy of that etcd.
 
 Pods per second are counted from the first binding to the last. CPU times are milliseconds a pod.
 `CPU` is the scheduler's and Kindred's together, from the scheduler's start to the last binding, and

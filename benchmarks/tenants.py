@@ -3,8 +3,14 @@
     python -m benchmarks.tenants [KIND...]
 
 The service's parts run on one thread, fed by hand in place of a watch, and every figure is CPU
-time. It exits 1 if ten times the size costs over 12 times as much, or another tenant's pods over
-1.5 times as much as on a cluster without the input.
+time. The two sizes take turns, and the median of the runs counts.
+
+Another tenant then applies two Deployments. Its times are multiples of those on a cluster without
+the input: for a filter call, for the work around its plan's search, and for its whole placement.
+That is both of these, and the pause in which Kindred waits for the rest of an apply.
+
+It exits 1 if ten times the size costs over 12 times as much, or if the other tenant's filter call
+or placement takes over 1.5 times as long.
 """
 
 import argparse
@@ -40,6 +46,7 @@ from kindred.scheduler.extender.extender import Extender, ExtenderArgs
 from kindred.scheduler.groups.controller import PodGroupController
 from kindred.scheduler.housekeeping import Housekeeping
 from kindred.scheduler.metrics import Metrics
+from kindred.scheduler.planning.batcher import QUIET_SECONDS
 from kindred.scheduler.planning.controller import PlanningController
 from kindred.scheduler.planning.state import PlanState
 from kindred.scheduler.planning.task import build_task
@@ -158,33 +165,46 @@ class Bench:
 
 class Cost(NamedTuple):
     seconds: float
+    # As a multiple of the same for a tenth of the size.
+    growth: float
     stall: float
     # Another tenant's, as multiples of the same on a cluster without the input.
-    planning: float
     filter: float
+    planning: float
+    placement: float
 
 
-def _time(documents: Sequence[tuple[str, bytes]]) -> Cost:
-    both = bench, _ = Bench(), Bench()
+def _admitted(documents: Sequence[tuple[str, bytes]]) -> tuple[Bench, float]:
+    bench = Bench()
     gc.collect()
     gc.freeze()
     bench.stall, started = 0.0, time.process_time()
     bench.admit(documents)
-    seconds, stall = time.process_time() - started, bench.stall
-    planning, usual_planning = (each.plan_for_another_tenant() for each in both)
-    # By turns, so that both meet the same noise.
+    return bench, time.process_time() - started
+
+
+def _time(small: Sequence[tuple[str, bytes]], large: Sequence[tuple[str, bytes]]) -> Cost:
+    # The machine's speed drifts, so the small size is timed on both sides of the large.
+    (_, before), (bench, seconds), (_, after) = map(_admitted, (small, large, small))
+    both, stall = (bench, _admitted([])[0]), bench.stall
+    plans = [each.plan_for_another_tenant() for each in both]
     filters = [[each.filter_for_another_tenant(n) for each in both] for n in range(_PODS)]
-    slowdown = statistics.median(one / usual for one, usual in filters)
+    whole, usual_whole = (QUIET_SECONDS + sum(own) for own in zip(plans, *filters, strict=True))
     gc.unfreeze()
-    return Cost(seconds, stall, planning / usual_planning, slowdown)
-
-
-def _least(documents: Sequence[tuple[str, bytes]], runs: int) -> Cost:
-    return Cost(*map(min, zip(*(_time(documents) for _ in range(runs)), strict=True)))
+    return Cost(
+        seconds,
+        growth=2 * seconds / (before + after),
+        stall=stall,
+        filter=statistics.median(one / usual for one, usual in filters),
+        planning=plans[0] / plans[1],
+        placement=whole / usual_whole,
+    )
 
 
 def _memory(documents: Sequence[tuple[str, bytes]]) -> int:
     bench = Bench()
+    # This empties Python's free lists, from which a small input would be served untraced.
+    gc.collect()
     tracemalloc.start()
     try:
         bench.admit(documents)
@@ -196,18 +216,19 @@ def _memory(documents: Sequence[tuple[str, bytes]]) -> int:
 def measure(kind: str, runs: int, *, memory: bool) -> bool:
     size, build = KINDS[kind]
     small, large = ([(d["kind"], _encoded(d)) for d in build(n)] for n in (size, 10 * size))
-    one, ten = _least(small, runs), _least(large, runs)
+    ten = Cost(
+        *map(statistics.median, zip(*(_time(small, large) for _ in range(runs)), strict=True))
+    )
     less, more = (_memory(small), _memory(large)) if memory else (1, 0)
-    growth, slowdown = ten.seconds / one.seconds, ten.filter
-    holds = max(growth, more / less) <= MAX_GROWTH and slowdown <= MAX_SLOWDOWN
+    holds = max(ten.growth, more / less) <= MAX_GROWTH
+    holds &= max(ten.filter, ten.placement) <= MAX_SLOWDOWN
     cells = (
         f"`{kind}`",
         f"{10 * size:,}",
-        f"{ten.seconds:.2f} s ({growth:.1f}x)",
+        f"{ten.seconds:.2f} s ({ten.growth:.1f}x)",
         f"{more / 2**20:.1f} MiB ({more / less:.1f}x)" if memory else "",
         f"{1000 * ten.stall:.0f} ms",
-        f"{slowdown:.1f}x",
-        f"{ten.planning:.1f}x",
+        *(f"{ratio:.1f}x" for ratio in (ten.filter, ten.planning, ten.placement)),
     )
     print("|", " | ".join(cells), "|" if holds else "| FAILED", flush=True)
     return holds
@@ -218,7 +239,7 @@ def main() -> None:
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
     parser.add_argument("kinds", nargs="*", metavar="KIND", help=", ".join(KINDS))
-    parser.add_argument("--runs", type=int, default=3, help="of which the least counts")
+    parser.add_argument("--runs", type=int, default=3, help="of which the median counts")
     parser.add_argument(
         "--no-memory", action="store_true", help="tracing it takes most of the time"
     )
@@ -226,9 +247,9 @@ def main() -> None:
     if unknown := set(options.kinds) - KINDS.keys():
         parser.error(f"no such kind: {', '.join(sorted(unknown))}")
     warm_up()
-    _time([])
-    print("| Kind | Size | CPU | Memory | Longest stall | Others' filter | Others' next plan |")
-    print("|---|---|---|---|---|---|---|")
+    _time([], [])
+    print("| Kind | Size | CPU | Memory | Longest stall | Others' filter | Plan | Placement |")
+    print("|---|---|---|---|---|---|---|---|")
     kinds = options.kinds or KINDS
     held = [measure(kind, options.runs, memory=not options.no_memory) for kind in kinds]
     sys.exit(not all(held))

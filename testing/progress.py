@@ -14,7 +14,8 @@ class Progress:
     """Follows pods through a watch, which loads the API server far less than polling."""
 
     def __init__(self, api: Client) -> None:
-        self.created: set[str] = set()
+        # By UID, when each was first seen.
+        self.created: dict[str, float] = {}
         # Bound, or found unschedulable.
         self.settled: set[str] = set()
         self.bound_at: dict[str, float] = {}
@@ -26,7 +27,7 @@ class Progress:
             while True:
                 for _, pod in api.watch("Pod"):
                     uid = pod["metadata"]["uid"]
-                    self.created.add(uid)
+                    self.created.setdefault(uid, time.monotonic())
                     if "nodeName" in pod["spec"]:
                         self.bound_at.setdefault(uid, time.monotonic())
                         self.settled.add(uid)

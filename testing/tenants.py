@@ -1,6 +1,7 @@
 """Objects with which one tenant could cost the others their time. Each kind takes a size."""
 
 from collections.abc import Callable, Iterator
+from itertools import product
 from typing import Any
 
 from kindred.sandbox import objects
@@ -250,3 +251,71 @@ def move_requests(size: int) -> Iterator[Object]:
     for n in range(size):
         request = {"kindred/move": "v1 node-1 9999999999"}
         yield _pod(f"mover-{n}", annotations=request, spec={"nodeName": f"node-{n % 200}"})
+
+
+@_kind(200)
+def running_jobs_of_one_cron_job(size: int) -> Iterator[Object]:
+    for job in jobs_of_one_cron_job(size):
+        job["spec"]["suspend"] = False
+        yield job
+
+
+@_kind(100)
+def huge_weights(size: int) -> Iterator[Object]:
+    for n in range(size):
+        yield _job(f"job-{n}", annotations={"kindred/depends-on": f"job-{(n + 1) % size}=1e15"})
+
+
+@_kind(1000)
+def labels_and_gates(size: int) -> Iterator[Object]:
+    labels = {f"example.com/l{n}": "v" for n in range(size)}
+    gates = [{"name": name} for name in labels]
+    yield _pod("gated", labels=labels, annotations=labels, spec={"schedulingGates": gates})
+    yield _pod("labelled", labels=labels, annotations=labels)
+
+
+@_kind(50)
+def pods_that_fit_nowhere(size: int) -> Iterator[Object]:
+    for n in range(size):
+        yield _pod(f"large-{n}", cpu=f"{1000 + n}")
+
+
+@_kind(100)
+def unlike_pods_of_one_workload(size: int) -> Iterator[Object]:
+    for n in range(size):
+        labels = {"app": "unlike", "n": str(n)}
+        yield _pod(f"unlike-{n}", labels=labels, spec={"nodeName": f"node-{n % 200}"})
+
+
+@_kind(100)
+def quotas(size: int) -> Iterator[Object]:
+    for n in range(size):
+        yield _deployment(f"w{n}")
+        yield _thing("v1", "ResourceQuota", f"q{n}", spec={"hard": {"pods": str(1000 + n)}})
+
+
+@_kind(100)
+def limit_ranges(size: int) -> Iterator[Object]:
+    for n in range(size):
+        yield _deployment(f"w{n}")
+        limits = [{"type": "Container", "defaultRequest": {"ephemeral-storage": f"{1 + n}Mi"}}]
+        yield _thing("v1", "LimitRange", f"r{n}", spec={"limits": limits})
+
+
+@_kind(200)
+def autoscalers_of_one_workload(size: int) -> Iterator[Object]:
+    yield _deployment("scaled")
+    target = {"apiVersion": "apps/v1", "kind": "Deployment", "name": "scaled"}
+    for n in range(size):
+        spec = {"scaleTargetRef": target, "maxReplicas": 1 + n}
+        yield _thing("autoscaling/v2", "HorizontalPodAutoscaler", f"a{n}", spec=spec)
+
+
+@_kind(200)
+def slices_of_one_service(size: int) -> Iterator[Object]:
+    yield objects.service(f"{NAMESPACE}/wide", spec={"selector": {}})
+    for count, n in product((10, 9), range(size)):
+        endpoints = [{"addresses": [f"10.{k}.{n // 250}.{n % 250}"]} for k in range(count)]
+        made = _thing("discovery.k8s.io/v1", "EndpointSlice", f"s{n}", endpoints=endpoints)
+        made["metadata"]["labels"] = {"kubernetes.io/service-name": "wide"}
+        yield made | {"addressType": "IPv4"}
