@@ -10,6 +10,8 @@ leaderElection:
 clientConnection:
   qps: 1000
   burst: 1000
+# By default the scheduler records a stack trace each time that a goroutine waits.
+enableContentionProfiling: false
 profiles:
   # Pods opt in with `schedulerName: kindred`.
   - schedulerName: "kindred"

@@ -4,6 +4,7 @@ import base64
 import binascii
 import hmac
 from collections.abc import Awaitable, Callable
+from functools import lru_cache
 from ipaddress import ip_address
 from typing import Literal, NamedTuple
 
@@ -74,6 +75,7 @@ class Guard:
         return await rule.review(token) if rule.review else Refusal(401, "the token is not valid")
 
 
+@lru_cache(maxsize=16)
 def _cannot_be_rebound(authority: str) -> bool:
     """Another site's DNS can point its own name at loopback, and then its pages can read us."""
     name, colon, port = authority.rpartition(":")

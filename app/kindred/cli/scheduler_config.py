@@ -25,6 +25,8 @@ clientConnection:
   qps: 1000
   burst: 1000
 {kubeconfig}\
+# By default the scheduler records a stack trace each time that a goroutine waits.
+enableContentionProfiling: false
 profiles:
   # Pods opt in with `schedulerName: {name}`.
   - schedulerName: "{name}"

@@ -63,7 +63,9 @@ class Replication:
         ]
         self._learned = parts.LearnedPart(collector) if collector else None
         shared += [self._learned] if self._learned else []
-        shared += [parts.DecisionsPart(decisions, cache.scheduler), parts.SearchesPart(memo)]
+        if store:
+            # Encoding these takes time in a burst, and with no store nobody would read them.
+            shared += [parts.DecisionsPart(decisions, cache.scheduler), parts.SearchesPart(memo)]
         self.replicator = Replicator(
             manager,
             store or MemoryStore(),
