@@ -16,12 +16,14 @@ or placement takes over 1.5 times as long.
 import argparse
 import asyncio
 import gc
+import logging
 import statistics
 import sys
 import time
 import tracemalloc
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from itertools import pairwise
 from typing import Any, NamedTuple, cast
 
 from msgspec import json
@@ -165,8 +167,6 @@ class Bench:
 
 class Cost(NamedTuple):
     seconds: float
-    # As a multiple of the same for a tenth of the size.
-    growth: float
     stall: float
     # Another tenant's, as multiples of the same on a cluster without the input.
     filter: float
@@ -174,37 +174,34 @@ class Cost(NamedTuple):
     placement: float
 
 
-def _admitted(documents: Sequence[tuple[str, bytes]]) -> tuple[Bench, float]:
+def _fresh() -> Bench:
+    """Equal specs are shared, so an earlier bench that lingers would make this one look cheap."""
+    gc.unfreeze()
     bench = Bench()
     gc.collect()
     gc.freeze()
+    return bench
+
+
+def _admit(bench: Bench, documents: Sequence[tuple[str, bytes]]) -> float:
     bench.stall, started = 0.0, time.process_time()
     bench.admit(documents)
-    return bench, time.process_time() - started
+    return time.process_time() - started
 
 
-def _time(small: Sequence[tuple[str, bytes]], large: Sequence[tuple[str, bytes]]) -> Cost:
-    # The machine's speed drifts, so the small size is timed on both sides of the large.
-    (_, before), (bench, seconds), (_, after) = map(_admitted, (small, large, small))
-    both, stall = (bench, _admitted([])[0]), bench.stall
+def _time(documents: Sequence[tuple[str, bytes]]) -> Cost:
+    both = _, bench = Bench(), _fresh()
+    seconds, stall = _admit(bench, documents), bench.stall
     plans = [each.plan_for_another_tenant() for each in both]
+    # By turns, so that both meet the same noise.
     filters = [[each.filter_for_another_tenant(n) for each in both] for n in range(_PODS)]
-    whole, usual_whole = (QUIET_SECONDS + sum(own) for own in zip(plans, *filters, strict=True))
-    gc.unfreeze()
-    return Cost(
-        seconds,
-        growth=2 * seconds / (before + after),
-        stall=stall,
-        filter=statistics.median(one / usual for one, usual in filters),
-        planning=plans[0] / plans[1],
-        placement=whole / usual_whole,
-    )
+    usual, whole = (QUIET_SECONDS + sum(own) for own in zip(plans, *filters, strict=True))
+    slowdown = statistics.median(one / alone for alone, one in filters)
+    return Cost(seconds, stall, slowdown, plans[1] / plans[0], whole / usual)
 
 
 def _memory(documents: Sequence[tuple[str, bytes]]) -> int:
-    bench = Bench()
-    # This empties Python's free lists, from which a small input would be served untraced.
-    gc.collect()
+    bench = _fresh()
     tracemalloc.start()
     try:
         bench.admit(documents)
@@ -216,16 +213,21 @@ def _memory(documents: Sequence[tuple[str, bytes]]) -> int:
 def measure(kind: str, runs: int, *, memory: bool) -> bool:
     size, build = KINDS[kind]
     small, large = ([(d["kind"], _encoded(d)) for d in build(n)] for n in (size, 10 * size))
-    ten = Cost(
-        *map(statistics.median, zip(*(_time(small, large) for _ in range(runs)), strict=True))
-    )
+    # The machine's speed drifts, so the small size is timed on both sides of each large one.
+    ones, tens = [_admit(_fresh(), small)], []
+    for _ in range(runs):
+        tens.append(_time(large))
+        ones.append(_admit(_fresh(), small))
+    ten = Cost(*map(statistics.median, zip(*tens, strict=True)))
+    around = map(statistics.mean, pairwise(ones))
+    growth = statistics.median(each.seconds / one for each, one in zip(tens, around, strict=True))
     less, more = (_memory(small), _memory(large)) if memory else (1, 0)
-    holds = max(ten.growth, more / less) <= MAX_GROWTH
+    holds = max(growth, more / less) <= MAX_GROWTH
     holds &= max(ten.filter, ten.placement) <= MAX_SLOWDOWN
     cells = (
         f"`{kind}`",
         f"{10 * size:,}",
-        f"{ten.seconds:.2f} s ({ten.growth:.1f}x)",
+        f"{ten.seconds:.2f} s ({growth:.1f}x)",
         f"{more / 2**20:.1f} MiB ({more / less:.1f}x)" if memory else "",
         f"{1000 * ten.stall:.0f} ms",
         *(f"{ratio:.1f}x" for ratio in (ten.filter, ten.planning, ten.placement)),
@@ -246,8 +248,9 @@ def main() -> None:
     options = parser.parse_args()
     if unknown := set(options.kinds) - KINDS.keys():
         parser.error(f"no such kind: {', '.join(sorted(unknown))}")
+    logging.disable(logging.WARNING)
     warm_up()
-    _time([], [])
+    _time([])
     print("| Kind | Size | CPU | Memory | Longest stall | Others' filter | Plan | Placement |")
     print("|---|---|---|---|---|---|---|---|")
     kinds = options.kinds or KINDS
