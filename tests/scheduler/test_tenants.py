@@ -14,7 +14,7 @@ from kindred.placement.spread import caps_for
 from kindred.sandbox import objects
 from kindred.scheduler.housekeeping import MAX_WARNINGS, Housekeeping
 from kindred.sources.kubernetes.decode.few import MAX_OF_A_KIND
-from kindred.sources.kubernetes.workloads import MAX_OWNERS, Group
+from kindred.sources.kubernetes.workloads import MAX_IDLE_JOBS, MAX_OWNERS, Group
 from testing.tenants import KINDS
 from tests.scheduler.rig import pod
 
@@ -118,10 +118,15 @@ def test_a_long_history_of_jobs_does_not_hide_the_one_that_runs(rig):
     running["spec"] |= {"suspend": False, "parallelism": 3}
     rig.load(running, *history)
     assert rig.ledger.size("hostile/cron") == 3
-    assert len(rig.state.index._groups["hostile/cron"].owners) == MAX_OWNERS
+    assert len(rig.state.index._groups["hostile/cron"].owners) == MAX_IDLE_JOBS + 1
     for job in (running, *history):
         rig.delete(job)
     assert not rig.ledger.workloads
+
+
+def test_only_so_many_running_jobs_of_a_cron_job_count(rig):
+    rig.load(*hostile("running-jobs-of-one-cron-job", MAX_OWNERS + 5))
+    assert rig.ledger.size("hostile/cron") == MAX_OWNERS
 
 
 def test_a_new_user_of_a_claim_does_not_revisit_all_the_others(rig, monkeypatch):

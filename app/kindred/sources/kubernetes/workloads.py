@@ -31,6 +31,8 @@ from kindred.sources.kubernetes.namesakes import rank
 MAX_SHAPES = 64
 # Likewise its ReplicaSets or Jobs, for each event of theirs.
 MAX_OWNERS = 100
+# Of those, the Jobs that have ended or are suspended, which only show a template.
+MAX_IDLE_JOBS = 10
 
 
 class Facts(Struct, frozen=True):
@@ -121,8 +123,9 @@ class Group:
         """Over the limit, the one that has been unchanged longest goes, an idle one first."""
         self.owners.pop(owner.ref[:2], None)
         self.owners[owner.ref[:2]] = owner
-        if len(self.owners) > MAX_OWNERS:
-            idle = (key for key, each in self.owners.items() if each.parent and not each.replicas)
+        idle = [key for key, each in self.owners.items() if each.parent and not each.replicas]
+        too_many_idle = owner.ref.kind == "Job" and len(idle) > MAX_IDLE_JOBS
+        if too_many_idle or len(self.owners) > MAX_OWNERS:
             children = (key for key, each in self.owners.items() if each.parent)
             del self.owners[next(chain(idle, children))]
 
