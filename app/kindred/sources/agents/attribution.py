@@ -14,6 +14,7 @@ from typing import NamedTuple, TypeAlias
 from frozendict import frozendict
 
 from kindred.agent.protocol import Flow, Report
+from kindred.gil import give_way
 from kindred.model.node import REGION_LABEL, ZONE_LABEL, Node
 from kindred.model.outside import CLIENTS, outside_key
 from kindred.model.traffic import NODE, OUTSIDE
@@ -74,6 +75,7 @@ def attribute(report: Report, node: str, end: float, around: Surroundings) -> At
     tallies: dict[Route, Tally] = {}
 
     def count(route: Route, size: int, cost: _Cost) -> None:
+        give_way()
         known = tallies.get(route) or tallies.setdefault(route, [0.0] * 6)
         known[:UNCOUNTED] = [a + size * b for a, b in zip(known, cost, strict=False)]
 
@@ -159,6 +161,7 @@ def _with_pauses(flows: list[Flow]) -> Iterator[Flow]:
     for first in range(0, len(flows), _FLOWS_AT_ONCE):
         yield from flows[first : first + _FLOWS_AT_ONCE]
         time.sleep(0)
+        give_way()
 
 
 class _Ends(dict[str, _End | None]):

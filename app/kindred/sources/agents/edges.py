@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
+from kindred.gil import give_way
 from kindred.model.graph import Edge, Graph
 from kindred.model.outside import CLIENTS, is_outside
 from kindred.model.plan import Placement
@@ -63,6 +64,7 @@ def _sample(
     }
     sizes: defaultdict[Pair, float] = defaultdict(float)
     for (source, target, _), tally in rates.tallies.items():
+        give_way()
         wanted = tally[place] and (source != target or place == UNCOUNTED)
         if wanted and source != NODE and target not in (NODE, OUTSIDE):
             sizes[source, target] += tally[place] / (measured.get(source) or 1.0)
@@ -118,6 +120,7 @@ def graph_of(
     traces = {(trace.source, trace.target): trace for trace in both.counted.traces if trace.level}
     uncounted, none = estimates(both.uncounted), Uncounted(0.0, 0.0)
     for pair in sorted(traces.keys() | uncounted.keys()):
+        give_way()
         if not all(end in snapshot.workloads or is_outside(end) for end in pair):
             continue
         (source, target), trace, more = pair, traces.get(pair), uncounted.get(pair, none)

@@ -5,6 +5,7 @@ from operator import add
 
 from msgspec.structs import astuple, replace
 
+from kindred.gil import give_way
 from kindred.model.graph import Graph
 from kindred.model.plan import Placement
 from kindred.model.snapshot import Snapshot
@@ -28,6 +29,7 @@ def running_pods(snapshot: Snapshot) -> Placement:
     """Those that can make and take calls, of whichever revision."""
     found: dict[str, dict[str, int]] = {}
     for pod in snapshot.pods.values():
+        give_way()
         if pod.addresses and not pod.terminating:
             counts = found.setdefault(pod.workload, {})
             counts[pod.node] = counts.get(pod.node, 0) + 1
@@ -37,6 +39,7 @@ def running_pods(snapshot: Snapshot) -> Placement:
 def edge_flows(rates: Rates, snapshot: Snapshot, running: Placement, prices: Prices) -> list[Flow]:
     tallies: dict[Pair, Tally] = {}
     for (source, target, _), tally in rates.tallies.items():
+        give_way()
         if tally[BYTES]:
             known = tallies.get(pair := (source, target))
             tallies[pair] = list(map(add, known, tally)) if known else tally

@@ -9,6 +9,7 @@ from typing import TypeAlias
 from msgspec import Struct
 from msgspec.structs import replace
 
+from kindred.gil import give_way
 from kindred.sources.prometheus.client import Reply
 from kindred.sources.prometheus.meshes import Mesh
 from kindred.sources.prometheus.owners import Owners
@@ -63,6 +64,7 @@ class History(Struct, frozen=True):
         known = {(trace.source, trace.target): trace for trace in self.traces}
         traces = []
         for pair in known.keys() | rates.keys():
+            give_way()
             old, rate = known.get(pair) or Trace(*pair, 0, 0, 0, 0), rates.get(pair, 0.0)
             active_at = at if rate else old.active_at
             if at - active_at >= _FORGOTTEN_AFTER:
