@@ -90,8 +90,8 @@ class Service:
             cache,
             events,
             routing or Management(),
-            # Before the first poll, every measured caller would seem to be gone.
-            ready=lambda: watcher.synced and self.measuring.polled,
+            ready=synced,
+            measured=lambda: self.measuring.polled,
             current=lambda: not watcher.problems,
             skews=lambda: self.measuring.latest.skews,
         )

@@ -51,6 +51,7 @@ def pod(name, where, *, calls="", ready=True):
 class Rig:
     def __init__(self, client, mode="on"):
         self.now, self.leading, self.current, self.skews = 0.0, True, True, {}
+        self.measured = True
         self.cache = SchedulerCache(Policy(), scheduler="kindred", clock=lambda: self.now)
         self.metrics = Metrics()
         self.manager = Manager(self.metrics, leading=lambda: self.leading, clock=self.cache.clock)
@@ -62,6 +63,7 @@ class Rig:
             self.recorder,
             Management(mode),
             current=lambda: self.current,
+            measured=lambda: self.measured,
             skews=lambda: self.skews,
         )
         self.metrics.on_scrape(self.controller.gauges)

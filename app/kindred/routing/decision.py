@@ -33,6 +33,7 @@ class History:
         self._limit, self._quiet = limit, quiet
         self._endpoints: Counter[str] = Counter()
         self._size: int | None = None
+        self._endpoints_changed = False
         self._scaled_at: list[float] = []
         self._stepped_back_at: list[float] = []
         # Since when nothing has stood in the way of each nearer routing.
@@ -77,6 +78,7 @@ class History:
     def _observe(self, situation: Situation, current: Routing, now: float) -> None:
         if situation.endpoints.now != self._endpoints:
             self._endpoints = situation.endpoints.now
+            self._endpoints_changed = self._size is not None
             self._clear_since.clear()
         if self._size not in (None, situation.size):
             self._scaled_at.append(now)
@@ -107,7 +109,11 @@ class History:
             return "its namespace, its autoscaler or the data plane no longer allows it"
         if routing in self._bars:
             return self._bars[routing][1]
-        if not any(any(caller.replicas) for caller in situation.callers):
+        if not situation.measured:
+            # It was set for callers that will be known again, and for these endpoints.
+            if self._endpoints_changed or situation.endpoints.ahead != self._endpoints:
+                return "its endpoints change, and its callers have yet to be measured"
+        elif not any(any(caller.replicas) for caller in situation.callers):
             return "none of its callers is known"
         if routing == "local" and len(self._scaled_at) >= _OFTEN:
             return "it scales too often to be routed by node"
@@ -116,6 +122,8 @@ class History:
 
     def _doubt(self, situation: Situation, routing: Routing) -> str:
         """Why it does not step nearer to this routing, although it could stay there."""
+        if not situation.measured:
+            return "its callers have yet to be measured"
         if situation.endpoints.now.total() < 2:
             return "it has too few endpoints to choose among"
         zones = by_zone(situation.endpoints.now, situation.nodes)

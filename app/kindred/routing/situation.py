@@ -45,6 +45,8 @@ class Situation(NamedTuple):
     size: int = 0
     # The measured CPU of its busiest pod as a multiple of the mean, or 0 if there is none.
     skew: float = 0.0
+    # False for a while after Kindred's start, when it may have callers that are not known yet.
+    measured: bool = True
 
 
 def replicas_of(workload: Workload, pods: Sequence[Pod], move: Move | None = None) -> Replicas:

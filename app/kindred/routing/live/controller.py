@@ -75,13 +75,18 @@ class RoutingController(Controller):
         *,
         ready: Callable[[], bool] = lambda: True,
         current: Callable[[], bool] = lambda: True,
+        measured: Callable[[], bool] = lambda: True,
         skews: Callable[[], Mapping[str, float]] = dict,
     ) -> None:
-        """Nothing steps nearer unless the cache is `current`. `skews` is by workload."""
+        """Nothing steps nearer unless the cache is `current` and the traffic is `measured`.
+
+        `skews` is by workload.
+        """
         super().__init__(manager, ready=ready)
         self._client, self._cache, self._events = client, cache, events
         self._mode, self._quiet = management
         self._leading, self._is_current, self._skews = manager.leading, current, skews
+        self._is_measured, self._measured = measured, False
         self._limit = cache.policy.max_endpoint_load
         self._tracker = Tracker(cache, matters=self._matters)
         self._entries: dict[str, _Entry] = {}
@@ -100,6 +105,10 @@ class RoutingController(Controller):
             self._changes.labels(result)
 
     def reconcile(self) -> float:
+        # Asked first, so that the graph which is read next has those measurements.
+        if not self._measured and self._is_measured():
+            self._measured = True
+            self._due |= dict.fromkeys(self._entries, -math.inf)
         urgent, others = self._tracker.changes(self._skews())
         started = self.clock()
         self._due |= dict.fromkeys(urgent | others, -math.inf)
@@ -113,7 +122,7 @@ class RoutingController(Controller):
             if self.clock() > deadline:
                 break
         self._write(nearer=self._is_current())
-        moves = self._tracker.moves
+        moves = self._tracker.moves if self._measured else {}
         self._obstacles = {move.old.uid: self._obstacle(key) for key, move in moves.items()}
         return _INTERVAL
 
@@ -200,10 +209,10 @@ class RoutingController(Controller):
             entry = _Entry(service, History(limit=self._limit, quiet=self._quiet))
             self._entries[key] = entry
         give_way()
-        situation = self._tracker.situation(key)
+        situation = self._tracker.situation(key)._replace(measured=self._measured)
         entry.service, entry.imbalances = service, imbalances(situation, self._limit)
         entry.peak_load = delivery.peak_load if (delivery := delivery_of(situation)) else None
-        due = self._warn(entry, now)
+        due = self._warn(entry, now) if self._measured else math.inf
 
         watched = _ROUTINGS.get(service.distribution, "even") if service.managed else "even"
         if watched == entry.current or now >= entry.believed_until or not self._decides(service):
