@@ -6,41 +6,50 @@ The truth is worked out here from the API server's objects, with none of Kindred
 import math
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
-from datetime import datetime
 from typing import Any
 
+from prometheus_client.parser import text_string_to_metric_families
+
+from kindred.sandbox import objects
 from kindred.sandbox.client import Client, Object, key_of
-from testing.scrape import metric
+from testing import tenants
+from testing.scrape import get
+from testing.soak.churn import NAMESPACE
 from testing.soak.neighbours import CAPPED, QUOTA
 from testing.soak.rig import Rig
+from testing.soak.witness import Witness, cpu_of, millicores, workload_of
 
 _MAX_ENDPOINT_LOAD = 1.5
-# A pod that was created this close to a move of its workload is taken for the replacement.
-_REPLACED_SECONDS = 3
+_COST = "controller.kubernetes.io/pod-deletion-cost"
+_HOSTILE = f"{tenants.NAMESPACE}/"
 
 
 class Truth:
-    """Only CPU and cordons keep a pod of the soak off a node."""
+    """Only CPU and cordons keep a pod off a node. The hostile tenant's only take room."""
 
     def __init__(self, api: Client) -> None:
         self.nodes = {key_of(node): node for node in api.list("Node")}
-        self.pods = api.list("Pod")
-        self.deployments, self.services = api.list("Deployment"), api.list("Service")
-        self.moves = api.list("Event", fields="reason=Rebalanced")
+        self.all_pods = api.list("Pod")
+        self.pods, self.deployments, self.services = (
+            [item for item in items if not key_of(item).startswith(_HOSTILE)]
+            for items in (self.all_pods, api.list("Deployment"), api.list("Service"))
+        )
         self.requested: Counter[str] = Counter()
         self.placement: defaultdict[str, Counter[str]] = defaultdict(Counter)
-        self.sizes = {_workload(pod): _cpu(pod) for pod in self.pods}
-        for pod in self.pods:
+        self.sizes = {workload_of(pod): cpu_of(pod) for pod in self.pods}
+        # The workloads that have a pod with no node.
+        self.stuck = {workload_of(pod) for pod in self.pods if not pod["spec"].get("nodeName")}
+        for pod in self.all_pods:
             if node := pod["spec"].get("nodeName"):
-                self.requested[node] += _cpu(pod)
-                self.placement[_workload(pod)][node] += 1
+                self.requested[node] += cpu_of(pod)
+                self.placement[workload_of(pod)][node] += 1
 
     def room_for(self, cpu: int) -> list[str]:
         return [
             name
             for name, node in self.nodes.items()
             if not node["spec"].get("unschedulable")
-            and self.requested[name] + cpu <= _millicores(node["status"]["allocatable"]["cpu"])
+            and self.requested[name] + cpu <= millicores(node["status"]["allocatable"]["cpu"])
         ]
 
     def excess(self, counts: Mapping[str, int], replicas: int) -> int:
@@ -73,15 +82,14 @@ class Truth:
 
 def unfinished(truth: Truth) -> Iterator[str]:
     """The other checks would pass on a cluster whose controllers have yet to act."""
-    pods = Counter(map(_workload, truth.pods))
+    pods = Counter(map(workload_of, truth.pods))
     wanted = Counter({key_of(item): item["spec"]["replicas"] for item in truth.deployments})
     for item in truth.deployments:
         if item["status"].get("observedGeneration") != item["metadata"]["generation"]:
             yield f"{key_of(item)} has a change that its controller has not seen"
-    stuck = {_workload(pod) for pod in truth.pods if not pod["spec"].get("nodeName")}
     for key in sorted(pods.keys() | wanted.keys()):
         # A rollout whose next pod has no room keeps its surge.
-        surplus = pods[key] > wanted[key] and key not in stuck
+        surplus = pods[key] > wanted[key] and key not in truth.stuck
         # After a quota's refusals, a ReplicaSet may wait for minutes before it tries again.
         if surplus or (pods[key] < wanted[key] and not key.startswith(CAPPED)):
             yield f"{key} has {pods[key]} pods of {wanted[key]}"
@@ -89,21 +97,20 @@ def unfinished(truth: Truth) -> Iterator[str]:
 
 def pending(truth: Truth) -> Iterator[str]:
     for pod in truth.pods:
-        if not pod["spec"].get("nodeName") and (room := truth.room_for(_cpu(pod))):
+        if not pod["spec"].get("nodeName") and (room := truth.room_for(cpu_of(pod))):
             conditions = pod["status"].get("conditions", ())
             said = [c.get("message") for c in conditions if c["type"] == "PodScheduled"]
             state = "terminating" if "deletionTimestamp" in pod["metadata"] else "Pending"
             yield f"{key_of(pod)} is {state}, and fits on {room[0]}; the scheduler said {said}"
 
 
-def lost(truth: Truth) -> Iterator[str]:
+def lost(truth: Truth, witness: Witness) -> Iterator[str]:
+    """Even where no node has room: the evicted pod had some."""
+    if not witness.following:
+        raise RuntimeError("the watch of the pods has failed")
     for pod in (pod for pod in truth.pods if not pod["spec"].get("nodeName")):
-        created = datetime.fromisoformat(pod["metadata"]["creationTimestamp"])
-        for move in truth.moves:
-            apart = abs(datetime.fromisoformat(move["lastTimestamp"]) - created).total_seconds()
-            moved = "{namespace}/{name}".format(**move["involvedObject"])
-            if moved == _workload(pod) and apart <= _REPLACED_SECONDS:
-                yield f"{key_of(pod)} is Pending since this: {move['message']}"
+        if (life := witness.lives.get(key_of(pod))) and life.replaces:
+            yield f"{key_of(pod)} is Pending since {life.replaces} was evicted"
 
 
 def overloaded(truth: Truth, edges: Sequence[Object]) -> Iterator[str]:
@@ -120,8 +127,8 @@ def spread(truth: Truth) -> Iterator[str]:
     """A breach counts if moving one replica to a node with room would lessen it."""
     for item in truth.deployments:
         key, replicas = key_of(item), item["spec"]["replicas"]
-        if key.startswith(CAPPED):
-            # Its namespace allows no moves.
+        if not key.startswith(NAMESPACE) or key in truth.stuck:
+            # Its namespace allows no moves, or it has no replica to spare.
             continue
         counts = truth.placement.get(key, Counter())
         if (now := truth.excess(counts, replicas)) and any(
@@ -132,21 +139,44 @@ def spread(truth: Truth) -> Iterator[str]:
             yield f"{key} is spread as {dict(counts)}, and one move would improve that"
 
 
-def held(rig: Rig) -> Iterator[str]:
-    if places := metric(rig.kindred, "kindred_places_held"):
+def unordered(truth: Truth) -> Iterator[str]:
+    costs = defaultdict(list)
+    for pod in (pod for pod in truth.pods if pod["status"]["phase"] == "Running"):
+        for owner in pod["metadata"].get("ownerReferences", ()):
+            costs[owner["name"]].append(pod["metadata"].get("annotations", {}).get(_COST))
+    for name, found in costs.items():
+        if len(found) > 1 and len(set(found) - {None}) < len(found):
+            yield f"the pods of {name} have the deletion costs {found}"
+
+
+def unclaimed(api: Client) -> Iterator[str]:
+    pod = objects.pod(f"{NAMESPACE}/probe", scheduler="")
+    made = api.request("POST", api.collection("Pod", NAMESPACE), pod, dryRun="All")
+    if made["spec"]["schedulerName"] != "kindred":
+        yield "the webhook leaves a new pod to the default scheduler"
+
+
+def unmeasured(truth: Truth, metrics: Mapping[str, float]) -> Iterator[str]:
+    used = {pod["spec"].get("nodeName") for pod in truth.all_pods} & truth.nodes.keys()
+    if metrics["kindred_agents"] != len(used):
+        yield f"Kindred hears {metrics['kindred_agents']:.0f} agents of {len(used)}"
+
+
+def held(rig: Rig, metrics: Mapping[str, float]) -> Iterator[str]:
+    if places := metrics["kindred_places_held"]:
         yield f"{places:.0f} provisional places are held"
     if slots := rig.debug("rebalance")["slots"]:
         yield f"slots are held on {sorted(slots.values())}"
 
 
-def view(rig: Rig, truth: Truth) -> Iterator[str]:
-    counts = Counter(pod["spec"].get("nodeName") for pod in truth.pods)
+def view(rig: Rig, truth: Truth, metrics: Mapping[str, float]) -> Iterator[str]:
+    counts = Counter(pod["spec"].get("nodeName") for pod in truth.all_pods)
     real: dict[str, Any] = {
         f"node {name}": (
             truth.requested[name],
             counts[name],
             bool(node["spec"].get("unschedulable")),
-            {key: on[name] for key, on in truth.placement.items() if on[name]},
+            _not_hostile({key: on[name] for key, on in truth.placement.items() if on[name]}),
         )
         for name, node in truth.nodes.items()
     }
@@ -155,12 +185,12 @@ def view(rig: Rig, truth: Truth) -> Iterator[str]:
             node["requested"]["cpu"],
             node["requested"]["pods"],
             bool(node["taints"]),
-            node["workloads"],
+            _not_hostile(node["workloads"]),
         )
         for node in rig.debug("nodes")["nodes"]
     }
-    real["pods"], seen["pods"] = len(truth.pods), metric(rig.kindred, "kindred_pods")
-    seen["waiting"], real["waiting"] = rig.debug("plan")["waiting"], {}
+    real["pods"], seen["pods"] = len(truth.all_pods), metrics["kindred_pods"]
+    seen["waiting"], real["waiting"] = _not_hostile(rig.debug("plan")["waiting"]), {}
     for item in truth.deployments:
         bound = truth.placement.get(key_of(item), Counter()).total()
         most = QUOTA if key_of(item).startswith(CAPPED) else math.inf
@@ -171,38 +201,36 @@ def view(rig: Rig, truth: Truth) -> Iterator[str]:
             yield f"{what}: Kindred has {seen.get(what)}, the API server {real.get(what)}"
 
 
-def recovered(rig: Rig) -> Iterator[str]:
+def recovered(rig: Rig, metrics: Mapping[str, float]) -> Iterator[str]:
     if not rig.debug("cache")["store"]["writing"]:
         yield "Kindred does not write to Redis"
-    if not metric(rig.kindred, "kindred_query_up"):
+    if not metrics["kindred_query_up"]:
         yield "Kindred does not read Prometheus"
-    if metric(rig.kindred, "kindred_watch_problems"):
+    if metrics["kindred_watch_problems"]:
         yield "Kindred does not watch every kind"
 
 
-def complaints(rig: Rig) -> dict[str, list[str]]:
-    """By check, for those that fail."""
-    truth = Truth(rig.api)
+def complaints(rig: Rig, witness: Witness) -> dict[str, list[str]]:
+    """By check."""
+    truth, metrics = Truth(rig.api), defaultdict[str, float](float)
+    for family in text_string_to_metric_families(get(rig.kindred, "/metrics").text):
+        for sample in family.samples:
+            metrics[sample.name] += sample.value
     checks = {
         "unfinished": unfinished(truth),
         "pending": pending(truth),
-        "lost": lost(truth),
+        "lost": lost(truth, witness),
         "overloaded": overloaded(truth, rig.debug("graph")["edges"]),
         "spread": spread(truth),
-        "held": held(rig),
-        "view": view(rig, truth),
-        "recovered": recovered(rig),
+        "unordered": unordered(truth),
+        "unclaimed": unclaimed(rig.api),
+        "unmeasured": unmeasured(truth, metrics),
+        "held": held(rig, metrics),
+        "view": view(rig, truth, metrics),
+        "recovered": recovered(rig, metrics),
     }
-    return {name: found for name, check in checks.items() if (found := list(check))}
+    return {name: list(check) for name, check in checks.items()}
 
 
-def _workload(pod: Object) -> str:
-    return f"{pod['metadata']['namespace']}/{pod['metadata']['labels']['app']}"
-
-
-def _cpu(pod: Object) -> int:
-    return _millicores(pod["spec"]["containers"][0]["resources"]["requests"]["cpu"])
-
-
-def _millicores(text: str) -> int:
-    return int(text[:-1]) if text.endswith("m") else 1000 * int(text)
+def _not_hostile(counts: Mapping[str, int]) -> dict[str, int]:
+    return {key: count for key, count in counts.items() if not key.startswith(_HOSTILE)}

@@ -7,8 +7,16 @@ from typing import Literal, NamedTuple
 
 from testing.soak.rig import Rig
 
-# Seconds from one fault to the next. Each target has its own turns, so faults overlap.
-_PERIODS = {"api-server": 60, "redis": 30, "prometheus": 37.5, "kindred": 30}
+# The seconds from one fault to the next, and one in how many is a kill. Each target has its own
+# turns, so faults overlap. Watches back off for longer and longer unless the API server stays up
+# for two minutes. The scheduler is never killed: a new one would hide a pod that was left Pending.
+_TURNS = {
+    "api-server": (24, 5),
+    "redis": (10, 2),
+    "prometheus": (15, 2),
+    "kindred": (12, 2),
+    "scheduler": (24, 0),
+}
 
 
 class Fault(NamedTuple):
@@ -18,27 +26,37 @@ class Fault(NamedTuple):
     seconds: float
 
 
+class Outage(NamedTuple):
+    """A fault as it happened, in Unix times."""
+
+    target: str
+    kind: str
+    start: float
+    end: float
+
+
 def script(draw: random.Random, target: str, seconds: float, *, kill: bool) -> list[Fault]:
     """One target's faults in a stretch. However short that is, it has one of each kind."""
-    count = max(2, round(seconds / _PERIODS[target]))
-    turn = seconds / count
+    period, every = _TURNS[target]
+    count = max(2, round(seconds / period))
+    turn, first_kill = seconds / count, draw.randrange(min(every, count) or 1)
     return [
         Fault(
             at=turn * (index + draw.uniform(0, 0.6)),
             target=target,
-            kind="killed" if kill and index % 2 == 0 else "paused",
-            seconds=min(turn, 30) * draw.uniform(0.02, 0.3),
+            kind="killed" if kill and every and index % every == first_kill else "paused",
+            seconds=min(turn, period) * draw.uniform(0.02, 0.3),
         )
         for index in range(count)
     ]
 
 
-def inflict(rig: Rig, faults: Sequence[Fault]) -> Sequence[Fault]:
+def inflict(rig: Rig, faults: Sequence[Fault]) -> list[Outage]:
     """Returns once the target is up again after the last of them."""
-    start = time.monotonic()
+    start, outages = time.monotonic(), []
     for fault in faults:
         time.sleep(max(start + fault.at - time.monotonic(), 0))
-        process = rig.process(fault.target)
+        process, struck = rig.process(fault.target), time.time()
         if not process.running:
             raise RuntimeError(f"{fault.target} ended by itself:\n{process.log()[-2000:]}")
         if fault.kind == "killed":
@@ -49,4 +67,5 @@ def inflict(rig: Rig, faults: Sequence[Fault]) -> Sequence[Fault]:
             process.pause()
             time.sleep(fault.seconds)
             process.resume()
-    return faults
+        outages.append(Outage(fault.target, fault.kind, struck, time.time()))
+    return outages
