@@ -42,7 +42,7 @@ class Churn:
     def __init__(
         self, api: Client, exporter: Exporter, agents: Agents, trap: Trap, seed: int
     ) -> None:
-        self._api, self._exporter, self._agents, self._trap = api, exporter, agents, trap
+        self._api, self._exporter, self.agents, self.trap = api, exporter, agents, trap
         self._draw, self._serial = random.Random(seed), itertools.count()
         self._nodes: list[str] = []
         self._lost_nodes: set[str] = set()
@@ -88,7 +88,7 @@ class Churn:
             change = unused.pop() if unused else change
             change()
             self.done[change.__name__.strip("_").replace("_", " ")] += 1
-        self._trap.armed = False
+        self.trap.armed = False
 
     def collect_orphans(self) -> None:
         """Deletes the pods that a cluster's pod collector would.
@@ -109,7 +109,7 @@ class Churn:
         self._patch("was scaled", {"replicas": self._draw.randint(0, 8)})
 
     def _mid_bind(self) -> None:
-        self._trap.armed = True
+        self.trap.armed = True
         self._rollout()
 
     def _deletion(self) -> None:
@@ -201,7 +201,7 @@ class Churn:
     def _export(self) -> None:
         """Prometheus has every measured call, and the agents those to every other workload."""
         calls = [(a, b) for b, a in self._callers.items() if a in self._callers]
-        self._agents.calls = [
+        self.agents.calls = [
             (f"{NAMESPACE}/{a}", f"{NAMESPACE}/{b}") for a, b in calls if int(b[1:]) % 2
         ]
         series = [one for call in calls for one in istio(Flow(*call, 50, 1e5, 1e6))]

@@ -33,8 +33,9 @@ class Calm(NamedTuple):
 
 
 class Soak:
-    def __init__(self, rig: Rig, churn: Churn, trap: Trap, witness: Witness, seed: int) -> None:
-        self.rig, self.churn, self.trap, self.witness = rig, churn, trap, witness
+    def __init__(self, rig: Rig, churn: Churn, witness: Witness, seed: int) -> None:
+        self.rig, self.churn, self.witness = rig, churn, witness
+        self.trap, self.agents = churn.trap, churn.agents
         self._draw = random.Random(f"faults {seed}")
         self.outages: list[faults.Outage] = []
         # Of the Kindred that is no longer killed, about once a second.
@@ -119,4 +120,4 @@ def soaking(cluster: ControlPlane, seed: int, *, bind: bool = False) -> Iterator
             closing(Witness(cluster.api)) as witness,
             closing(Agents(cluster.api, witness, cluster.directory)) as agents,
         ):
-            yield Soak(rig, Churn(cluster.api, exporter, agents, trap, seed), trap, witness, seed)
+            yield Soak(rig, Churn(cluster.api, exporter, agents, trap, seed), witness, seed)
