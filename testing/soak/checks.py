@@ -21,6 +21,7 @@ from testing.soak.witness import Witness, cpu_of, millicores, workload_of
 
 _MAX_ENDPOINT_LOAD = 1.5
 _COST = "controller.kubernetes.io/pod-deletion-cost"
+_REVISION = "pod-template-hash"
 _HOSTILE = f"{tenants.NAMESPACE}/"
 
 
@@ -39,6 +40,8 @@ class Truth:
         self.sizes = {workload_of(pod): cpu_of(pod) for pod in self.pods}
         # The workloads that have a pod with no node.
         self.stuck = {workload_of(pod) for pod in self.pods if not pod["spec"].get("nodeName")}
+        revisions = {(workload_of(p), p["metadata"]["labels"].get(_REVISION)) for p in self.pods}
+        self.rolling = {key for key, n in Counter(key for key, _ in revisions).items() if n > 1}
         for pod in self.all_pods:
             if node := pod["spec"].get("nodeName"):
                 self.requested[node] += cpu_of(pod)
@@ -91,6 +94,8 @@ def unfinished(truth: Truth) -> Iterator[str]:
         # A rollout whose next pod has no room keeps its surge.
         surplus = pods[key] > wanted[key] and key not in truth.stuck
         # After a quota's refusals, a ReplicaSet may wait for minutes before it tries again.
+        if key in truth.rolling - truth.stuck:
+            yield f"{key} is rolling out"
         if surplus or (pods[key] < wanted[key] and not key.startswith(CAPPED)):
             yield f"{key} has {pods[key]} pods of {wanted[key]}"
 
@@ -192,6 +197,10 @@ def view(rig: Rig, truth: Truth, metrics: Mapping[str, float]) -> Iterator[str]:
     real["pods"], seen["pods"] = len(truth.all_pods), metrics["kindred_pods"]
     seen["waiting"], real["waiting"] = _not_hostile(rig.debug("plan")["waiting"]), {}
     for item in truth.deployments:
+        if key_of(item) in truth.rolling:
+            # Kindred counts the new pods alone, and the rollout has no room to go on.
+            seen["waiting"].pop(key_of(item), None)
+            continue
         bound = truth.placement.get(key_of(item), Counter()).total()
         most = QUOTA if key_of(item).startswith(CAPPED) else math.inf
         if (missing := min(item["spec"]["replicas"], most) - bound) > 0:
