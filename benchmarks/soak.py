@@ -6,6 +6,7 @@ python -m benchmarks.soak --minutes 16 --seed 1
 import argparse
 import shutil
 import sys
+import time
 from collections import Counter
 from pathlib import Path
 
@@ -20,14 +21,15 @@ def run(soak: Soak, minutes: float) -> list[str]:
     failures, count = [], max(round(60 * minutes / _STRETCH_SECONDS), 2)
     for number in range(1, count + 1):
         # One Kindred lives through all later stretches, so that a leak or a stale view adds up.
+        started = time.monotonic()
         soak.stretch(60 * minutes / count, kill_kindred=number <= max(count // 4, 1))
-        calm = soak.calm()
+        took, calm = time.monotonic() - started, soak.calm()
         found = [f"{name}: {text}" for name, texts in calm.complaints.items() for text in texts]
         if found:
             found.append(f"the rebalancer: {soak.rig.debug('rebalance')}")
         verdict = "FAILED" if found else "passed"
         slow = ", ".join(f"{name} {seconds:.0f} s" for name, seconds in calm.failing.items())
-        line = f"Stretch {number}: {verdict} after {calm.seconds:.0f} s of calm"
+        line = f"Stretch {number}, {took:.0f} s: {verdict} after {calm.seconds:.0f} s of calm"
         print(f"{line}; waited for {slow or 'nothing'}", *found, sep="\n  ", flush=True)
         failures += found
     work, failed = soak.work(), soak.failed_moves()

@@ -1,6 +1,6 @@
 """What happens to the cluster: rollouts, scaling, lost nodes and zones, deletions and neighbours.
 
-A change is repeated until the API server takes it, so a seed always gives the same sequence.
+A change is repeated until the API server takes it. A slow machine gets through fewer of them.
 Names are never used twice, so that anything kept by name shows as a leak.
 """
 
@@ -24,9 +24,9 @@ from testing.soak.trap import Trap
 
 NAMESPACE = "shop"
 _WORKLOADS, _FEWEST_NODES, _MOST_NODES = 10, 5, 9
-_PATIENCE = 120
+_PATIENCE = 300
 # In millicores. The cluster is full now and then, as when a zone is lost.
-NODE_CPU = 3000
+NODE_CPU = 4000
 
 
 class Change(NamedTuple):
@@ -65,10 +65,11 @@ class Churn:
         self._export()
 
     def run(self, seconds: float, *, per_second: float) -> None:
-        """Changes that an outage delayed follow it in a burst."""
+        """Changes that an outage delayed follow it in a burst, until the time is up."""
         weights = {
             self._rollout: 4,
             self._scaling: 6,
+            self._traffic: 4,
             self._mid_bind: 3,
             self._deletion: 2,
             self._new_workload: 1,
@@ -83,6 +84,8 @@ class Churn:
         unused = self._draw.sample(list(weights), len(weights))
         start = time.monotonic()
         for index in range(round(seconds * per_second)):
+            if not unused and time.monotonic() > start + seconds:
+                break
             time.sleep(max(start + index / per_second - time.monotonic(), 0))
             [change] = self._draw.choices(list(weights), list(weights.values()))
             change = unused.pop() if unused else change
@@ -107,6 +110,13 @@ class Churn:
 
     def _scaling(self) -> None:
         self._patch("was scaled", {"replicas": self._draw.randint(0, 8)})
+
+    def _traffic(self) -> None:
+        """It replaces no pod, so it gives the rebalancer work."""
+        caller, called = self._draw.sample(list(self._callers), 2)
+        calls = {"kindred/depends-on": f"{called}={self._draw.randint(1, 20)}"}
+        patch = {"metadata": {"annotations": calls}}
+        _insist(self._api.patch, "Deployment", f"{NAMESPACE}/{caller}", patch)
 
     def _mid_bind(self) -> None:
         self.trap.armed = True

@@ -13,8 +13,8 @@ from testing.soak.rig import Rig
 _TURNS = {
     "api-server": (24, 5),
     "redis": (10, 2),
-    "prometheus": (15, 2),
-    "kindred": (12, 2),
+    "prometheus": (15, 3),
+    "kindred": (12, 3),
     "scheduler": (24, 0),
 }
 

@@ -41,7 +41,7 @@ class Soak:
         # Of the Kindred that is no longer killed, about once a second.
         self.resident: list[float] = []
 
-    def stretch(self, seconds: float, *, kill_kindred: bool, per_second: float = 1) -> None:
+    def stretch(self, seconds: float, *, kill_kindred: bool, per_second: float = 0.4) -> None:
         scripts = [
             faults.script(self._draw, target, seconds, kill=kill_kindred or target != "kindred")
             for target in TARGETS

@@ -26,7 +26,7 @@ def soak(control_plane):
 def test_after_every_kind_of_fault_the_checks_hold(soak):
     soak.stretch(8, kill_kindred=True, per_second=2)
     assert soak.calm(steady=1).complaints == {}
-    assert (len({outage[:2] for outage in soak.outages}), len(soak.churn.done)) == (9, 11)
+    assert (len({outage[:2] for outage in soak.outages}), len(soak.churn.done)) == (9, 12)
     assert soak.witness.harms == []
     assert soak.logged("Traceback") == []
 
