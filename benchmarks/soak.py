@@ -8,6 +8,7 @@ import shutil
 import sys
 import time
 from collections import Counter
+from collections.abc import Iterator
 from pathlib import Path
 
 from kindred.sandbox.control_plane import ControlPlane
@@ -17,8 +18,9 @@ from testing.soak.run import Soak, soaking
 _STRETCH_SECONDS = 120
 
 
-def run(soak: Soak, minutes: float) -> list[str]:
-    failures, count = [], max(round(60 * minutes / _STRETCH_SECONDS), 2)
+def stretches(soak: Soak, minutes: float) -> Iterator[str]:
+    """Gives the complaints of each calm."""
+    count = max(round(60 * minutes / _STRETCH_SECONDS), 2)
     for number in range(1, count + 1):
         # One Kindred lives through all later stretches, so that a leak or a stale view adds up.
         started = time.monotonic()
@@ -31,7 +33,18 @@ def run(soak: Soak, minutes: float) -> list[str]:
         slow = ", ".join(f"{name} {seconds:.0f} s" for name, seconds in calm.failing.items())
         line = f"Stretch {number}, {took:.0f} s: {verdict} after {calm.seconds:.0f} s of calm"
         print(f"{line}; waited for {slow or 'nothing'}", *found, sep="\n  ", flush=True)
-        failures += found
+        yield from found
+
+
+def run(soak: Soak, minutes: float) -> list[str]:
+    failures: list[str] = []
+    try:
+        failures.extend(stretches(soak, minutes))
+    except KeyboardInterrupt:
+        if not soak.resident:
+            raise
+        failures.append(interrupted := "Interrupted, so these figures are of a part of the run")
+        print(interrupted)
     work, failed = soak.work(), soak.failed_moves()
     summarize(soak, work, failed)
     late = [*soak.witness.harms, *memory.growth(soak.resident), *soak.logged("Traceback")]
