@@ -13,7 +13,7 @@ class Onlookers:
     """They look from `__enter__` to `__exit__`."""
 
     def __init__(self, url: str) -> None:
-        self._http = httpx.Client(base_url=url, trust_env=False, timeout=120)
+        self._http = httpx.Client(base_url=url, trust_env=False, timeout=600)
         self._done, self._tag, self._pages = threading.Event(), "", 0
         self._threads = [
             threading.Thread(target=self._repeat, args=each)

@@ -105,17 +105,17 @@ class Overviews:
     """Makes one after another, on one thread. Each reuses what it can of the last."""
 
     def __init__(self) -> None:
-        self._now, self._planned = TrafficMemo(), TrafficMemo()
+        self._traffic = TrafficMemo()
 
     def make(self, data: PageData, advised: Advised) -> Overview:
         snapshot, statuses, policy = data.snapshot, data.statuses, data.policy
         in_force = replace(policy, manage_routing=False)
-        now = self._now.traffic(snapshot, statuses, in_force, data.skews)
+        now = self._traffic.traffic(snapshot, statuses, in_force, data.skews)
         scenes, outcome = {"Now": _placed(statuses, now)}, None
         steps = data.steps if data.steps_ahead else ()
         changed, possible = planned(snapshot.nodes, statuses, data.plan, data.waiting, steps)
         if changed:
-            then = self._planned.traffic(snapshot, after := {**statuses, **changed}, policy, {})
+            then, after = self._traffic.after(snapshot, changed, policy), {**statuses, **changed}
             scenes["Planned"] = _placed(after, then._replace(marks=[]))
             outcome = _outcome(snapshot, after, then)
         view = view_of(snapshot, policy, scenes)

@@ -1,6 +1,6 @@
 """The cluster page's traffic, worked out again only for the Services on which a change bears."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from msgspec.structs import replace
@@ -28,13 +28,20 @@ class Traffic(NamedTuple):
     marks: list[Mark]
 
 
+class _Inputs(NamedTuple):
+    edges: list[Edge]
+    # Of its callers and its workloads.
+    statuses: Mapping[str, WorkloadStatus]
+    skews: list[float | None]
+
+
 class TrafficMemo:
     """For one thread."""
 
     def __init__(self) -> None:
         self._setting: object = None
         # By Service: what its figures were worked out from, and the figures.
-        self._kept: dict[Service, tuple[object, Traffic]] = {}
+        self._kept: dict[Service, tuple[_Inputs, Traffic]] = {}
 
     def traffic(
         self,
@@ -45,7 +52,7 @@ class TrafficMemo:
     ) -> Traffic:
         setting = snapshot.nodes, policy
         earlier = self._kept if setting == self._setting else {}
-        kept: dict[Service, tuple[object, Traffic]] = {}
+        kept: dict[Service, tuple[_Inputs, Traffic]] = {}
         calls = calls_by_service(snapshot.graph.edges, snapshot.services)
         # With no known caller, measured load may still show an overload.
         uncalled = (one for one in snapshot.services.values() if one.routing != "even")
@@ -54,22 +61,39 @@ class TrafficMemo:
             edges = calls.get(service, [])
             ends = (*service.workloads, *(edge.source for edge in edges))
             involved = {key: statuses[key] for key in ends if key in statuses}
-            inputs = edges, involved, [skews.get(key) for key in service.workloads]
+            inputs = _Inputs(edges, involved, [skews.get(key) for key in service.workloads])
             if (known := earlier.get(service)) is None or known[0] != inputs:
                 known = inputs, _of_service(snapshot, service, edges, involved, policy, skews)
             kept[service] = inputs, known[1]
         self._setting, self._kept = setting, kept
-        parts = [figures for _, figures in kept.values()]
-        uneven = (each for part in parts for each in part.imbalances)
-        return Traffic(
-            total=sum(part.total for part in parts),
-            node=sum(part.node for part in parts),
-            zone=sum(part.zone for part in parts),
-            peak_load=max((part.peak_load for part in parts), default=1.0),
-            local={ends: shares for part in parts for ends, shares in part.local.items()},
-            imbalances=sorted(uneven, key=lambda one: (one.kind, one.service)),
-            marks=[mark for part in parts for mark in part.marks],
-        )
+        return _sum([figures for _, figures in kept.values()])
+
+    def after(
+        self, snapshot: Snapshot, changed: Mapping[str, WorkloadStatus], policy: Policy
+    ) -> Traffic:
+        """The last traffic with these workloads changed. Services that they leave alone stay."""
+        parts = []
+        for service, (inputs, figures) in self._kept.items():
+            give_way()
+            if changed.keys().isdisjoint(inputs.statuses):
+                parts.append(figures)
+            else:
+                involved = {key: changed.get(key, one) for key, one in inputs.statuses.items()}
+                parts.append(_of_service(snapshot, service, inputs.edges, involved, policy, {}))
+        return _sum(parts)
+
+
+def _sum(parts: Sequence[Traffic]) -> Traffic:
+    uneven = (each for part in parts for each in part.imbalances)
+    return Traffic(
+        total=sum(part.total for part in parts),
+        node=sum(part.node for part in parts),
+        zone=sum(part.zone for part in parts),
+        peak_load=max((part.peak_load for part in parts), default=1.0),
+        local={ends: shares for part in parts for ends, shares in part.local.items()},
+        imbalances=sorted(uneven, key=lambda one: (one.kind, one.service)),
+        marks=[mark for part in parts for mark in part.marks],
+    )
 
 
 def _of_service(
