@@ -1,6 +1,7 @@
 """`kindred guard-routing`."""
 
 import signal
+import time
 from contextlib import closing
 from typing import Annotated
 
@@ -27,6 +28,6 @@ def guard_routing(
     signal.pthread_sigmask(signal.SIG_BLOCK, _STOP)
     logs.configure(level="info", form="json")
     with closing(Client.connect(kubeconfig)) as client:
-        guard = Guard(client, namespace)
+        guard = Guard(client, namespace, time.monotonic)
         while not signal.sigtimedwait(_STOP, _INTERVAL):
             guard.step()

@@ -14,7 +14,7 @@ from kindred.model.errors import InputError
 def with_value(text: str, path: Sequence[str], key: str, value: str) -> str:
     """`path` leads to a mapping that is not empty. In a list, it picks an item by its `name`."""
     try:
-        node = next(yaml.compose_all(text, LOADER))
+        node: Any = next(yaml.compose_all(text, LOADER))
         for step in path:
             if isinstance(node, yaml.SequenceNode):
                 node = next(item for item in node.value if _fields(item)["name"].value == step)

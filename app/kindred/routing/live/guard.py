@@ -5,7 +5,6 @@ guard's objects outlive the release, and it removes them itself.
 """
 
 import logging
-import time
 from collections.abc import Callable
 
 import msgspec
@@ -45,9 +44,7 @@ class _Deployment(Struct):
 
 
 class Guard:
-    def __init__(
-        self, client: Client, namespace: str, clock: Callable[[], float] = time.monotonic
-    ) -> None:
+    def __init__(self, client: Client, namespace: str, clock: Callable[[], float]) -> None:
         self._client, self._namespace, self._clock = client, namespace, clock
         self._due = clock() + DOWN_SECONDS
         # Whether Kindred had lost its right by the last step too, so that no write is under way.

@@ -40,7 +40,8 @@ def query(scope: Scope) -> Query:
 
 
 def read(reply: Reply, finder: NodeFinder) -> Found:
-    ours, others = [], []
+    ours: list[Mapping[str, str]] = []
+    others: list[Mapping[str, str]] = []
     for one in reply.series:
         (ours if finder.find(one.labels) else others).append(one.labels)
     foreign = {}
