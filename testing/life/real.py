@@ -15,11 +15,9 @@ from kindred.sandbox.control_plane import ControlPlane
 from kindred.sandbox.observe import placement_of, topology
 from kindred.sandbox.processes import wait_for
 from testing.delivery import Observer
-from testing.life.script import Figures, Scenario, figures
+from testing.life.script import QUIET, Figures, Scenario, figures
 from testing.running import create_running
 
-# Seconds. Only this differs from Kindred's defaults, beside managed routing.
-_QUIET = 2
 _STUCK_SECONDS = 300
 _RELEASE = "release"
 
@@ -55,7 +53,7 @@ class Real:
         cluster.start_kubelet()
         self.wait(lambda: all(len(self._pods[k]) == n for k, n in self._replicas.items()), "pods")
         if kindred:
-            routing = "--manage-routing=on", f"--routing-quiet-time={_QUIET}"
+            routing = "--manage-routing=on", f"--routing-quiet-time={QUIET}"
             self.url = cluster.start_kindred(*routing, *flags).url
             time.sleep(head_start)
         cluster.start_scheduler(configuration(self.url) if kindred else None)
@@ -104,10 +102,10 @@ class Real:
         if not self.url:
             placement = placement_of(self._api.list("Pod"))
             return figures(self._edges, placement, topology(self._api), None)
-        time.sleep(2 * _QUIET)
+        time.sleep(2 * QUIET)
         wait_for(self._is_settled, "the routing and the deletion order", timeout=600, interval=2)
         observer = Observer(self._api, self._edges)
-        observer.await_no_changes(_QUIET)
+        observer.await_no_changes(QUIET)
         row = observer.row()
         return Figures(row.node, row.zone, row.peak, len(set().union(*observer.placement.values())))
 

@@ -14,6 +14,8 @@ from kindred.placement.routing import delivered
 from kindred.sandbox.client import Object, key_of
 
 AT_ONCE, SCALED_TO, REPLACED_NODES = 4, 0.6, 10
+# Seconds. Only this differs from Kindred's defaults, beside managed routing.
+QUIET = 2
 STEPS = ("scale down", "scale up", "release", "replace nodes", "release")
 
 

@@ -1,30 +1,31 @@
 """Kindred's own cache, controllers and extender, among models of Kubernetes on a virtual clock.
 
 A search is given a fixed number of steps for each of its seconds, so a run repeats on any machine.
-Routing is not set as it goes: a checkpoint asks the controller's decision where it would settle.
+Its result shows only once those seconds have passed.
 """
 
 import asyncio
 from collections import Counter
 from collections.abc import Callable
+from contextlib import closing
 from random import Random
-from typing import Self
+from typing import Any, Self
 
 import msgspec
 from msgspec.structs import replace
 
+from kindred.kube.events import EventRecorder
+from kindred.model.graph import FIELD_MANAGER
 from kindred.model.plan import Plan
 from kindred.placement.fit import feasible
 from kindred.placement.policy import Policy
 from kindred.planner.search import search
 from kindred.planner.task import Effort, Task
-from kindred.routing.decision import settled
-from kindred.routing.situation import situations
+from kindred.routing.live.controller import Management, RoutingController
 from kindred.sandbox.client import Object, key_of
 from kindred.sandbox.observe import placement_of
 from kindred.scaledown.controller import DeletionOrderController
 from kindred.scheduler.cache.cache import SchedulerCache
-from kindred.scheduler.cache.snapshots import SnapshotBuffer
 from kindred.scheduler.controller import Controller, Func, Manager
 from kindred.scheduler.extender.decisions import DecisionLog
 from kindred.scheduler.extender.extender import Extender, ExtenderArgs
@@ -34,9 +35,10 @@ from kindred.scheduler.planning.state import PlanState
 from kindred.scheduler.planning.target_controller import TargetController
 from kindred.simulator.cluster import SimulatedCluster
 from kindred.simulator.default_scheduler import DefaultScheduler
-from kindred.sources.kubernetes.decode.kinds import decode_document
+from kindred.sources.kubernetes.decode.kinds import decode, decode_document
+from testing.life import threads
 from testing.life.controllers import SANDBOX, Controllers, Pace
-from testing.life.script import Figures, Scenario, figures
+from testing.life.script import QUIET, Figures, Scenario, figures
 from testing.life.virtual_time import VirtualLoop
 
 _POD_SECONDS, _RETRY_SECONDS, _POLL_SECONDS, _LEAST_PAUSE = 0.02, 1.0, 0.1, 0.001
@@ -54,7 +56,9 @@ class Simulated:
         pace: Pace = SANDBOX,
         budget: float = 13.0,
         steps_per_second: int = 60_000_000,
+        set_up_seconds: float = 0.0,
     ) -> None:
+        """Each search takes `set_up_seconds` before its first step."""
         self._scenario, self._kindred, self._random = scenario, kindred, Random(seed)
         self._loop = loop = VirtualLoop()
         self.cache = cache = SchedulerCache(policy, scheduler="kindred", clock=loop.time)
@@ -62,16 +66,18 @@ class Simulated:
             self._controllers = Controllers(loop, self._state.index, pace)
         self._nodes: dict[str, Object] = {}
         self._default: DefaultScheduler | None = None
-        # The seconds that the controller in hand has searched for. Each has a thread of its own.
-        self._searched, self._seed, self._speed = 0.0, seed, steps_per_second
+        self._services: dict[str, Object] = {}
+        self._seed, self._speed, self._set_up = seed, steps_per_second, set_up_seconds
         self.metrics, self.plans = Metrics(), PlanState(cache)
-        self._manager = manager = Manager(self.metrics, clock=lambda: loop.time() + self._searched)
+        self._manager = manager = Manager(self.metrics, clock=loop.time)
         self._tasks: list[asyncio.Task[None]] = []
         if kindred:
             searching = {"strategy": self._search, "budget": budget}
             planning = PlanningController(manager, cache, self.plans, **searching)
             TargetController(manager, cache, self.plans, **searching)
             DeletionOrderController(manager, self, cache, ready=lambda: True)
+            routing = Management("on" if policy.manage_routing else "off", QUIET)
+            RoutingController(manager, self, cache, EventRecorder(self), routing)
             Func(manager, "upkeep", self._upkeep)
             decisions = DecisionLog(cache, self.plans)
             self._extender = Extender(
@@ -107,6 +113,8 @@ class Simulated:
             return
         if item["kind"] == "Node":
             self._nodes[key_of(item)], self._default = item, None
+        if item["kind"] == "Service":
+            self._services[key_of(item)] = item
         self._state.index.load(item)
 
     def scale(self, key: str, replicas: int) -> None:
@@ -147,18 +155,20 @@ class Simulated:
         if any(sample.value for sample in faults):
             raise RuntimeError(f"a controller failed: {faults}")
         self.cache.refresh(force=True)
-        snapshot, limit = self.cache.snapshot(SnapshotBuffer()), self.cache.policy.max_endpoint_load
-        routings = {each.service.key: settled(each, limit) for each in situations(snapshot)}
+        routings = {key: each.routing for key, each in self._state.ledger.services.items()}
         placement = placement_of(pod for _, pod in self._controllers.pods.values())
-        edges = self._scenario.edges
-        return figures(edges, placement, snapshot.nodes, routings if self._kindred else None)
+        edges, nodes = self._scenario.edges, self._state.index.nodes
+        return figures(edges, placement, nodes, routings if self._kindred else None)
 
-    def request(self, method: str, path: str, patch: list[Object], **_: object) -> None:
-        """As the API server, for the deletion order's patches."""
+    def request(self, method: str, path: str, patch: Any, **_: object) -> bytes:
+        """As the API server, for the patches of routing and of the deletion order."""
+        if "/services/" in path:
+            return self._route(patch)
         name = path.partition("?")[0].rpartition("/")[2]
         added = {step["path"]: step["value"] for step in patch if step["op"] == "add"}
         keys = (path.rpartition("/")[2].replace("~1", "/") for path in added)
         self._controllers.annotate(name, dict(zip(keys, added.values(), strict=True)))
+        return b""
 
     def sleep(self, seconds: float) -> None:
         self._loop.call_later(seconds, self._loop.stop)
@@ -167,25 +177,37 @@ class Simulated:
             if task.done():
                 task.result()
 
+    def _route(self, patch: Object) -> bytes:
+        service, routed = self._services[key_of(patch)], patch.get("spec", {})
+        owned = {"manager": FIELD_MANAGER, "fieldsV1": {"f:spec": {"f:trafficDistribution": {}}}}
+        metadata = service["metadata"] | {"managedFields": [owned]}
+        reply = msgspec.json.encode(
+            service | {"metadata": metadata, "spec": service["spec"] | routed}
+        )
+        with self.cache.read() as state:
+            state.index.put(decode("Service", reply))
+        return reply
+
     def _search(self, task: Task, effort: Effort) -> Plan:
-        steps = int(effort.seconds * self._speed)
-        plan = search(task, replace(effort, steps=steps, seed=effort.seed + 1000 * self._seed))
-        self._searched += plan.steps / self._speed
+        steps = int(max(effort.seconds - self._set_up, effort.seconds / 2) * self._speed)
+        seed = effort.seed + 1000 * self._seed
+        plan = search(task, replace(effort, steps=steps, seed=seed, workers=1))
+        left = self._set_up + plan.steps / self._speed
+        while left > 0 and not effort.stopped():
+            threads.sleep(min(left, _POLL_SECONDS))
+            left -= _POLL_SECONDS
         return plan
 
     async def _run(self, controller: Controller) -> None:
-        """A round's result shows at its start, and the next round waits for its end."""
         controller.start()
         controller.wake = wake = asyncio.Event()
-        while True:
-            wake.clear()
-            pause = self._manager.step(controller)
-            searched, self._searched = self._searched, 0.0
-            if searched:
-                await asyncio.sleep(searched)
-            timer = self._loop.call_later(max(pause, _LEAST_PAUSE), wake.set)
-            await wake.wait()
-            timer.cancel()
+        with closing(threads.Thread()) as thread:
+            while True:
+                wake.clear()
+                pause = await thread.call(lambda: self._manager.step(controller))
+                timer = self._loop.call_later(max(pause, _LEAST_PAUSE), wake.set)
+                await wake.wait()
+                timer.cancel()
 
     def _upkeep(self) -> float:
         self.cache.refresh()
