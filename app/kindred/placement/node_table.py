@@ -211,6 +211,12 @@ class NodeTable:
             return list(range(len(self)))
         return sorted({row for one in self.ports.clashing(spec) for row in self.ports.rows[one]})
 
+    def room_for(self, spec: PodSpec, rows: list[int]) -> list[int]:
+        """How many more such pods the resources of each row would hold."""
+        free = np.maximum(self.capacity[rows] - self.requested[rows], 0)
+        each = [free[:, column] // amount for column, amount in self.needs(spec) if amount]
+        return list(map(int, np.min(each, axis=0)))
+
     def fits(self, row: int, spec: PodSpec, count: int = 1) -> bool:
         """Whether one row has room for that many more."""
         for column, amount in self.needs(spec):

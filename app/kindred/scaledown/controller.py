@@ -114,7 +114,7 @@ class DeletionOrderController(Controller):
             sent = {uid: self._changes.sent[uid] for uid in self._changes.sent.keys() & pods.keys()}
             table, in_use = state.ledger.table, {pod.node for pod in pods.values() if pod.node}
             rows = {name: table.rows[name] for name in in_use if name in table.rows}
-            full = [name for name, row in rows.items() if not table.fits(row, workload.spec)]
+            room = dict(zip(rows, table.room_for(workload.spec, [*rows.values()]), strict=True))
         for uid, value in sent.items():
             pods[uid] = replace(pods[uid], deletion_cost=DeletionCost(value, value is not None))
         writes = writes_for(
@@ -125,7 +125,7 @@ class DeletionOrderController(Controller):
             outdated=workload.outdated,
             max_share=max_share,
             traffic=once(lambda: self._traffic(key)),
-            full=full,
+            room=room,
         )
         return list(writes)
 

@@ -39,11 +39,13 @@ def keep_order(
     max_share: float | None = None,
     traffic: Traffic = Traffic(),  # noqa: B008
     staying: Sequence[str] = (),
-    sooner: Mapping[str, float] = frozendict(),
+    room: Mapping[str, int] = frozendict(),
+    freeing: float = 0.0,
 ) -> list[Replica]:
     """The last to be deleted comes first. `staying` are the nodes of pods that outlast them all.
 
-    `sooner` is what it is worth to free a node's room, as a share of one replica's traffic.
+    A node has `room` for so many successors. Deleting its other pods early is worth `freeing`, as
+    a share of one replica's traffic.
     """
     if not replicas:
         return []
@@ -54,7 +56,7 @@ def keep_order(
     held = Counter(staying)
     kept = np.array([held[name] for name in names], np.float64)
     spot = np.array([name in nodes and nodes[name].spot for name in names])
-    order, node_cap, freed = [], 1, np.array([sooner.get(name, 0.0) for name in names])
+    order, node_cap, roomy = [], 1, kept + [room.get(name, math.inf) for name in names]
     for size in range(len(staying) + 1, len(staying) + len(replicas) + 1):
         caps, in_zone = caps_for(size, max_share, nodes_by_zone), locality.in_zone(kept)
         node_cap = max(node_cap, caps.node)
@@ -68,7 +70,8 @@ def keep_order(
             over[~needed] = math.inf
         allowed = over == over.min()
         gains = (locality.gains(kept) + locality.relief(kept)) * size / (locality.weight or 1.0)
-        gains = np.where(allowed, gains - freed - _TIE * (kept + in_zone / size), -math.inf)
+        gains -= freeing * (kept >= roomy)
+        gains = np.where(allowed, gains - _TIE * (kept + in_zone / size), -math.inf)
         column, replica = queue.take(allowed, gains >= gains.max() - MARGIN, int(gains.argmax()))
         kept[column] += 1
         order.append(replica)

@@ -1,8 +1,10 @@
 """The annotations that one workload's pods lack, and the patch that sets each."""
 
 from collections import defaultdict
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import NamedTuple
+
+from frozendict import frozendict
 
 from kindred.model.claiming import DEFAULT_SCHEDULER
 from kindred.model.node import Node
@@ -15,8 +17,8 @@ from kindred.sources.kubernetes.decode.pods import PodRecord, Ref
 JSON_PATCH = "application/json-patch+json"
 _READ_THE_COST = ("ReplicaSet", "ReplicationController")
 _ANNOTATIONS = "/metadata/annotations"
-# What freeing a full node is worth. Before a rollout it is too little to cause a write by itself.
-_BEFORE_A_ROLLOUT, _IN_A_ROLLOUT = MARGIN / 2, 2.0
+# What it is worth to free room that a new pod will need. Before a rollout, a zone is worth more.
+_BEFORE_A_ROLLOUT, _IN_A_ROLLOUT = 2.5 * MARGIN, 2.0
 
 
 class Write(NamedTuple):
@@ -53,12 +55,12 @@ def writes_for(
     max_share: float | None,
     traffic: Callable[[], Traffic],
     claimed: bool | None = None,
-    full: Collection[str] = (),
+    room: Mapping[str, int] = frozendict(),
 ) -> Iterator[Write]:
     """Each ReplicaSet ranks only its own pods. Those to keep longest are written first.
 
     A pod that is not ready goes first whatever its cost, so it is left out, with the cost it has.
-    On a node that is `full`, a rollout's new pod can take a slot only after the old one has gone.
+    Past a node's `room`, a rollout's new pod can take a slot only after an old one has gone.
     """
     if claimed is False:
         for pod in pods:
@@ -95,7 +97,8 @@ def writes_for(
             max_share=max_share,
             traffic=traffic(),
             staying=staying,
-            sooner=dict.fromkeys(full, freeing),
+            room=room,
+            freeing=freeing,
         )
         costs = assign_costs([one.cost for one in order], foreign.values())
         for place, one in enumerate(order):
