@@ -51,6 +51,8 @@ class Pace:
         if not (clock := self._clock) or self.steps:
             return
         began, workers = clock(), max(self._effort.workers, 1)
+        # On a large cluster, setting the problem up may have taken all the time.
+        self._end = max(self._end, began + self._effort.seconds / 2)
         until = began + self._effort.seconds * _PROBE_SHARE
 
         def probe(scratch: State) -> int:
