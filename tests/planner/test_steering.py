@@ -5,12 +5,14 @@ import numpy as np
 import pytest
 
 from kindred.model.plan import Plan
+from kindred.placement.ledger import Ledger
 from kindred.placement.policy import Policy
 from kindred.planner import packing
 from kindred.planner.kernel.anneal import anneal
 from kindred.planner.problem import Problem
 from kindred.planner.search import search
 from kindred.planner.steering import WHOLE, Room, Steering
+from kindred.planner.steering_arrays import steering_steps
 from kindred.planner.task import Board, Effort, Task
 from tests.builders import edge, node, pods, snapshot, workload
 from tests.random_clusters import random_cluster
@@ -44,8 +46,42 @@ def test_headroom_parts_no_partners():
     assert found["shop/web"] == found["shop/db"]
 
 
+def test_headroom_is_kept_beside_a_workload_whose_rollout_takes_all_free_room():
+    nodes = [node(f"n{number}", cpu=8000) for number in range(4)]
+    talking = [workload(name, cpu=1000) for name in ("web", "db")]
+    silent = [workload(f"batch{number}", cpu=1000) for number in range(14)]
+    large = workload("large", 10, cpu=1000, max_share=1.0)
+    found = placed(
+        snapshot(nodes, [*talking, *silent, large], edges=[edge("web", "db")]), Steering()
+    )
+    (home,) = found["shop/web"]
+    here = {key: counts[home] for key, counts in found.items() if home in counts}
+    assert here == {"shop/web": 1, "shop/db": 1, "shop/large": 3}
+
+
+def test_a_single_step_costs_the_headroom_that_the_search_charges():
+    web, job = workload("web", 3, cpu=700), workload("job", cpu=900)
+    rooms = [Room.of(web.spec, WHOLE // 8, 0.0, wanted=n, to_come=n // 2) for n in (1, 2, 3)]
+    steering = Steering(room={f"n{number}": room for number, room in enumerate(rooms)})
+    cluster = snapshot(NODES, [web, job], pods(web, "n0", "n1", "n2"))
+
+    def costs(steering):
+        board = Board(Task(snapshot=cluster, steering=steering))
+        state = Problem(board, [job.key], np.arange(3)).state
+        for row in range(3):
+            packing.put(tried := state.copy(), np.array([row]))
+            yield tried.total[1]
+
+    charged = np.subtract([*costs(steering)], [*costs(None)])
+    ledger = Ledger(cluster, Policy())
+    by_row = np.array([steering.room.get(name, Room()) for name in ledger.table.names], float)
+    steps = steering_steps(ledger, job.spec, by_row, ())[:3]
+    assert steps == pytest.approx(charged)
+    assert 0 < steps[1] < steps[2]
+
+
 def test_room_that_is_held_is_avoided_but_leaves_no_pod_out():
-    room = Room.of(workload("web", cpu=2000).spec, WHOLE // 4, wanted=2, to_come=2)
+    room = Room.of(workload("web", cpu=2000).spec, WHOLE // 4, 0.0, wanted=2, to_come=2)
     steering = Steering(room={"n0": room, "n1": room})
     assert placed(snapshot(NODES, [workload("job")]), steering) == {"shop/job": {"n2": 1}}
     found = placed(snapshot(NODES, [workload("job", 3, cpu=4000)]), steering)
@@ -87,7 +123,7 @@ def test_the_cost_of_steering_does_not_depend_on_the_way_there():
         steering = Steering(
             homes={key: Counter(random.choices(names, k=3)) for key in keys},
             rewards={key: random.random() for key in keys},
-            room={names[0]: Room.of(spec, WHOLE // 8, wanted=2, to_come=1)},
+            room={names[0]: Room.of(spec, WHOLE // 8, 0.6, wanted=2, to_come=1)},
             expecting=keys[:1],
         )
         board = Board(Task(snapshot=cluster, policy=policy, steering=steering))

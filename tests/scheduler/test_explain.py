@@ -4,8 +4,8 @@ import random
 
 import pytest
 
+from kindred.placement.decision import PARTS
 from kindred.placement.ledger import Ledger
-from kindred.placement.objective import PARTS
 from kindred.placement.preemption import Victims, cheapest
 from kindred.placement.replicas import statuses_of
 from kindred.placement.weights import ALL_ON_SPOT, AT_SMALLER_SIZE, SPREAD

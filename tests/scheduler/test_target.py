@@ -160,6 +160,41 @@ def test_a_drained_nodes_partners_go_on_together(start):
     assert site.where("web") == site.where("db") == {"n2": 1}
 
 
+def test_the_target_follows_a_drain_without_a_search(start, monkeypatch):
+    site = start([4] * 3, [app("web", "db"), app("db")])
+    monkeypatch.setattr(f"{CONTROLLER}._LEAST_REST", 1e6)
+    (node,) = site.where("web")
+    site.cluster.drain(node)
+    site.finish("web", "db")
+    assert node not in site.where("web")
+    assert site.target.placement == {f"default/{name}": site.where(name) for name in ("web", "db")}
+
+
+def test_a_pod_with_no_plan_keeps_out_of_the_headroom(start, monkeypatch):
+    apps = [app("web", "db"), app("db"), app("idle", cpu="3"), app("job")]
+    running = {"web": {"n0": 1}, "db": {"n0": 1}, "idle": {"n1": 1}, "job": {"n1": 1}}
+    site = start([5, 5, 0.5], apps, running)
+    monkeypatch.setattr(PlanningController, "_quick_is_due", lambda _: False)
+    waited = site.waited()
+    site.release("job")
+    assert (site.where("job"), site.waited()) == ({"n1": 1}, waited)
+
+
+def test_routing_that_kindred_sets_unsettles_no_workload(start, monkeypatch):
+    labelled = objects.namespace("default", labels={"kindred/routing": "enabled"})
+    apps = [app("web", "db", replicas=3), app("db", replicas=3)]
+    managing = Policy(manage_routing=True)
+    site = start([8] * 3, apps, policy=managing, services=[labelled, objects.service("db")])
+    monkeypatch.setattr(f"{CONTROLLER}._LEAST_REST", 1e6)
+    with site.cluster.cache.read() as state:
+        assert state.ledger.services["default/db"].routing == "local"
+    site.cluster.create(objects.service("db"))
+    site.cluster.cache.refresh(force=True)
+    assert state.ledger.services["default/db"].routing == "even"
+    assert site.target.is_settled("default/web")
+    assert site.target.is_settled("default/db")
+
+
 def test_with_the_goal_cost_releases_empty_nodes(start):
     names = [f"app{number}" for number in range(6)]
     running = {name: {f"n{number // 2}": 1} for number, name in enumerate(names)}

@@ -9,14 +9,15 @@ from msgspec.structs import replace
 from kindred.model.graph import Edge
 from kindred.model.plan import Plan
 from kindred.model.pod import Pod
-from kindred.placement import nesting, node_only
+from kindred.placement import nesting, node_only, objective
 from kindred.placement.ledger import Ledger
 from kindred.placement.node_table import Flags, Floats, Ints
-from kindred.placement.objective import PARTS, step_costs
 from kindred.placement.routing import delivered
 from kindred.placement.weights import AT_SMALLER_SIZE, SPREAD
 
 MAX_SCORE = 10
+# The objective's, and what a node does to the standing target.
+PARTS = (*objective.PARTS, "target")
 _NAMED_PARTNERS = 2
 # More than an overloaded endpoint, since no deletion order can mend it later.
 _ORDINAL = SPREAD / 5
@@ -29,7 +30,7 @@ class Decision(NamedTuple):
     planned: bool
     # The offered nodes that were scored. The arrays have a column for each.
     candidates: Sequence[str]
-    # A row for each of objective.PARTS.
+    # A row for each of PARTS.
     costs: Floats
     has_room: Flags
     has_slot: Flags
@@ -45,7 +46,9 @@ class Decision(NamedTuple):
         return ranked | {self.node: MAX_SCORE}
 
 
-def decide(ledger: Ledger, pod: Pod, offered: Sequence[str], plan: Plan) -> Decision | None:
+def decide(
+    ledger: Ledger, pod: Pod, offered: Sequence[str], plan: Plan, target: Floats | None = None
+) -> Decision | None:
     """Chooses among the offered nodes; None if the ledger knows none of them.
 
     The pod should be in the ledger, pending. The scheduler has checked the hard rules, so a node
@@ -58,7 +61,9 @@ def decide(ledger: Ledger, pod: Pod, offered: Sequence[str], plan: Plan) -> Deci
         return None
     if not known.all():
         offered, rows = [name for name, ok in zip(offered, known, strict=True) if ok], rows[known]
-    costs = step_costs(ledger, pod.workload, pod.spec)[:, rows]
+    costs = np.zeros((len(PARTS), len(rows)))
+    costs[:-1] = objective.step_costs(ledger, pod.workload, pod.spec)[:, rows]
+    costs[-1] = 0.0 if target is None else target[rows]
     has_room = table.has_room(pod.spec)[rows]
     standing = 2 * table.allowed(pod.spec)[rows] + has_room
     if pod.workload in ledger.node_only:

@@ -72,7 +72,7 @@ def traffic_of(ledger: Ledger, keys: Collection[str] | None = None) -> Traffic:
     return Traffic(pairs, [_flow(ledger, service, keys) for service in services])
 
 
-def _routings(ledger: Ledger, service: Service) -> tuple[Routing, ...]:
+def routings_of(ledger: Ledger, service: Service) -> tuple[Routing, ...]:
     policy = ledger.policy
     if service.node_only:
         return ("local",)
@@ -92,7 +92,7 @@ def _is_plain(ledger: Ledger, service: Service) -> bool:
     if ledger.policy.routing == "local":
         return True
     return len(service.workloads) == 1 and (
-        ledger.size(service.workloads[0]) <= 1 or _routings(ledger, service) == ("even",)
+        ledger.size(service.workloads[0]) <= 1 or routings_of(ledger, service) == ("even",)
     )
 
 
@@ -102,7 +102,7 @@ def _flow(ledger: Ledger, service: Service, keys: Collection[str] | None) -> Flo
     else:
         edges = ledger.edges_of[service.key]
         calls = [edge for edge in edges if service_of(edge, ledger.services) == service]
-    routings = _routings(ledger, service)
+    routings = routings_of(ledger, service)
     # A DaemonSet is there to serve whatever runs on its node, however little runs on the others.
     limited = len(routings) > 1 or any(map(ledger.is_tenant, service.workloads))
     if keys is not None and not limited and not any(key in keys for key in service.workloads):

@@ -50,6 +50,8 @@ class Ledger:
         self.counts: dict[str, dict[int, int]] = {}
         self.total_replicas: int = rest.total_replicas if rest else 0
         self.total_workloads: int = rest.total_workloads if rest else 0
+        # The CPU and memory of all those replicas. Whole numbers, so that the sums are exact.
+        self.total_requests: tuple[int, ...] = rest.total_requests if rest else (0, 0)
         self.load: Load = rest.load if rest else Load()
         # Workloads that ran wholly on spot nodes before their pods were lifted for a plan.
         self.ran_on_spot: Collection[str] = ()
@@ -86,6 +88,7 @@ class Ledger:
         other = Ledger(Snapshot(), self.policy)
         other.table, other.load = self.table.copy(), self.load
         other.total_replicas, other.total_workloads = self.total_replicas, self.total_workloads
+        other.total_requests = self.total_requests
         other.total_weight, other.total_bytes = self.total_weight, self.total_bytes
         for key in keys:
             if key in self.workloads:
@@ -342,6 +345,10 @@ class Ledger:
         old = self.workloads.get(key)
         self.total_workloads += (new is not None) - (old is not None)
         self.total_replicas += (new.replicas if new else 0) - (old.replicas if old else 0)
+        self.total_requests = tuple(
+            total + _requested(new, name) - _requested(old, name)
+            for total, name in zip(self.total_requests, (CPU, MEMORY), strict=True)
+        )
         same = old and new and _counted_as(old) == _counted_as(new)
         recount = () if same else self.members.get(key, {}).values()
         for pod in recount:
@@ -387,6 +394,10 @@ class Ledger:
                 del counts[row]
                 if not counts:
                     del self.counts[key]
+
+
+def _requested(workload: Workload | None, resource: str) -> int:
+    return workload.replicas * workload.spec.requests.get(resource, 0) if workload else 0
 
 
 def _footprint(pod: Pod) -> object:

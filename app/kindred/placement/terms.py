@@ -38,6 +38,21 @@ def endpoint_excess(share: Amount) -> Amount:
     return share + share * share
 
 
+def surge(count: Amount) -> Amount:
+    """The fourth power of the room that a rollout needs beside so many replicas, in replicas.
+
+    By default, only a quarter of the old pods are sure to be gone before the last new one comes.
+    """
+    return np.ceil(0.75 * count) ** 4
+
+
+def shortage(free: Amount, held: Amount, surges: Amount, least: Amount) -> Amount:
+    """From 0 to 1: the risk on a node that lacks its headroom, the fourth root of `surges`."""
+    wanted = np.maximum(np.sqrt(np.sqrt(np.maximum(surges, 0.0))), least) + held
+    lacking = np.maximum(1 - np.maximum(free, 0.0) / wanted, 0.0)
+    return lacking * (1 + lacking) / 2
+
+
 def pairs(count: Amount) -> Amount:
     return count * (count - 1) / 2
 

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from kindred.placement import terms
 from kindred.planner.kernel.costs import (
     at_smaller_sizes,
     count_checkpoints,
@@ -12,6 +13,8 @@ from kindred.planner.kernel.costs import (
 )
 from kindred.planner.kernel.services import keep_services, unsettle
 from kindred.planner.kernel.state import MAX_MOVED, NOWHERE, State, called, inlined
+
+_surge = inlined(terms.surge)
 
 
 @inlined
@@ -67,10 +70,12 @@ def _count(s: State, p: int, n: int, change: int) -> float:
     node.size += change
     load.spot_left -= change * node.spot
     cost = count_checkpoints(s, w, node.zone, s.counts[n, w] - (change < 0), change)
-    if load.stake:
+    if load.stake or load.vacated[0] or load.vacated[1]:
         node.stake += change * load.stake
+        added = _surge(s.counts[n, w] + change) - _surge(s.counts[n, w])
         for k in range(2):
-            node.surge[k] += (2 * s.counts[n, w] * change + 1) * load.surge[k] ** 2
+            node.surge[k] += added * load.surge[k]
+            node.vacated[k] += change * load.vacated[k]
     s.counts[n, w] += change
     s.zone_counts[node.zone, w] += change
     for k in range(s.needs.shape[1]):

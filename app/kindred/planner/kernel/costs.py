@@ -10,6 +10,8 @@ _excess = inlined(terms.excess)
 _breach = inlined(terms.breach)
 _overload = inlined(terms.overload)
 _unmet = inlined(terms.unmet)
+_surge = inlined(terms.surge)
+_short = inlined(terms.shortage)
 _SPREAD, _ALL_ON_SPOT = weights.SPREAD, weights.ALL_ON_SPOT
 _AT_SMALLER_SIZE = weights.AT_SMALLER_SIZE
 
@@ -96,17 +98,16 @@ def of_room(s: State, w: int, n: int) -> float:
 
 @inlined
 def _shortage(s: State, w: int, n: int, more: int) -> float:
-    """From 0 to 1: how far the node falls short of its headroom, with so many `more` replicas."""
-    node, load = s.nodes[n], s.workloads[w]
-    worst = 0.0
+    """The node's `terms.shortage` of headroom, with so many `more` replicas."""
+    head, node, load = s.head[0], s.nodes[n], s.workloads[w]
+    worst, added = 0.0, _surge(s.counts[n, w] + more) - _surge(s.counts[n, w])
     for k in range(2):
-        surge = node.surge[k] + more * (2 * s.counts[n, w] + 1) * load.surge[k] ** 2
         free = s.free[n, k] - more * s.needs[w, k]
-        spare, least = free - node.held[k], s.head[0].headroom[k]
-        if spare < least or spare * spare < surge:
-            wanted = max(np.sqrt(surge), least) + node.held[k]
-            worst = max(worst, 1 - max(free, 0.0) / wanted)
-    return worst * worst
+        later = free - head.displaced * (free - node.held[k]) + node.vacated[k]
+        later += more * load.vacated[k]
+        surges = node.surge[k] + added * load.surge[k]
+        worst = max(worst, _short(min(free, later), node.held[k], surges, head.headroom[k]))
+    return worst
 
 
 @called

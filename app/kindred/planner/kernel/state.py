@@ -61,6 +61,8 @@ HEAD = _record(
     class_clash="f8",
     # From planner.steering: the least headroom of a node, in CPU and memory. Zero turns it off.
     headroom=("f8", 2),
+    # The share of a node's free room that the largest rollout takes.
+    displaced="f8",
 )
 NODE = _record(
     zone="i8",
@@ -76,10 +78,11 @@ NODE = _record(
     utilization=("f8", 4),
     utilization_per_unit=("f8", 4),
     classed=("f8", 4),
-    # From planner.steering.Room. `surge` is squared.
+    # From planner.steering.Room.
     stake="f8",
     surge=("f8", 2),
     held=("f8", 2),
+    vacated=("f8", 2),
 )
 WORKLOAD = _record(
     # Its pods are first..fixed, which can move, and fixed..end, which only attract.
@@ -115,9 +118,10 @@ WORKLOAD = _record(
     use=("f8", 4),
     # What a replica gains on one of its `home` nodes.
     move="f8",
-    # From planner.steering: what one replica adds to a node's, but for the square.
+    # From planner.steering: what its first replica on a node adds to the node's.
     stake="f8",
     surge=("f8", 2),
+    vacated=("f8", 2),
     serial="i8",
 )
 # `reach` is the running share of the workload's edges, for drawing one at random.

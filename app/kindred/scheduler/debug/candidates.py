@@ -5,8 +5,7 @@ from collections.abc import Mapping
 import msgspec
 import numpy as np
 
-from kindred.placement.decision import Decision
-from kindred.placement.objective import PARTS
+from kindred.placement.decision import PARTS, Decision
 from kindred.placement.weights import ALL_ON_SPOT, SPREAD
 from kindred.scheduler.debug.state import Json
 
@@ -19,6 +18,7 @@ _WORDS = {
     "traffic": ("keeps less traffic local", "keeps more traffic local"),
     "nodes": ("costs more in nodes", "costs less in nodes"),
     "balance": ("balances the nodes worse", "balances the nodes better"),
+    "target": ("takes room that rollouts will need", "suits the standing target better"),
 }
 _EQUAL = 1e-12
 

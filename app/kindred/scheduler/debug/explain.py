@@ -91,6 +91,7 @@ class Explainer:
         with self._cache.read() as state:
             ledger, names = trial_ledger(state.ledger, [pod]), sorted(state.index.nodes)
             plan = self._plans.plan_for(pod.workload)
+            target = self._plans.target.step_costs(pod.workload, pod.spec)
         if known := ledger.pods.get(pod.uid):
             # Or it would stand in its own way.
             ledger.place(known, "")
@@ -98,7 +99,8 @@ class Explainer:
         # Deep in a burst a slot is taken without scoring, and scores do not outlast a restart.
         decision = recorded = record.decision if record and record.decision.candidates else None
         if not recorded and (watched or known):
-            decision = decide(ledger, pod, [node for node in names if node not in refused], plan)
+            offered = [node for node in names if node not in refused]
+            decision = decide(ledger, pod, offered, plan, target)
 
         ours = pod.scheduler == self._cache.scheduler
         if ours and not record and found["cause"] in ("queued", "unseen"):

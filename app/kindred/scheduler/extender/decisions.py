@@ -8,8 +8,7 @@ from cachetools import FIFOCache
 from msgspec import Struct
 
 from kindred.model.pod import Pod
-from kindred.placement.decision import Decision, reason
-from kindred.placement.objective import PARTS
+from kindred.placement.decision import PARTS, Decision, reason
 from kindred.scheduler.cache.cache import SchedulerCache
 from kindred.scheduler.planning.state import PlanState
 

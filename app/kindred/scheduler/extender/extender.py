@@ -209,7 +209,9 @@ class Extender(CacheListener):
         asked = ledger, pod, offered, self._plans.plan_for(pod.workload)
         attempt = max(attempts.count, 1)
         hurried = attempt == 1 and (self._plans.is_large or self._in_burst > _SCORED_IN_BURST)
-        decision = (hurried and next_slot(*asked)) or decide(*asked)
+        decision = (hurried and next_slot(*asked)) or decide(
+            *asked, self._plans.target.step_costs(pod.workload, pod.spec)
+        )
         if decision is None:
             return Choice("no_choice")
         cache.assume(pod, decision.node)

@@ -95,7 +95,7 @@ class PlanningController(Controller):
     def worth_waiting(self, key: str) -> bool:
         """Whether a better plan for the workload is moments away. For any thread."""
         plans = self._plans
-        if plans.follows_target(key):
+        if plans.follows_target(key) or plans.rolls_alone(key):
             return False
         if plans.is_large:
             if not (plans.lacks_slot(key) or plans.is_arriving(key)):

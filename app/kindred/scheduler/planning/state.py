@@ -91,6 +91,12 @@ class PlanState(CacheListener):
             rows = (table.rows[name] for name in slots)
             return any(table.fits(row, spec) and table.allowed(spec)[row] for row in rows)
 
+    def rolls_alone(self, key: str) -> bool:
+        """Whether it has been released, and has no partners, so that a plan would add little."""
+        with self._cache.read() as state:
+            workload, alone = state.ledger.workloads.get(key), key not in state.ledger.edges_of
+            return bool(workload and workload.outdated and alone and not self.batcher.is_open())
+
     def waiting(self) -> dict[str, int]:
         """How many replicas of each of our workloads have no node yet."""
         with self._cache.read() as state:
@@ -109,7 +115,7 @@ class PlanState(CacheListener):
     def plan_for(self, key: str) -> Plan:
         """As much of the plan as still holds for one workload."""
         with self._cache.read():
-            if key in self._unseen and self.follows_target(key):
+            if self.follows_target(key):
                 return Plan(self.target.placement)
             if key in self._void or key not in self.plan.placement:
                 return Plan()

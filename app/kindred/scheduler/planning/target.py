@@ -8,39 +8,32 @@ from typing import NamedTuple
 import numpy as np
 
 from kindred.model.graph import Edge, Notice
-from kindred.model.plan import Placement
+from kindred.model.node import CORDON
+from kindred.model.plan import Placement, Plan
 from kindred.model.pod import Pod, PodSpec
 from kindred.model.workload import Workload
 from kindred.placement import peers, rules
-from kindred.placement.flows import traffic_of
+from kindred.placement.decision import free_slots
+from kindred.placement.flows import routings_of, traffic_of
 from kindred.placement.ledger import Ledger
 from kindred.placement.nesting import has_deletion_order
+from kindred.placement.node_table import Floats
 from kindred.placement.spread import spot_cap, spread_caps
-from kindred.planner.steering import WHOLE, Room, Steering, stake_of
+from kindred.planner.steering import WHOLE, Steering, displaced_by, stake_of
+from kindred.planner.steering_arrays import steering_steps
 from kindred.scheduler.cache.cache import SchedulerCache
 from kindred.scheduler.cache.listener import CacheListener
+from kindred.scheduler.planning.rooms import Rooms, Share
 
 # What a slot of the target is worth: this share of what partners will add by following, and this
 # share of the replica's stake. Together they are below 1, so a gain that can be had now wins.
 _PATIENCE, _INERTIA = 0.7, 0.2
 _HEAVIEST_EDGES = 32
-# A partner that has yet to appear is expected to need what so many replicas on the node do.
-_EXPECTED_PODS = 4
-# A workload is settled while partners that are not have at most this share of its traffic.
-_UNSETTLED_SHARE = 0.05
+# A workload is settled while partners off target have at most this share of its traffic. Endpoints'
+# loads under fixed routing allow for less.
+_UNSETTLED_SHARE, _UNSETTLED_CALLS = 0.45, 0.05
 # Workloads that are brought up to date in one hold of the lock.
-_BATCH = 8
-
-
-class _Share(NamedTuple):
-    """What one workload adds to the nodes' `Room`."""
-
-    spec: PodSpec
-    stake: int
-    wanted: Mapping[str, int]
-    placed: Mapping[str, int]
-    # Whether it keeps room for a partner that has yet to appear.
-    expecting: bool
+_BATCH = 2
 
 
 class _Basis(NamedTuple):
@@ -69,9 +62,8 @@ class Target(CacheListener):
         # The workloads that name a dependency which is not there.
         self.incomplete: set[str] = set()
         self._found_for: dict[str, _Basis] = {}
-        self._shares: dict[str, _Share] = {}
-        self._room: dict[str, Room] = {}
-        self._room_as_floats: dict[str, tuple[float, ...]] = {}
+        self._calls: dict[str, int | None] = {}
+        self._rooms = Rooms()
         self._touched: set[str] = set()
         # The graph's weight when the stakes were last all worked out.
         self._total_weight = 0.0
@@ -96,8 +88,11 @@ class Target(CacheListener):
     ) -> None:
         """Replaces the target of `keys`, from the `workloads` as they were at so many `changes`."""
         with self._cache.read():
-            placement = {k: slots for k, slots in self.placement.items() if k not in keys}
-            self.placement = placement | {key: found[key] for key in found if self.covers(key)}
+            placement = dict(self.placement)
+            for key in keys:
+                placement.pop(key, None)
+            placement |= {key: found[key] for key in found if self.covers(key)}
+            self.placement = placement
             for key in keys:
                 self._found_for.pop(key, None)
                 if key in self.placement:
@@ -117,18 +112,14 @@ class Target(CacheListener):
         """Whether the workload's slots are right as they are, so that its pods need no search."""
         with self._cache.read() as state:
             ledger, slots = state.ledger, self.placement.get(key)
-            if (
-                not slots
-                or self._outdated_at > self._found_for[key].changes
-                or self._is_astray(key)
-            ):
+            if not slots or self._outdated_at > self._found_for[key].changes or self._is_stale(key):
                 return False
             if key in ledger.node_only or peers.rules_about(ledger, ledger.workloads[key].spec):
                 return False
             if _gave_way(ledger, key, slots):
                 return False
             partners = [(edge.partner_of(key), edge.weight) for edge in self._heaviest(key)]
-            return self._are_in_place(partners) and not self._may_overload(key)
+            return self._share_astray(partners) <= _UNSETTLED_SHARE and not self._may_overload(key)
 
     def off_target(self, key: str) -> int:
         """How many of its replicas have no slot where they run."""
@@ -146,17 +137,28 @@ class Target(CacheListener):
                 homes=homes,
                 rewards={key: self._reward(key, keys) for key in homes},
                 room=self.room(without=keys),
+                displaced=self.displaced,
                 emptying=self._emptying,
             )
+
+    @property
+    def displaced(self) -> float:
+        return max(self._rooms.displaced.values(), default=0.0)
 
     def room(self, *, without: Collection[str]) -> dict[str, tuple[float, ...]]:
         with self._cache.read():
             self.refresh()
-            less: dict[str, Room] = {}
-            for key in without:
-                for node, part in _rooms(self._shares.get(key)).items():
-                    less[node] = less.get(node, self._room.get(node, Room())).plus(part, -1)
-            return self._room_as_floats | {n: tuple(map(float, r)) for n, r in less.items()}
+            return self._rooms.by_name(without=without)
+
+    def step_costs(self, key: str, spec: PodSpec) -> Floats:
+        """By row: what one more replica there does to the target, as `steering` tells a search."""
+        with self._cache.read() as state:
+            self.refresh()
+            ledger = state.ledger
+            costs = steering_steps(ledger, spec, self._rooms.by_row(ledger.table), self._emptying)
+            if slots := free_slots(ledger, key, Plan(self.placement)):
+                costs[[ledger.table.rows[name] for name in slots]] = -self._reward(key, [key])
+            return costs
 
     def refresh(self) -> bool:
         """Catches up on some of the workloads that have changed, and says whether any are left."""
@@ -164,15 +166,10 @@ class Target(CacheListener):
             ledger = state.ledger
             if abs(ledger.total_weight - self._total_weight) > self._total_weight / 4:
                 self._total_weight = ledger.total_weight
-                self._touched.update(ledger.edges_of, self._shares)
+                self._touched.update(ledger.edges_of, self._rooms.shares)
             for _ in range(min(len(self._touched), _BATCH)):
                 key = self._touched.pop()
-                old, new = self._shares.pop(key, None), self._share_of(ledger, key)
-                if new:
-                    self._shares[key] = new
-                for share, times in ((old, -1), (new, 1)) if old != new else ():
-                    for node, part in _rooms(share).items():
-                        self._set_room(node, self._room.get(node, Room()).plus(part, times))
+                self._rooms.put(key, self._share_of(ledger, key))
             return bool(self._touched)
 
     def pod_changed(self, old: Pod | None, new: Pod | None, *, resized: bool) -> None:
@@ -180,11 +177,13 @@ class Target(CacheListener):
         if pod is None or _place(old) == _place(new) or pod.workload not in ledger.workloads:
             return
         key = pod.workload
-        if key in ledger.edges_of or key in self.placement or key in self.incomplete:
+        talks = key in ledger.edges_of or key in self.placement or key in self.incomplete
+        if talks or key in self._rooms.displaced or displaced_by(ledger, key, ledger.size(key)):
             self._touched.add(key)
         if key not in self.placement:
             self._note([key] if key in ledger.edges_of else ())
         elif new and new.node and self.off_target(key):
+            self._follow_drained(new)
             self._note(())
 
     def workload_changed(self, old: Workload | None, new: Workload | None) -> None:
@@ -200,8 +199,9 @@ class Target(CacheListener):
         if new is None:
             # A standby publishes no target, which would drop these.
             self.stale.pop(key, None)
+            self._calls.pop(key, None)
             self._touched.discard(key)
-        if key in self._shares:
+        if key in self._rooms.shares:
             self._touched.add(key)
 
     def nodes_changed(self) -> None:
@@ -212,11 +212,14 @@ class Target(CacheListener):
         self._touched.update(filter(self._state.ledger.workloads.get, incomplete ^ self.incomplete))
         self.incomplete = incomplete
         if keys is not None:
-            self._touched.update(keys)
-            self._note(filter(self.covers, keys))
+            calls = {key: _calls(self._state.ledger, key) for key in keys}
+            if changed := [key for key in keys if calls[key] != self._calls.pop(key, None)]:
+                self._touched.update(changed)
+                self._note(filter(self.covers, changed))
+            self._calls |= {key: found for key, found in calls.items() if found}
 
     def resynced(self) -> None:
-        self._touched.update(self._state.ledger.edges_of, self._shares)
+        self._touched.update(self._state.ledger.edges_of, self._rooms.shares)
         self.outdate()
 
     def _note(self, keys: Iterable[str], *, upheaval: bool = False) -> None:
@@ -224,31 +227,50 @@ class Target(CacheListener):
         self.upheavals += upheaval
         self.stale |= dict.fromkeys(keys, self.changes)
 
+    def _follow_drained(self, pod: Pod) -> None:
+        """A slot on a node that is being drained goes where its pod went.
+
+        A search would find other slots, and the pods would change places again for nothing.
+        """
+        ledger, nodes, key = self._state.ledger, self._state.index.nodes, pod.workload
+        slots, placed = Counter(self.placement[key]), ledger.placement_of(key)
+        closed = (name for name in slots if name not in nodes or CORDON in nodes[name].taints)
+        lost = next((name for name in closed if slots[name] > placed.get(name, 0)), "")
+        if lost and placed.get(pod.node, 0) > slots[pod.node]:
+            slots.update({lost: -1, pod.node: 1})
+            self.placement = {**self.placement, key: dict(+slots)}
+
     def _size(self, key: str) -> int:
         return sum(self.placement.get(key, {}).values())
 
     def _heaviest(self, key: str) -> list[Edge]:
         return _heaviest_of(self._state.ledger.edges_of.get(key, ()))
 
-    def _are_in_place(self, weights: Sequence[tuple[str, float]]) -> bool:
-        astray = sum(weight for key, weight in weights if self._is_astray(key))
-        return astray <= _UNSETTLED_SHARE * sum(weight for _, weight in weights)
+    def _share_astray(self, weights: Sequence[tuple[str, float]]) -> float:
+        astray = sum(weight * self._astray(key) for key, weight in weights)
+        return astray and astray / sum(weight for _, weight in weights)
 
     def _may_overload(self, key: str) -> bool:
         """Under fixed routing, the target's loads hold only once all callers and endpoints do."""
         return any(
-            any(map(self._is_astray, flow.service.workloads))
-            or not self._are_in_place([(e.source, e.weight) for e in _heaviest_of(flow.calls)])
+            any(map(self._astray, flow.service.workloads))
+            or self._share_astray([(e.source, e.weight) for e in _heaviest_of(flow.calls)])
+            > _UNSETTLED_CALLS
             for flow in traffic_of(self._state.ledger, [key]).flows
             if flow.limited and "even" not in flow.routings
         )
 
-    def _is_astray(self, key: str) -> bool:
+    def _is_stale(self, key: str) -> bool:
+        """Whether its slots were found for another workload than it is now."""
         ledger = self._state.ledger
         if key in self.stale or key not in self.placement:
             return key in self.stale
         changed = self._found_for[key].needs != _needs(ledger.workloads.get(key))
-        return changed or self._size(key) != ledger.size(key) or self.off_target(key) > 0
+        return changed or self._size(key) != ledger.size(key)
+
+    def _astray(self, key: str) -> float:
+        """The share of its replicas that the target cannot count on."""
+        return 1.0 if self._is_stale(key) else self.off_target(key) / max(self._size(key), 1)
 
     def _reward(self, key: str, placing: Collection[str]) -> float:
         ledger, slots, to_come = self._state.ledger, self.placement[key], 0.0
@@ -260,31 +282,15 @@ class Target(CacheListener):
         inertia = _INERTIA * stake_of(ledger, key, size) / WHOLE
         return inertia + (_PATIENCE * to_come / ledger.total_weight / size if to_come else 0.0)
 
-    def _share_of(self, ledger: Ledger, key: str) -> _Share | None:
+    def _share_of(self, ledger: Ledger, key: str) -> Share | None:
         workload, placed = ledger.workloads.get(key), ledger.placement_of(key)
         if workload is None or workload.spec.scheduler != self._cache.scheduler:
             return None
         wanted, expecting = self.placement.get(key, placed), key in self.incomplete
         stake = stake_of(ledger, key, sum(wanted.values()), expecting=expecting)
-        return _Share(workload.spec, stake, wanted, placed, expecting) if stake else None
-
-    def _set_room(self, node: str, room: Room) -> None:
-        if any(room):
-            self._room[node], self._room_as_floats[node] = room, tuple(map(float, room))
-        elif self._room.pop(node, None):
-            del self._room_as_floats[node]
-
-
-def _rooms(share: _Share | None) -> dict[str, Room]:
-    if share is None:
-        return {}
-    spec, stake, wanted, placed, expecting = share
-    rooms = {}
-    for node in {*wanted, *placed}:
-        there = wanted.get(node, 0)
-        to_come = there - placed.get(node, 0) + expecting * min(there, _EXPECTED_PODS)
-        rooms[node] = Room.of(spec, stake, wanted=there, to_come=to_come)
-    return rooms
+        displaced = displaced_by(ledger, key, sum(wanted.values()))
+        share = Share(workload.spec, stake, displaced, wanted, placed, expecting)
+        return share if stake or displaced else None
 
 
 def _gave_way(ledger: Ledger, key: str, slots: Mapping[str, int]) -> bool:
@@ -301,6 +307,17 @@ def _gave_way(ledger: Ledger, key: str, slots: Mapping[str, int]) -> bool:
         or sum(count for row, count in rows.items() if table.spot[row]) > spot_cap(ledger, key)
         or (penalty[list(rows)] > penalty[table.allowed(spec)].min(initial=np.inf)).any()
     )
+
+
+def _calls(ledger: Ledger, key: str) -> int | None:
+    """A hash of its calls as a search sees them. Routing that Kindred sets is no input to one."""
+
+    def seen(edge: Edge) -> object:
+        service = ledger.services.get(edge.service)
+        way = (service.workloads, routings_of(ledger, service)) if service else edge.routing
+        return edge.source, edge.target, edge.weight, edge.origin, edge.node_only, edge.outside, way
+
+    return hash(frozenset(map(seen, ledger.edges_of[key]))) if key in ledger.edges_of else None
 
 
 def _heaviest_of(edges: Iterable[Edge]) -> list[Edge]:

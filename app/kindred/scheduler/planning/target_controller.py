@@ -70,6 +70,7 @@ class TargetController(Controller):
             self._fruitless = 0
         with self._cache.read() as state:
             # The planner and the scheduler have the cores until a large burst is over.
+            waiting += len(state.assumed)
             if 4 * (waiting - sum(self._plans.plan.unplaced.values())) > len(state.ledger.pods):
                 self._burst_at = self.clock()
         burst = self.clock() < self._burst_at + _BURST_TAIL
@@ -91,7 +92,7 @@ class TargetController(Controller):
             keys = self._next_part(ledger)
             sizes = {key: self._size(ledger, key) for key in sorted(keys) if target.covers(key)}
             held = [key for key, size in sizes.items() if size > ledger.workloads[key].replicas]
-            part = Part(ledger, sizes, target.room(without=keys))
+            part = Part(ledger, sizes, target.room(without=keys), target.displaced)
         task, self._rounds = part.task(earlier, cache.scheduler), self._rounds + 1
         stop, clock = self.stopping.is_set, self.clock
         effort = Effort(seed=self._rounds, seconds=self._seconds, clock=clock, stop=stop)
@@ -101,6 +102,10 @@ class TargetController(Controller):
             # Room that is kept for later must not cost a slot now.
             for key in held:
                 del self._peaks[key]
+            self._to_do |= dict.fromkeys(keys)
+            return
+        if any(target.placement.get(key) is not earlier.get(key) for key in sizes):
+            # It has followed a drain meanwhile.
             self._to_do |= dict.fromkeys(keys)
             return
         whole = [key for key in sizes if key in plan.placement and key not in plan.unplaced]

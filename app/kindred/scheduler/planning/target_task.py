@@ -22,9 +22,14 @@ class Part:
     """Some workloads, each at a size. Making one only copies, so it is brief enough for a lock."""
 
     def __init__(
-        self, ledger: Ledger, sizes: Mapping[str, int], room: Mapping[str, tuple[float, ...]]
+        self,
+        ledger: Ledger,
+        sizes: Mapping[str, int],
+        room: Mapping[str, tuple[float, ...]],
+        displaced: float,
     ) -> None:
         self._excerpt, self._sizes, self._room = Excerpt(ledger, sizes), sizes, room
+        self._displaced = displaced
         self._stakes = {key: stake_of(ledger, key, size) for key, size in sizes.items()}
 
     def task(self, earlier: Placement, scheduler: str) -> Task:
@@ -46,6 +51,7 @@ class Part:
                 homes=running,
                 rewards={key: _MOVE_PRICE * stake / WHOLE for key, stake in self._stakes.items()},
                 room=self._room,
+                displaced=self._displaced,
                 least_gain=_LEAST_GAIN,
             ),
         )

@@ -51,6 +51,8 @@ def build_task(
             snapshot = cache.snapshot(buffer)
         if plans.is_large and repair:
             kept = waiting.keys() - _reached(ledger, plans, waiting)
+        settled = {key: steering.homes[key] for key in waiting if plans.target.is_settled(key)}
+        plan, kept = replace(plan, placement={**plan.placement, **settled}), kept | settled.keys()
     if excerpt:
         snapshot, rest = excerpt.split()
     if gone := {pod.uid for pod in leaving}:
