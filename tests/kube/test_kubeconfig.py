@@ -51,7 +51,7 @@ def test_impersonation(cluster, tmp_path):
         }
 
 
-@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "cp1252"])
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "utf-16-le", "cp1252"])
 def test_files_saved_on_windows(tmp_path, tls, encoding):
     with serving(echo, tls) as url:
         path = kubeconfig(tmp_path, user={"tokenFile": "token"}, server=url, **TRUST)

@@ -1,5 +1,6 @@
 """A user's file as text, however it was saved."""
 
+import math
 import sys
 from pathlib import Path
 
@@ -7,9 +8,9 @@ from kindred.model.errors import InputError
 
 STDIN = Path("-")
 
-# UTF-16 and UTF-32 need their byte-order mark. Kubernetes names are ASCII, so reading some other
-# code page as one of the last two can only garble a comment or a title.
-_ENCODINGS = ["ascii", "utf_8", "utf_16", "utf_32", "cp1252", "latin_1"]
+# Given a free choice, the library misjudges short files. Kubernetes names are ASCII, so reading
+# some other code page as one of the last two can only garble a comment or a title.
+_ENCODINGS = ["ascii", "utf_8", "utf_16", "utf_32", "utf_16_le", "utf_16_be", "cp1252", "latin_1"]
 _ARCHIVES = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0", b"\x1f\x8b")
 _QUOTED_LENGTH = 60
 
@@ -53,9 +54,15 @@ def read_text(path: Path, *, max_mib: int, with_logs: bool = False) -> str:
     # Imported here, to keep the start of commands that read no file quick.
     from charset_normalizer import from_bytes
 
-    # Tokens are nothing like prose, so no sample is judged: the first encoding that fits counts.
+    # Tokens and certificates are nothing like prose, so no reading is too messy to count.
+    # Samples are short, since in a long one a run of rare characters counts against UTF-8.
     match = from_bytes(
-        data, steps=1, chunk_size=0, cp_isolation=_ENCODINGS, preemptive_behaviour=False
+        data,
+        steps=16,
+        chunk_size=16,
+        cp_isolation=_ENCODINGS,
+        threshold=math.inf,
+        preemptive_behaviour=False,
     ).best()
     text = str(match).rstrip("\x00\x1a")
     if match is None or "\x00" in (text.partition("\n====")[0] if with_logs else text):

@@ -39,7 +39,7 @@ def names():
         CLEAN,
         CLEAN.encode("utf-8-sig"),
         CLEAN.encode("utf-16"),
-        f"\ufeff{CLEAN}".encode("utf-16-be"),
+        CLEAN.encode("utf-16-le"),
         f"Trafic de l'été\n\n{CLEAN}".encode("cp1252"),
         CLEAN.replace("\n", "\r\n"),
         CLEAN.replace("\n", "\r"),
