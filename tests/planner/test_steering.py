@@ -67,7 +67,7 @@ def test_a_single_step_costs_the_headroom_that_the_search_charges():
 
     def costs(steering):
         board = Board(Task(snapshot=cluster, steering=steering))
-        state = Problem(board, [job.key], np.arange(3)).state
+        state = packing.ordered(Problem(board, [job.key], np.arange(3)).state)
         for row in range(3):
             packing.put(tried := state.copy(), np.array([row]))
             yield tried.total[1]
