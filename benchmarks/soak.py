@@ -1,6 +1,6 @@
 """Churn and faults against a real control plane. It exits 1 if a check fails.
 
-python -m benchmarks.soak --minutes 16 --seed 1
+python -m benchmarks.soak --minutes 12 --seed 1
 """
 
 import argparse
@@ -81,7 +81,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
-    parser.add_argument("--minutes", type=float, default=16, help="of faults; calms come on top")
+    parser.add_argument("--minutes", type=float, default=12, help="of faults; calms come on top")
     parser.add_argument("--seed", type=int, default=1)
     parser.add_argument("--bind", action="store_true", help="have Kindred bind the pods")
     parser.add_argument("--logs", type=Path, metavar="FOLDER", help="keep the processes' logs")

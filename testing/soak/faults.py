@@ -12,10 +12,10 @@ from testing.soak.rig import Rig
 # for two minutes. The scheduler is never killed: a new one would hide a pod that was left Pending.
 _TURNS = {
     "api-server": (24, 5),
-    "redis": (10, 2),
-    "prometheus": (15, 3),
-    "kindred": (12, 3),
-    "scheduler": (24, 0),
+    "redis": (7.5, 2),
+    "prometheus": (10, 4),
+    "kindred": (9, 4),
+    "scheduler": (20, 0),
 }
 
 

@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from kindred.cli.scheduler_config import configuration
+from kindred.model.errors import KindredError
 from kindred.sandbox.control_plane import ControlPlane
 from kindred.sandbox.processes import Process, free_port
 from testing import agents
@@ -30,6 +31,7 @@ _FLAGS = (
     *("--rebalance-per-hour", "100000", "--manage-routing", "on", "--routing-quiet-time", "1"),
     *("--lease", "kube-system/kindred-scheduler"),
 )
+_STARTS = 4
 # A scheduler that cannot renew its Lease exits.
 _LONG_LEASE = {"leaseDuration": "600s", "renewDeadline": "400s"}
 
@@ -80,9 +82,16 @@ class Rig:
         return get(self.kindred, f"/debug/{route}").json()
 
     def _start_api_server(self) -> None:
-        self.cluster.start_api_server()
         # After an outage the controllers may back off for minutes, or leave a rollout unfinished.
         self.controllers.kill()
+        # On a busy machine it gives up if its own start takes a minute. A kubelet would try again.
+        for tries_left in reversed(range(_STARTS)):
+            try:
+                self.cluster.restart_api_server()
+                break
+            except KindredError:
+                if not tries_left:
+                    raise
         self.controllers = self.cluster.start_controller_manager()
 
     def _start_prometheus(self) -> None:
