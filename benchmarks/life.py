@@ -16,7 +16,8 @@ by the hints in force. `default` gets each Service's best safe routing, and on a
 hard zone spread too. `peak` is the busiest endpoint's multiple of an even share. `rebalancing` also
 lets the rebalancer settle before the last checkpoint, with no hourly cap or cooldown.
 
-Without `--slow`, simulated pods stop at once. That overstates what stays on the node in releases.
+Simulated pods take 4 s to start and to stop, as under the stand-in kubelet on two busy cores. With
+`--slow` they take 5 s and 10 s.
 """
 
 import argparse
@@ -74,9 +75,11 @@ def run(options: argparse.Namespace, contender: str, seed: int) -> Iterator[tupl
     cluster: Cluster
     with ExitStack() as stack:
         if options.simulate:
-            pace = controllers.PRODUCTION if options.slow else controllers.SANDBOX
+            pace = controllers.PRODUCTION if options.slow else controllers.BUSY_SANDBOX
             policy = Policy(goal=options.goal, manage_routing=True)
-            simulated = Simulated(first, kindred=kindred, seed=seed, policy=policy, pace=pace)
+            simulated = Simulated(
+                first, kindred=kindred, seed=seed, policy=policy, pace=pace, set_up_seconds=0.15
+            )
             cluster = stack.enter_context(simulated)
         else:
             flags = [f"--goal={options.goal}", *REBALANCING * (contender == "rebalancing")]

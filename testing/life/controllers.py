@@ -27,7 +27,7 @@ class Pace(NamedTuple):
     stop: float
 
 
-SANDBOX, PRODUCTION = Pace(0.05, 0.05), Pace(5.0, 10.0)
+SANDBOX, BUSY_SANDBOX, PRODUCTION = Pace(0.05, 0.05), Pace(4.0, 4.0), Pace(5.0, 10.0)
 
 
 class _ReplicaSet:

@@ -89,12 +89,14 @@ def displaced_by(ledger: Ledger, key: str, replicas: int) -> float:
     if workload is None or not has_deletion_order(workload):
         return 0.0
     capacity = table.derived("capacity", lambda: table.capacity[:, :2].sum(axis=0).tolist())
-    share = max(
-        replicas * workload.spec.requests.get(name, 0) / max(offered - requested, 1)
-        for name, offered, requested in zip(
-            (CPU, MEMORY), capacity, ledger.total_requests, strict=True
-        )
-    )
+    share = 0.0
+    for name, offered, requested in zip(
+        (CPU, MEMORY), capacity, ledger.total_requests, strict=True
+    ):
+        if offered > requested:
+            share = max(
+                share, replicas * workload.spec.requests.get(name, 0) / (offered - requested)
+            )
     return min(share, 1.0) if share > _MUCH else 0.0
 
 

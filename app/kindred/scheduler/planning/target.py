@@ -26,8 +26,8 @@ from kindred.scheduler.cache.listener import CacheListener
 from kindred.scheduler.planning.rooms import Rooms, Share
 
 # What a slot of the target is worth: this share of what partners will add by following, and this
-# share of the replica's stake. Together they are below 1, so a gain that can be had now wins.
-_PATIENCE, _INERTIA = 0.7, 0.2
+# share of the replica's stake. It stays below all its traffic, so a gain that can be had now wins.
+_PATIENCE, _INERTIA, _MOST_REWARD = 0.7, 0.2, 0.9
 _HEAVIEST_EDGES = 32
 # A workload is settled while partners off target have at most this share of its traffic. Endpoints'
 # loads under fixed routing allow for less.
@@ -212,8 +212,9 @@ class Target(CacheListener):
         self._touched.update(filter(self._state.ledger.workloads.get, incomplete ^ self.incomplete))
         self.incomplete = incomplete
         if keys is not None:
-            calls = {key: _calls(self._state.ledger, key) for key in keys}
-            if changed := [key for key in keys if calls[key] != self._calls.pop(key, None)]:
+            ledger = self._state.ledger
+            calls = {key: _calls(ledger, key) for key in keys if key in ledger.workloads}
+            if changed := [key for key in calls if calls[key] != self._calls.pop(key, None)]:
                 self._touched.update(changed)
                 self._note(filter(self.covers, changed))
             self._calls |= {key: found for key, found in calls.items() if found}
@@ -274,13 +275,16 @@ class Target(CacheListener):
 
     def _reward(self, key: str, placing: Collection[str]) -> float:
         ledger, slots, to_come = self._state.ledger, self.placement[key], 0.0
-        for edge in self._heaviest(key):
+        for edge in (edges := self._heaviest(key)):
             if (other := edge.partner_of(key)) in self.placement and other not in placing:
                 later, now = self.placement[other], ledger.placement_of(other)
                 to_come += edge.weight * max(_overlap(slots, later) - _overlap(slots, now), 0.0)
         size = max(ledger.size(key), 1)
         inertia = _INERTIA * stake_of(ledger, key, size) / WHOLE
-        return inertia + (_PATIENCE * to_come / ledger.total_weight / size if to_come else 0.0)
+        if not edges:
+            return inertia
+        each, most = 1 / ledger.total_weight / size, _MOST_REWARD * sum(e.weight for e in edges)
+        return min(inertia + _PATIENCE * to_come * each, most * each)
 
     def _share_of(self, ledger: Ledger, key: str) -> Share | None:
         workload, placed = ledger.workloads.get(key), ledger.placement_of(key)
