@@ -6,9 +6,11 @@ check_image.py runs this as root in namespaces of its own, so the chart's very p
 import json
 import re
 import shutil
+import socket
 import subprocess
 import sys
 import tempfile
+from functools import partial
 from pathlib import Path
 from unittest.mock import patch
 
@@ -17,12 +19,15 @@ import psutil
 
 from kindred.sandbox import objects
 from kindred.sandbox.local_pods import Container, LocalPods
-from kindred.sandbox.processes import wait_for
+from kindred.sandbox.processes import Process, wait_for
 from testing.wire.isolation import run
 from tests.chart.support import LINUX, open_site
 
 CONTAINER, ENTRYPOINT = sys.argv[1], sys.argv[2:]
 NET_ADMIN = 1 << 12
+# Buildah's capabilities. Its `--cap-drop=all` would take those that are added too.
+USUAL = """AUDIT_WRITE CHOWN DAC_OVERRIDE FOWNER FSETID KILL MKNOD NET_BIND_SERVICE NET_RAW SETFCAP
+    SETGID SETPCAP SETUID SYS_CHROOT"""
 # Not through the link /var/run, which Buildah would follow out of the image.
 ACCOUNT = "/run/secrets/kubernetes.io/serviceaccount"
 
@@ -32,7 +37,7 @@ class ImagePods(LocalPods):
 
     def __init__(self, *arguments, **options):
         super().__init__(*arguments, **options)
-        self._shared |= {port: port for port in ("8888", "8889", "10250", "10259")}
+        self._shared |= {port: port for port in ("8888", "8889", "8891", "10250", "10259")}
         # By container: what runs another command in it.
         self.inside = {}
 
@@ -52,15 +57,20 @@ class ImagePods(LocalPods):
             f"--user={context['runAsUser']}:{context.get('runAsGroup', 0)}",
         ]
         command += [f"--env={name}={value}" for name, value in env.items()]
-        command += ["--cap-drop=all"]
-        command += [f"--cap-add={name}" for name in context["capabilities"].get("add", ())]
+        command += [
+            f"--hostname={socket.gethostname()}",
+            *(f"--cap-drop=CAP_{one}" for one in USUAL.split()),
+        ]
+        command += [f"--cap-add=CAP_{name}" for name in context["capabilities"].get("add", ())]
         volumes = {volume["name"]: volume for volume in whole["volumes"]}
         for mount in spec["volumeMounts"]:
             source, mode = self._fill(pod, volumes[mount["name"]]), mount.get("readOnly") and "ro"
             command.append(f"--volume={source}:{mount['mountPath']}:{mode or 'rw'}")
         self.inside[spec["name"]] = command = [*command, CONTAINER, "--"]
         start = [*command, *spec.get("command", ENTRYPOINT), *spec["args"]]
-        return Container(spec, self._cluster.start(spec["name"], start), env, pod.local)
+        process = self._cluster.start(spec["name"], start)
+        process.terminate = partial(terminate, process)
+        return Container(spec, process, env, pod.local)
 
     def _fill(self, pod, volume):
         folder = pod.folder / volume["name"]
@@ -111,9 +121,21 @@ def make_the_root_read_only():
     assert re.search("touch: .* Read-only file system", refusal), refusal
 
 
+def program_of(buildah):
+    return psutil.Process(buildah.pid).children(recursive=True)[-1]
+
+
+def terminate(buildah):
+    """Buildah would kill the program, where a kubelet asks it to end."""
+    if buildah.running:
+        program_of(buildah).terminate()
+        wait_for(lambda: not buildah.running, f"{buildah.name} to end", timeout=30)
+    return Process.terminate(buildah)
+
+
 def standing(container):
     """The user and the capabilities of its program."""
-    process = psutil.Process(container.process.pid).children(recursive=True)[-1]
+    process = program_of(container.process)
     status = Path(f"/proc/{process.pid}/status").read_text()
     return process.uids().real, int(re.search(r"CapEff:\s+(\w+)", status)[1], 16)
 
@@ -140,7 +162,7 @@ def follow_the_guide(site):
     wait_for(lambda: api.get("ConfigMap", "kindred-agent/kindred-agent").get("data"), "an address")
     with ImagePods(site.cluster, "kindred-agent") as agents:
         (agent,) = wait_for(lambda: agents.containers("agent"), "the agent")
-        agent.process.wait_until(lambda: '"reporting"' in agent.process.log())
+        agent.process.wait_until(lambda: '"reporting"' in agent.process.log(), timeout=30)
         assert Path("/proc/sys/net/netfilter/nf_conntrack_acct").read_text() == "1\n"
         (kindred,), (guard,) = map(local.containers, ("kindred", "guard"))
         running = (kindred, guard, agent)
@@ -150,6 +172,7 @@ def follow_the_guide(site):
         for one in running:
             log = one.process.log()
             assert {json.loads(line)["level"] for line in log.splitlines()} <= {"info"}, log
+        assert '"leading"' in kindred.process.log()
         assert site.denied() == []
 
         # It succeeds only if its Job does. The guard needs no script in order to go.
