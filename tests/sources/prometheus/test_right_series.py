@@ -199,6 +199,63 @@ def test_other_machines_and_the_labels_of_pods_leave_nothing_out(shared):
     assert (rates(measured), measured.problems) == (pytest.approx({WEB_CART: 3000}), [])
 
 
+def our_node(*, kubelet=True, **labels):
+    pods = s.pod_series("web-0", cores=0.1) if kubelet else []
+    return labelled(s.node_series({"instance": "n1"}) + pods, **labels)
+
+
+@pytest.mark.parametrize(
+    ("node", "machine", "pods"),
+    [
+        ({}, {"env": "prod"}, [{"env": "prod"}, {"env": "prod"}]),
+        ({"kubelet": False}, {"env": "prod"}, [{"env": "prod"}, {"env": "prod"}]),
+        ({}, {"env": "prod"}, [{"env": "prod"}, {}]),
+        ({}, {"team": "shop"}, [{"team": "shop"}, {}]),
+        ({"env": "k8s"}, {"env": "prod"}, [{"env": "prod"}, {"env": "prod"}]),
+        ({"env": "prod"}, {}, [{"env": "prod"}, {}]),
+        ({"cluster": "a"}, {}, [{}, {}]),
+    ],
+)
+def test_a_machine_outside_is_no_second_cluster(shared, node, machine, pods):
+    calls = cluster(1, pod="web-0", **pods[0]) + cluster(2, pod="web-1", **pods[1])
+    measured = shared(our_node(**node) + s.node_series({"instance": "vm", **machine}) + calls)
+    assert (rates(measured), measured.problems) == (pytest.approx({WEB_CART: 3000}), [])
+
+
+@pytest.mark.parametrize(
+    ("label", "own", "rate", "said"),
+    [
+        ("env", "a", 1000, "are left out"),
+        ("cluster", "", 1000, "are left out"),
+        ("env", "", 3000, "count as this cluster's"),
+    ],
+)
+def test_machines_that_may_be_a_cluster_give_a_warning(shared, label, own, rate, said):
+    ours = labelled(our_node(kubelet=False) + cluster(1), **{label: own})
+    theirs = labelled(s.node_series({"instance": "far"}) + cluster(2), **{label: "b"})
+    measured = shared(ours + theirs)
+    assert rates(measured) == pytest.approx({WEB_CART: rate})
+    [problem] = measured.problems
+    assert f'series with {label}="b" {said}' in problem
+
+
+@pytest.mark.parametrize("label", ["env", "region"])
+@pytest.mark.parametrize("machines", ["", "ab"])
+def test_a_label_on_only_some_pods_is_no_second_cluster(shared, label, machines):
+    series = cluster(1, pod="web-0", **{label: "a"}) + cluster(2, pod="web-1")
+    for name in machines:
+        series += s.node_series({"instance": f"vm-{name}", label: name})
+    measured = shared(series)
+    assert rates(measured) == pytest.approx({WEB_CART: 3000})
+    assert not [problem for problem in measured.problems if "cluster" in problem]
+
+
+def test_a_label_on_only_some_kubelets_is_a_second_cluster(shared):
+    measured = shared(cluster(1, "near") + cluster(50, "far", env="b"))
+    assert not measured.graph.edges
+    assert "--prometheus-match env=NAME" in measured.problems[0]
+
+
 def test_istios_own_cluster_labels_count_too(shared):
     ours, other = ({"source_cluster": name, "destination_cluster": name} for name in "ab")
     across = cluster(7, source_cluster="a", destination_cluster="b")

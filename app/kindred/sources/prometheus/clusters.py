@@ -1,7 +1,7 @@
 """Which series are this cluster's, in a Prometheus that holds several."""
 
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import NamedTuple
 
 from kindred.formats.text_file import quoted
@@ -18,11 +18,9 @@ LABELS = (
 )
 # Pods carry these too, so they are taken for a cluster's only where no node can tell.
 _LIKELY = ("env", "environment", "deployment_environment", "region", "site", "datacenter", "dc")
-# Their targets are nodes, which tells whose they are.
-_OF_NODES = (
-    ("node_cpu_seconds_total", 'mode="idle"'),
-    ("container_cpu_usage_seconds_total", 'pod!=""'),
-)
+# Their targets are nodes, which tells whose they are. Only a kubelet's prove a cluster.
+_EXPORTER, _KUBELET = "node_cpu_seconds_total", "container_cpu_usage_seconds_total"
+_OF_NODES = ((_EXPORTER, 'mode="idle"'), (_KUBELET, 'pod!=""'))
 _OF_MESHES = (
     *("istio_requests_total", "istio_request_bytes_sum", "istio_tcp_sent_bytes_total"),
     *("request_total", "tcp_write_bytes_total", "caretta_links_observed"),
@@ -38,6 +36,11 @@ class _Target(NamedTuple):
     labels: defaultdict[str, str]
     # Empty unless it is one of this cluster's nodes.
     node: str
+
+    @property
+    def is_machine(self) -> bool:
+        """It may be another cluster's node, or belong to no cluster."""
+        return self.metric == _EXPORTER and not self.node
 
 
 def query(scope: Scope, found: Found) -> Query:
@@ -67,33 +70,35 @@ def narrowed(scope: Scope, reply: Reply, finder: NodeFinder, found: Found) -> tu
             continue
         # Also with no other in sight, since the last day may hold one.
         scope = scope.among(label, (values | {""}) - others)
-        with_nodes = {one.labels[label] for one in targets if one.metric in dict(_OF_NODES)}
-        if guessed := others - with_nodes:
-            warning = f"series with {_listed(label, guessed)} are left out, as another cluster's"
+        proven = _values(targets, label, (_KUBELET, _EXPORTER) if any(ours) else (_KUBELET,))
+        if guessed := (others & _values(targets, label, _OF_MESHES)) - proven:
+            warning = _left_out(label, guessed)
         targets = [one for one in targets if one.labels[label] not in others]
-    scope, targets = _without_foreign(scope, targets, found)
-    unsure = () if any(one.node for one in targets) else _LIKELY
-    suspect = (*LABELS, *sorted(found.twins), *unsure)
-    named = [one for one in targets if one.labels[ISTIO_CLUSTER] not in ("", "unknown")]
-    if scope.selects(ISTIO_CLUSTER):
-        named = []
-    for label, among in (*((label, targets) for label in suspect), (ISTIO_CLUSTER, named)):
+    scope, targets, guess = _without_foreign(scope, targets, found)
+    suspects = [(label, targets) for label in (*LABELS, *sorted(found.twins))]
+    if not any(one.node for one in targets):
+        suspects += [(label, _telling(targets, label)) for label in _LIKELY]
+    if not scope.selects(ISTIO_CLUSTER):
+        named = [one for one in targets if one.labels[ISTIO_CLUSTER] not in ("", "unknown")]
+        suspects.append((ISTIO_CLUSTER, named))
+    for label, among in suspects:
         for split in _splits(among, label):
             raise KindredError(
                 f"it holds several clusters ({_listed(label, split)}) or copies of one, so its "
                 f"series are not used; name this one with --prometheus-match {label}=NAME"
             )
-    return scope, warning
+    return scope, warning or guess
 
 
 def _without_foreign(
     scope: Scope, targets: list[_Target], found: Found
-) -> tuple[Scope, list[_Target]]:
+) -> tuple[Scope, list[_Target], str]:
     """Leaves out what is labelled like other clusters' nodes, and unlike any of ours."""
 
     def reach(label: str) -> tuple[int, str]:
         return -len({one.metric for one in targets if one.labels[label]}), label
 
+    warning = ""
     for label in sorted(found.foreign.keys() - set(LABELS), key=reach):
         own, others = found.foreign[label]
         with_own = {one.metric for one in targets if one.labels[label] == own}
@@ -102,10 +107,35 @@ def _without_foreign(
             not one.labels[label] and (one.node or one.metric not in with_own) for one in targets
         ):
             others -= {""}
-        if seen := others & {one.labels[label] for one in targets}:
+        kubelets = _values(targets, label, (_KUBELET,))
+        seen = others & kubelets
+        # A machine may share a label with our pods. It hints at a cluster only if a mesh has both.
+        if doubtful := (others - seen - {""}) & _values(targets, label, with_own & {*_OF_MESHES}):
+            if own:
+                seen |= doubtful
+                warning = _left_out(label, doubtful)
+            elif not kubelets:
+                warning = (
+                    f"series with {_listed(label, doubtful)} count as this cluster's; if they are "
+                    f"another's, set --prometheus-match '{label}=\"\"'"
+                )
+        if seen:
             scope = scope.outside(label, seen)
             targets = [one for one in targets if one.labels[label] not in seen]
-    return scope, targets
+    return scope, targets, warning
+
+
+def _telling(targets: list[_Target], label: str) -> list[_Target]:
+    """For a label that pods and machines have of their own: a pod may also just lack it."""
+    return [
+        one
+        for one in targets
+        if one.metric == _KUBELET or (one.labels[label] and not one.is_machine)
+    ]
+
+
+def _values(targets: list[_Target], label: str, metrics: Collection[str]) -> set[str]:
+    return {one.labels[label] for one in targets if one.metric in metrics}
 
 
 def _labels(given: Mapping[str, str]) -> defaultdict[str, str]:
@@ -120,7 +150,8 @@ def _splits(targets: list[_Target], label: str) -> list[set[str]]:
     """The label's values in each metric that has several. Some jobs may just lack the label."""
     values = defaultdict(set)
     for one in targets:
-        values[one.metric].add(one.labels[label])
+        if one.labels[label] or not one.is_machine:
+            values[one.metric].add(one.labels[label])
     return [found for _, found in sorted(values.items()) if len(found) > 1]
 
 
@@ -134,6 +165,10 @@ def _naming_our_nodes(targets: list[_Target], label: str) -> set[str]:
     return {value for value, found in nodes.items() if 2 * len(found) > most}
 
 
-def _listed(label: str, values: set[str]) -> str:
+def _left_out(label: str, values: Collection[str]) -> str:
+    return f"series with {_listed(label, values)} are left out, as another cluster's"
+
+
+def _listed(label: str, values: Collection[str]) -> str:
     shown = [f"{label}={quoted(value)}" for value in sorted(values)[:_NAMES_SHOWN]]
     return ", ".join(shown + ["…"] * (len(values) > _NAMES_SHOWN))
