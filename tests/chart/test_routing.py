@@ -37,6 +37,27 @@ def guards_objects(api):
     return [k for k in kinds if api.list(k, fields="metadata.name=kindred-routing-guard")]
 
 
+def uninstall(cluster):
+    """This plays the Job's controller and its kubelet."""
+    api = cluster.api
+    with ThreadPoolExecutor() as pool:
+        helm = pool.submit(succeed, cluster, "helm uninstall kindred -n kindred --timeout 2m")
+        (job,) = wait_for(lambda: api.list("Job", "kindred"), "the hook")
+        pod = job["spec"]["template"]["spec"]
+        token = token_of(api, f"kindred/{pod['serviceAccountName']}")
+        own = "--kubeconfig", cluster.write_kubeconfig("hook", token=token)
+        command = [*KINDRED, *pod["containers"][0]["args"], *own]
+        subprocess.run([*command, "--dry-run"], check=True)
+        assert len(guards_objects(api)) == 4
+        for _ in range(2):  # The second finds the guard gone, as when that was faster.
+            subprocess.run(command, check=True)
+        now = job["metadata"]["creationTimestamp"]
+        met = [{"type": name, "status": "True"} for name in ("SuccessCriteriaMet", "Complete")]
+        status = {"startTime": now, "completionTime": now, "succeeded": 1, "conditions": met}
+        api.patch("Job", HOOK, {"status": status}, subresource="status")
+        helm.result()
+
+
 def test_the_routing_goes_with_the_right_to_keep_it_safe(cluster):
     """No Kindred runs here. The controllers collect the guard's garbage."""
     api, run = cluster.api, partial(succeed, cluster)
@@ -68,10 +89,11 @@ def test_kindred_may_change_only_the_routing_and_leaving_takes_it_back(cluster):
     run(f"echo '{json.dumps(objects.service('shop/ours'))}' | kubectl apply -f -")
     uid = api.get("Service", "shop/ours")["metadata"]["uid"]
     api.create(objects.service("shop/theirs", spec={"trafficDistribution": "PreferClose"}))
-    run(
+    install = (
         "helm install kindred charts/kindred -n kindred --create-namespace"
         " --set image.repository=kindred,manageRouting=on"
     )
+    run(install)
     account = cluster.write_kubeconfig("routing", token=token_of(api, "kindred/kindred"))
 
     def refused(patch):
@@ -117,23 +139,19 @@ def test_kindred_may_change_only_the_routing_and_leaving_takes_it_back(cluster):
     assert "safe to uninstall" not in said
     assert "kindred/routing" not in api.get("Namespace", "shop")["metadata"]["labels"]
 
-    # Without the script. This plays the Job's controller and its kubelet.
+    # Without the script.
     route("PreferSameNode")
-    with ThreadPoolExecutor() as pool:
-        uninstall = pool.submit(run, "helm uninstall kindred -n kindred --timeout 2m")
-        (job,) = wait_for(lambda: api.list("Job", "kindred"), "the hook")
-        pod = job["spec"]["template"]["spec"]
-        token = token_of(api, f"kindred/{pod['serviceAccountName']}")
-        own = "--kubeconfig", cluster.write_kubeconfig("hook", token=token)
-        subprocess.run([*KINDRED, *pod["containers"][0]["args"], *own], check=True)
-        now = job["metadata"]["creationTimestamp"]
-        met = [{"type": name, "status": "True"} for name in ("SuccessCriteriaMet", "Complete")]
-        status = {"startTime": now, "completionTime": now, "succeeded": 1, "conditions": met}
-        api.patch("Job", HOOK, {"status": status}, subresource="status")
-        uninstall.result()
+    uninstall(cluster)
     assert values() == {"ours": None, "theirs": "PreferClose"}
 
-    # The guard has never run here. It stays for as long as there is a routing to take back.
+    # Deleting the namespace next would stop the guard, so nothing may be left for it to do.
+    assert guards_objects(api) == []
+    for kind in ("ClusterRole", "ClusterRoleBinding"):
+        assert not api.list(kind, labels="app.kubernetes.io/part-of=kindred")
+
+    # With no hook, a guard that never ran stays for as long as there is a routing to take back.
+    run(install)
+    run("helm uninstall kindred -n kindred --no-hooks")
     with closing(Client.connect(cluster.kubeconfig)) as client:
         assert not apply(client, {Service("shop/ours", (), uid=uid): "PreferClose"})
         assert "shop Service/ours" in shell(cluster, "charts/kindred/clean-up.sh").stderr

@@ -18,6 +18,11 @@ rules:
   - apiGroups: [""]
     resources: [services]
     verbs: [list, patch]
+  # Helm keeps the guard, which could not remove itself if the namespace were deleted next.
+  - apiGroups: ["", apps, rbac.authorization.k8s.io]
+    resources: [serviceaccounts, deployments, clusterroles, clusterrolebindings]
+    resourceNames: [kindred-routing-guard]
+    verbs: [delete]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding
@@ -50,7 +55,7 @@ spec:
       containers:
         - name: reset-routing
           {{- include "kindred.container" (list .Values .Chart.AppVersion) | nindent 10 }}
-          args: [reset-routing]
+          args: [reset-routing, --remove-guard={{ .Release.Namespace }}]
           volumeMounts:
             - {name: tmp, mountPath: /tmp}
       volumes:

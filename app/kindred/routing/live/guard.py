@@ -1,7 +1,8 @@
 """Takes Kindred's routing back while Kindred is down, or no longer has the right to it.
 
 No Helm hook can do that: a rollback runs only the hooks of the revision that it returns to. So the
-guard's objects outlive the release, and it removes them itself.
+guard's objects outlive the release, and it removes them itself. On an uninstall the hook does so,
+since the namespace may be deleted next, and the guard with it.
 """
 
 import logging
@@ -41,6 +42,21 @@ class _Status(Struct, rename="camel"):
 
 class _Deployment(Struct):
     status: _Status
+
+
+def remove(client: Client, namespace: str) -> None:
+    """With another account than the guard's, which may be removing itself meanwhile."""
+    for kind in (
+        f"/apis/apps/v1/namespaces/{namespace}/deployments",
+        f"/apis/{_RBAC}/clusterrolebindings",
+        f"/apis/{_RBAC}/clusterroles",
+        f"/api/v1/namespaces/{namespace}/serviceaccounts",
+    ):
+        try:
+            client.request("DELETE", f"{kind}/{NAME}")
+        except ApiError as error:
+            if error.status != 404:
+                raise
 
 
 class Guard:
