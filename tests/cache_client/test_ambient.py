@@ -1,6 +1,7 @@
 """A tenant that the function's own code does not show still keeps results apart."""
 
 import asyncio
+import collections
 import contextvars
 import cProfile
 import dataclasses
@@ -10,8 +11,10 @@ import sys
 import threading
 import types
 
+import msgspec
 import pydantic
 import pytest
+from opentelemetry import baggage, context, propagate, trace
 from werkzeug.local import LocalProxy
 from werkzeug.test import EnvironBuilder
 
@@ -49,6 +52,36 @@ def by_environment():
     return os.environ["test_tenant".upper()]
 
 
+class Order(pydantic.BaseModel):
+    tenant: str = pydantic.Field(default_factory=VARIABLE.get)
+
+
+class Basket(pydantic.BaseModel):
+    orders: list[Order]
+
+
+class Line(msgspec.Struct):
+    tenant: str = msgspec.field(default_factory=VARIABLE.get)
+
+
+def by_header():
+    propagate.inject(headers := {})
+    return headers["baggage"].removeprefix("tenant=")
+
+
+# Stands for structlog, which keeps each bound value in a variable that only this function reads.
+BOUND = contextvars.ContextVar("structlog_tenant")
+STRUCTLOG = {"__name__": "structlog.contextvars", "contextvars": contextvars}
+exec(
+    """def get_contextvars():
+    found = contextvars.copy_context().items()
+    return {k.name[10:]: v for k, v in found if k.name.startswith("structlog_")}""",
+    STRUCTLOG,
+)
+PARTIAL = functools.partial(VARIABLE.get, None)
+DEFAULTS = collections.defaultdict(VARIABLE.get)
+TRACED = context.create_key("tenant")
+
 # Nothing leads from a function's code into a dict.
 HIDDEN = {
     "context variable": lambda: VARIABLE.get(),
@@ -57,6 +90,22 @@ HIDDEN = {
     "import": by_import,
     "environment": by_environment,
     "thread": lambda: asyncio.run(asyncio.to_thread(lambda: VARIABLE.get())),
+    "baggage": lambda: baggage.get_baggage("tenant"),
+    "all baggage": lambda: baggage.get_all()["tenant"],
+    "baggage in a header": by_header,
+    "baggage in a thread": lambda: asyncio.run(asyncio.to_thread(baggage.get_baggage, "tenant")),
+    "tracing context": lambda: context.get_value(TRACED),
+    "logging context": lambda: STRUCTLOG["get_contextvars"]()["tenant"],
+    "default factory": lambda: Order().tenant,
+    "nested default factory": lambda: (
+        Basket.model_validate_json('{"orders": [{}]}').orders[0].tenant
+    ),
+    "unvalidated default factory": lambda: Order.model_construct().tenant,
+    "struct": lambda: Line().tenant,
+    "decoded struct": lambda: msgspec.json.decode("[{}]", type=list[Line])[0].tenant,
+    "partial": lambda: PARTIAL(),
+    "defaultdict": lambda: DEFAULTS.copy()["tenant"],
+    "map": lambda: next(map(VARIABLE.get, [None])),
 }
 
 
@@ -71,6 +120,8 @@ def memoize(server):
 def as_tenant(monkeypatch):
     def handle(function, tenant):
         VARIABLE.set(tenant)
+        BOUND.set(tenant)
+        context.attach(context.set_value(TRACED, tenant, baggage.set_baggage("tenant", tenant)))
         REQUEST.set(EnvironBuilder(headers={"Tenant": tenant}).get_request())
         LOCAL.user = {"tenant": tenant}
         monkeypatch.setenv("TEST_TENANT", tenant)
@@ -164,6 +215,81 @@ def test_what_is_unread_or_only_logged_does_not_count(memoize):
         return price()
 
     assert [contextvars.Context().run(handle, number) for number in range(3)] == [7, 7, 7]
+    assert CALLS == [0]
+
+
+def test_a_span_does_not_count_and_an_entry_of_the_baggage_can_be_ignored(memoize):
+    def traced():
+        CALLS.append(trace.get_current_span().get_span_context().span_id)
+
+    def tenant():
+        traced()
+        return baggage.get_baggage("tenant")
+
+    def handle(memoized, number):
+        span = trace.NonRecordingSpan(trace.SpanContext(1, number, is_remote=False))
+        carried = baggage.set_baggage("request", number, baggage.set_baggage("tenant", "acme"))
+        context.attach(trace.set_span_in_context(span, carried))
+        return memoized()
+
+    for memoized, calls in (
+        (memoize()(traced), [1]),
+        (memoize(ignore=["request"])(tenant), [1, 2]),
+    ):
+        CALLS.clear()
+        for number in range(1, 5):
+            contextvars.Context().run(handle, memoized, number)
+        assert calls == CALLS
+
+
+@pytest.mark.parametrize("way", HIDDEN)
+def test_a_branch_that_first_reads_the_tenant_late_is_seen(memoize, as_tenant, way):
+    @memoize(ignore=["web.request"])
+    def late(number, way):
+        return HIDDEN[way]() if number == 50 else number
+
+    assert [late(number, way) for number in range(50)] == [*range(50)]
+    assert [as_tenant(lambda: late(50, way), tenant) for tenant in TENANTS] == TENANTS
+
+
+@pytest.mark.parametrize(
+    ("name", "write", "read"),
+    [
+        ("request_id", REQUEST_ID.set, lambda: REQUEST_ID.get()),
+        ("hop", lambda n: context.attach(baggage.set_baggage("hop", n)), baggage.get_all),
+        ("serial", lambda n: setattr(LOCAL, "serial", n), lambda: LOCAL.serial),
+    ],
+)
+@pytest.mark.parametrize("values", [1000, 20])
+def test_a_variable_that_prevents_every_hit_is_named_once(
+    memoize, as_tenant, caplog, monkeypatch, name, write, read, values
+):
+    monkeypatch.setattr(LOCAL, "serial", 0, raising=False)
+    monkeypatch.setitem(HIDDEN, "request", read)
+
+    @memoize()
+    def price(room):
+        HIDDEN["request"]()
+        return VARIABLE.get()
+
+    def handle(number):
+        write(number % values)
+        return price(number % 2)
+
+    for number in range(250):
+        assert as_tenant(functools.partial(handle, number), "acme") == "acme"
+    advice = [message.partition("Pass ")[2].split()[0] for message in caplog.messages]
+    assert advice == ([f"ignore=[{name!r}]"] if values == 1000 else [])
+
+
+@pytest.mark.parametrize("name", ["request_id", "REQUEST_ID"])
+def test_a_variable_is_ignored_by_its_own_name_or_by_the_globals(memoize, name):
+    @memoize(ignore=[name])
+    def price():
+        CALLS.append(REQUEST_ID.get())
+
+    for number in range(3):
+        contextvars.Context().run(lambda n: (REQUEST_ID.set(n), price()), number)
     assert CALLS == [0]
 
 

@@ -19,10 +19,14 @@ from contextvars import ContextVar, copy_context
 from types import CodeType, FrameType
 from typing import Any, TypeVar
 
+from kindred_cache import _native
 from kindred_cache._errors import warn_once
 
 T = TypeVar("T")
 Getter = Callable[[], Any]
+# The values in a source, each under the name by which it can be ignored.
+Entries = list[tuple[str, object]]
+Source = tuple[str, Callable[[], Entries]]
 
 UNSET = ("<unset>",)
 LIBRARIES = ("<frozen ", *(sysconfig.get_path(n) + os.sep for n in ("stdlib", "purelib")))
@@ -36,6 +40,7 @@ _TOOL_VARIABLES = ("current_async_library_cvar", "decimal_context", "structlog_"
 _ASIDE = ("logging", "structlog", "loguru", "importlib")
 _READS_ENVIRONMENT = type(os.environ).__getitem__.__code__
 _MOST_CODES = 50_000
+_MOST_OWNERS = 1024
 
 
 class Ambient:
@@ -44,23 +49,28 @@ class Ambient:
     def __init__(self, name: str, ignore: Collection[str]) -> None:
         self._name, self._ignore = name, frozenset(ignore)
         # Sorted by name, and replaced whole, so that any thread may read it.
-        self.found: tuple[tuple[str, Getter], ...] = ()
+        self.found: tuple[Source, ...] = ()
         # How often a run could not be watched.
         self.unwatched = 0
-        self._sources: dict[object, tuple[str, Getter]] = {}
-        # By ID, since a code object is slow to hash: those that reach no thread-local.
+        self._sources: dict[object, Source] = {}
+        # By ID, since a code object is slow to hash: those that need no second look.
         self._plain: dict[int, CodeType] = {}
+        # Likewise the types and validators whose native methods read no context variable.
+        self._inert: dict[int, object] = {}
 
     def add(self, name: str, source: object) -> None:
-        """A context variable, a thread-local, an environment variable's name or `copy_context`."""
+        """A context variable, a thread-local, an environment variable's name or a getter."""
         identity = source if type(source) is str else id(source)
         if identity in self._sources or name in self._ignore:
             return
-        get: Getter
+        get: Callable[[], Entries]
         if isinstance(source, ContextVar):
-            name, get = source.name, functools.partial(current, source)
+            name = "baggage" if _is_tracing(current(source)) else source.name
+            get = functools.partial(self._of_variable, source)
         elif isinstance(source, str):
-            get = functools.partial(os.environ.get, source)
+            get = functools.partial(_of_environment, source)
+        elif isinstance(source, types.FunctionType):
+            get = functools.partial(self._of_getter, source)
         elif source is copy_context:
             get = self._whole_context
         else:
@@ -68,6 +78,9 @@ class Ambient:
         if name not in self._ignore:
             self._sources[identity] = name, get
             self.found = tuple(sorted(self._sources.values(), key=lambda each: each[0]))
+
+    def knows(self, variable: ContextVar[Any]) -> bool:
+        return id(variable) in self._sources or variable.name in self._ignore
 
     def run(self, function: Callable[..., T], /, *args: Any, **kwargs: Any) -> T:
         before = sys.getprofile()
@@ -116,15 +129,38 @@ class Ambient:
             if id(frame.f_code) not in self._plain:
                 self._examine(frame)
         elif event == "c_call":
-            if type(variable := getattr(called, "__self__", None)) is ContextVar:
-                if called.__name__ == "get" and _package(frame) not in _TOOLS:
-                    names = (n for n in self._ignore if frame.f_globals.get(n) is variable)
-                    self._saw(frame, next(names, variable.name), variable)
-            elif called is copy_context:
-                # It goes to another thread, which is not watched.
-                where = frame.f_code.co_name
-                if _package(frame) not in _TOOLS or where.endswith("_thread"):
-                    self._saw(frame, "context", copy_context)
+            owner = getattr(called, "__self__", None)
+            if id(type(owner)) not in self._inert:
+                self._examine_method(frame, called.__name__, owner)
+            if called is copy_context:
+                self._examine_copy(frame)
+
+    def _examine_method(self, frame: FrameType, name: str, owner: object) -> None:
+        if type(owner) is ContextVar:
+            if name == "get" and id(owner) not in self._sources and _may_reach_result(frame):
+                names = (n for n in self._ignore if frame.f_globals.get(n) is owner)
+                self._saw(frame, next(names, owner.name), owner)
+        elif id(owner) not in self._inert:
+            inert: object = type(owner)
+            if _native.is_model(owner):
+                inert, found = owner, [*_native.held(owner)]
+                for variable in found:
+                    self._saw(frame, variable.name, variable)
+                if not all(map(self.knows, found)):
+                    return
+            if len(self._inert) > _MOST_OWNERS:
+                self._inert = {}
+            self._inert[id(inert)] = inert
+
+    def _examine_copy(self, frame: FrameType) -> None:
+        where, caller = frame.f_code.co_name, frame.f_back
+        if _package(frame) not in _TOOLS or where.endswith("_thread"):
+            # It goes to another thread, which is not watched.
+            self._saw(frame, "context", copy_context)
+        elif (_package(frame), where) == ("structlog", "get_contextvars"):
+            if caller and caller.f_code.co_name == "get_merged_contextvars":
+                caller = caller.f_back
+            self._saw(caller, "structlog", frame.f_globals[where])
 
     def _examine(self, frame: FrameType) -> None:
         code = frame.f_code
@@ -137,10 +173,11 @@ class Ambient:
                 name = os.fsdecode(frame.f_locals["key"])
                 self._saw(frame, name, name)
             return
-        found = [] if _package(frame) in _TOOLS else [*_thread_locals(frame)]
-        for name, local in found:
-            self._saw(frame, name, local)
-        if not found and dis.opmap["IMPORT_NAME"] not in code.co_code[::2]:
+        found = [] if _package(frame) in _TOOLS else [*_unseen_sources(frame)]
+        for name, source in found:
+            self._saw(frame, name, source)
+        settled = all(type(each) is ContextVar and self.knows(each) for _, each in found)
+        if settled and dis.opmap["IMPORT_NAME"] not in code.co_code[::2]:
             if len(self._plain) > _MOST_CODES:
                 self._plain = {}
             self._plain[id(code)] = code
@@ -154,16 +191,35 @@ class Ambient:
             frame = frame.f_back
         self.add(name, source)
 
-    def _of_thread(self, local: object) -> dict[str, object]:
-        return {name: vars(local)[name] for name in sorted(vars(local).keys() - self._ignore)}
+    def _of_variable(self, variable: ContextVar[Any]) -> Entries:
+        value: Any = current(variable)
+        if not _is_tracing(value):
+            return [(variable.name, value)]
+        found: Entries = []
+        for key, item in value.items():
+            # A key ends in a UUID, which differs by process.
+            name = str(key).rsplit("-", 5)[0]
+            if name == "baggage" and type(item) is dict:
+                found += (each for each in item.items() if each[0] not in self._ignore)
+            elif name not in self._ignore and not _of_a_tool(item):
+                found.append((name, (key, item)))
+        return found
 
-    def _whole_context(self) -> list[tuple[str, object]]:
+    def _of_getter(self, get: Callable[[], dict[str, object]]) -> Entries:
+        values = get()
+        return [(name, values[name]) for name in sorted(values.keys() - self._ignore)]
+
+    def _of_thread(self, local: object) -> Entries:
+        return self._of_getter(local.__dict__.copy)
+
+    def _whole_context(self) -> Entries:
         found = [
-            (variable.name, current(variable))
+            entry
             for variable, value in copy_context().items()
-            if variable.name not in self._ignore
+            if ("baggage" if _is_tracing(value) else variable.name) not in self._ignore
             and not variable.name.startswith(_TOOL_VARIABLES)
-            and type(value).__module__.partition(".")[0] not in _TOOLS - sys.stdlib_module_names
+            and (_is_tracing(value) or not _of_a_tool(value))
+            for entry in self._of_variable(variable)
         ]
         for name, _ in found:
             warn_once(
@@ -178,6 +234,31 @@ def current(variable: ContextVar[Any]) -> object:
         return variable.get()
     except LookupError:
         return UNSET
+
+
+def _of_environment(name: str) -> Entries:
+    return [(name, os.environ.get(name))]
+
+
+def _of_a_tool(value: object) -> bool:
+    package = str(type(value).__module__).partition(".")[0]
+    return package in _TOOLS and package not in sys.stdlib_module_names
+
+
+def _is_tracing(value: object) -> bool:
+    """OpenTelemetry's context holds the span, and also baggage and the application's own values."""
+    return type(value).__module__ == "opentelemetry.context.context"
+
+
+def _may_reach_result(frame: FrameType) -> bool:
+    """Whether a context variable that this frame reads is more than a tool's own."""
+    while frame.f_back and _module(frame).startswith("opentelemetry.context"):
+        frame = frame.f_back
+        if _module(frame).startswith("opentelemetry.baggage") or _package(frame) not in _TOOLS:
+            return True
+    # A tool that does not name `get` was handed it, as with a default factory.
+    handed = _package(frame) != "opentelemetry" and "get" not in frame.f_code.co_names
+    return handed or _package(frame) not in _TOOLS
 
 
 async def _awaiting(awaitable: Awaitable[T]) -> T:
@@ -202,16 +283,24 @@ def _stepwise(
             resume, value = coroutine.throw, error
 
 
+def _module(frame: FrameType) -> str:
+    return str(frame.f_globals.get("__name__"))
+
+
 def _package(frame: FrameType) -> str:
-    return str(frame.f_globals.get("__name__")).partition(".")[0]
+    return _module(frame).partition(".")[0]
 
 
-def _thread_locals(frame: FrameType) -> Iterator[tuple[str, object]]:
-    """Reading one calls nothing, so these are the ones that the frame's names lead to."""
+def _unseen_sources(frame: FrameType) -> Iterator[tuple[str, object]]:
+    """The thread-locals and natively read variables that its names lead to. No event shows them."""
     names, scope = set(frame.f_code.co_names), frame.f_globals
     level = [*frame.f_locals.items(), *((name, scope[name]) for name in names if name in scope)]
     for deeper in (True, True, False):
         yield from (each for each in level if issubclass(type(each[1]), threading.local))
+        for name, value in level:
+            yield from ((each.name, each) for each in _native.held(value))
+            if type(value) is ContextVar and "get" in names:  # as in map(variable.get, ...)
+                yield name, value
         level = [each for _, value in level if deeper for each in _attributes(value, names)]
 
 

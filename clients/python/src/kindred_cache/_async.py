@@ -8,7 +8,7 @@ from typing import Any, ParamSpec, Self, TypeVar
 
 from redis.exceptions import NoPermissionError
 
-from kindred_cache._calls import Failure, Function, Settings, Tags
+from kindred_cache._calls import Failure, Function, Invocation, Settings, Tags
 from kindred_cache._client import Client, Memoized
 from kindred_cache._errors import CacheError, InputError
 from kindred_cache._pools import AsyncPool, read_reply_async
@@ -121,16 +121,16 @@ class AsyncCache(Client):
         def decorate(function: Callable[P, Awaitable[R]]) -> Any:
             memoized = Function(function, settings)
 
-            async def attempt(args: Any, kwargs: Any) -> object:
+            async def attempt(call: Invocation) -> object:
                 try:
-                    return await memoized.run_async(args, kwargs)
+                    return await memoized.run_async(call)
                 except Exception as error:
                     return Failure(error)
 
             async def wrapper(*args: Any, **kwargs: Any) -> Any:
                 call = memoized.invocation(args, kwargs)
                 if (result := self._memoizer.local(call)) is UNUSABLE:
-                    steps = self._memoizer.call(call, lambda: attempt(args, kwargs))
+                    steps = self._memoizer.call(call, lambda: attempt(call))
                     result = await drive_async(steps, self._perform)
                     if type(result) is Failure:
                         raise result.error

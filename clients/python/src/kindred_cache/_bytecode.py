@@ -28,6 +28,8 @@ class Reading(NamedTuple):
     # The modules that it imports itself, with the dots of a relative import.
     imports: tuple[str, ...]
     names: tuple[str, ...]
+    # The globals that it assigns.
+    assigned: frozenset[str]
 
 
 @functools.lru_cache(maxsize=4096)
@@ -67,6 +69,7 @@ def read(code: CodeType) -> Reading:
         tuple(environment),
         tuple(imports),
         tuple(dict.fromkeys(name for each in _with_nested(code) for name in each.co_names)),
+        frozenset(assigned),
     )
 
 

@@ -4,9 +4,11 @@ from collections.abc import Awaitable, Callable, Collection, Iterable
 from contextlib import suppress
 from typing import Any, NamedTuple
 
+from kindred_cache._contained import self_contained
 from kindred_cache._errors import InputError, warn_once
 from kindred_cache._keys import Identity, Keys
 from kindred_cache._names import check_tags, check_texts
+from kindred_cache._repeats import Repeats
 from kindred_cache._results import Results
 from kindred_cache._seconds import check_seconds, milliseconds
 
@@ -42,23 +44,36 @@ class Function:
         self._function, self.settings = function, settings
         self.keys = Keys(function, settings.key, settings.ignore)
         self.name = self.keys.name
+        self._repeats = Repeats(self.name)
         self.results = Results(
             function, self.name, public=settings.key is not None, secrets=settings.secrets
         )
 
-    def run(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        if self.settings.key is not None:
-            return self._function(*args, **kwargs)
-        return self.keys.ambient.run(self._function, *args, **kwargs)
+    def run(self, call: "Invocation") -> Any:
+        return self._run(call, watch=self._must_watch(call))
 
-    async def run_async(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        pending = self.run(args, kwargs)
+    async def run_async(self, call: "Invocation") -> Any:
+        watch = self._must_watch(call)
+        pending = self._run(call, watch=watch)
         if not isinstance(pending, Awaitable):
             raise InputError(f"{self.name} is not async: use Cache.memoize")
-        return await (pending if self.settings.key else self.keys.ambient.run_async(pending))
+        return await (self.keys.ambient.run_async(pending) if watch else pending)
+
+    def _run(self, call: "Invocation", *, watch: bool) -> Any:
+        if watch:
+            return self.keys.ambient.run(self._function, *call.args, **call.kwargs)
+        return self._function(*call.args, **call.kwargs)
+
+    def _must_watch(self, call: "Invocation") -> bool:
+        if self.settings.key is not None or not call.identity.shared:
+            return False
+        arguments = [*call.args, *call.kwargs.values()]
+        return not self_contained(self._function, arguments, self.keys.ambient.knows)
 
     def invocation(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> "Invocation":
         identity, tags = self.keys.identify(args, kwargs), self.settings.tags
+        if identity.read and identity.shared:
+            self._repeats.note(identity.family, identity.key, identity.read)
         if callable(tags):
             tags = check_tags(tags(*args, **kwargs))
         # The family is a tag, so that `invalidate` reaches the other releases of this function.

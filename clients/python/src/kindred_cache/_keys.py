@@ -13,6 +13,7 @@ from kindred_cache._ambient import Ambient
 from kindred_cache._classes import label, module_name, stable_repr
 from kindred_cache._errors import InputError, warn_once
 from kindred_cache._exact import Flattener, NotDataError
+from kindred_cache._repeats import Read
 from kindred_cache._surroundings import FUNCTIONS, Surroundings, is_marker
 
 _MOST_SIGNATURES = 256
@@ -23,6 +24,7 @@ class Identity(NamedTuple):
 
     `key` adds its code and whatever else it sees. `inputs` must be the same after the call.
     `ambient` counts what it had been seen to read. Unless that is all data, nothing is `shared`.
+    `read` has a hash of each such value, by name.
     """
 
     key: str
@@ -30,6 +32,7 @@ class Identity(NamedTuple):
     inputs: object = None
     ambient: tuple[int, int] = (0, 0)
     shared: bool = True
+    read: Read = frozenset()
 
 
 class _Describer(Flattener):
@@ -125,16 +128,20 @@ class Keys:
         context = [(name, get()) for name, get in seen.surroundings.context]
         rest = seen.digest + self._describe(describer, "context variable", context)
         found, shared = self.ambient.found, True
+        read: list[tuple[str, int]] = []
         for name, get in found:
             try:
-                rest += ascii((name, describer.flatten(get())))
+                texts = [(entry, describer.text(value)) for entry, value in get()]
+                rest += ascii((name, texts))
+                read += ((entry, hash(text)) for entry, text in texts)
             except (NotDataError, RecursionError):
                 rest, shared = f"{rest} private", False
                 self._warn_of_state(name)
         family = f"memo:{self.name[:200]}:{_digest(seen.functions + arguments + captured)}"
         manner = self._manner(args, kwargs) if self._wrapped else ()
         key = f"{family}:{_digest(rest + ascii((describer.aside, manner)))}"
-        return Identity(key, family, (family, rest), (len(found), self.ambient.unwatched), shared)
+        ambient = (len(found), self.ambient.unwatched)
+        return Identity(key, family, (family, rest), ambient, shared, frozenset(read))
 
     def _warn_of_state(self, name: str) -> None:
         advice = "Pass what it needs as arguments, and give memoize a key="

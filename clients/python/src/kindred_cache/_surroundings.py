@@ -99,8 +99,9 @@ class Surroundings:
             if not isinstance(value.__self__, ModuleType | None):
                 self._value(name, value.__self__, own=own)
         elif isinstance(value, ContextVar):
-            self.context.append((name, functools.partial(current, value)))
-            self._ambient.add(name, value)
+            if value.name not in self._ignore:
+                self.context.append((name, functools.partial(current, value)))
+                self._ambient.add(name, value)
         elif isinstance(value, ModuleType):
             self.code.append(module_name(value.__name__))
         elif not own:

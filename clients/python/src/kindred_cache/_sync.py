@@ -12,7 +12,7 @@ from typing import Any, ParamSpec, Self, TypeVar
 
 from redis.exceptions import NoPermissionError
 
-from kindred_cache._calls import Failure, Function, Settings, Tags
+from kindred_cache._calls import Failure, Function, Invocation, Settings, Tags
 from kindred_cache._client import Client, Memoized
 from kindred_cache._errors import CacheError, InputError
 from kindred_cache._pools import Pool, read_reply
@@ -130,16 +130,16 @@ class Cache(Client):
             if inspect.iscoroutinefunction(function):
                 raise InputError(f"{memoized.name} is async: use AsyncCache.memoize")
 
-            def attempt(args: Any, kwargs: Any) -> object:
+            def attempt(call: Invocation) -> object:
                 try:
-                    return memoized.run(args, kwargs)
+                    return memoized.run(call)
                 except Exception as error:
                     return Failure(error)
 
             def wrapper(*args: Any, **kwargs: Any) -> Any:
                 call = memoized.invocation(args, kwargs)
                 if (result := self._memoizer.local(call)) is UNUSABLE:
-                    steps = self._memoizer.call(call, lambda: attempt(args, kwargs))
+                    steps = self._memoizer.call(call, lambda: attempt(call))
                     result = drive(steps, self._perform)
                     if type(result) is Failure:
                         raise result.error
