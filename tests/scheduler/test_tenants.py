@@ -172,6 +172,20 @@ def test_huge_weights_do_not_part_another_tenants_partners(rig, size):
     assert decide(rig.ledger, rig.ledger.pods["web-0"], ["n1", "n2"], Plan()).node == "n2"
 
 
+def test_closing_a_gap_keeps_the_proportions_of_a_services_callers(rig):
+    def declare(key, calls):
+        rig.load(objects.deployment(key, annotations={"kindred/depends-on": calls}))
+        return {(edge.source, edge.target): edge.weight for edge in rig.state.index.graph.edges}
+
+    rig.load(*map(objects.deployment, ("big/db", "shop/api", "shop/db")))
+    declare("big/web", "db=1e15,shop/api=9")
+    for own in (1, 3):
+        found = declare("shop/web", f"api={own},db=1")
+        assert found["big/web", "shop/api"] / found["shop/web", "shop/api"] == 9 / own
+        shop = found["shop/web", "shop/db"], found["shop/web", "shop/api"]
+        assert min(shop) / sum(found.values()) > 1e-4
+
+
 def test_scaled_edges_stay_the_same_objects_while_others_change(rig):
     def declare(name, weight):
         calls = {"kindred/depends-on": f"db={weight}"}

@@ -1,6 +1,7 @@
 import pytest
 
-from kindred.model.graph import Graph, Notice
+from kindred.model.graph import Edge, Graph, Notice
+from kindred.placement.routing import deliver, inflow_of
 from kindred.sources.graph import measured_graph, traffic_graph
 from tests.builders import edge
 
@@ -52,3 +53,52 @@ def test_agents_outrank_prometheus_in_both_directions():
     combined = measured_graph(prometheus=mesh, agents=seen)
     assert (combined.edges[0], list(weights(combined))) == (seen.edges[0], ["a", "b"])
     assert measured_graph(prometheus=mesh, agents=Graph()) is mesh
+
+
+def call(source, target, weight, size=None):
+    return Edge(source, target, weight, "measured", bytes_per_second=size)
+
+
+def by_source(combined):
+    return {one.source: one.weight for one in combined.edges}
+
+
+@pytest.mark.parametrize("declared", [Graph(), graph(a=1, b=5)])
+def test_measured_traffic_keeps_its_weights_across_any_gap(declared):
+    calls = (call("a/etl", "a/db", 1e9), call("a/web", "c/api", 1e3), call("b/job", "c/api", 10))
+    assert traffic_graph(declared, prometheus=Graph(calls)).edges[:3] == calls
+
+
+def test_a_gap_in_measured_traffic_hides_no_overloaded_endpoint():
+    calls = (call("a/etl", "a/db", 1e9), call("a/web", "c/api", 900), call("b/job", "c/api", 100))
+    to_api = traffic_graph(Graph(), prometheus=Graph(calls)).edges[1:]
+    inflow = inflow_of(to_api, {"a/web": {"n1": 1}, "b/job": {"n2": 1}})
+    assert deliver(inflow, {"n1": 1, "n2": 1}, "local", {}).peak_load == pytest.approx(1.8)
+
+
+def test_beside_the_agents_a_mesh_weighs_its_bytes():
+    calls = (call("a/web", "c/api", 40, 9e6), call("a/x", "c/api", 50, 9e5), call("a/y", "a/z", 9))
+    seen = Graph((call("b/job", "c/api", 1e3, 1e3),))
+    combined = measured_graph(prometheus=Graph(calls), agents=seen)
+    expected = {"a/web": 9e6, "a/x": 9e5, "a/y": 9.9e5, "b/job": 1e3}
+    assert by_source(combined) == pytest.approx(expected)
+
+
+def test_bytes_put_a_file_and_a_mesh_on_one_scale():
+    file = Graph((call("a/web", "c/api", 900, 9e6),))
+    mesh = Graph((call("b/job", "c/api", 100, 1e6),))
+    combined = traffic_graph(graph(a=1), file=file, prometheus=mesh)
+    assert by_source(combined) == pytest.approx({"a/web": 900, "b/job": 100, "shop/web": 500})
+
+
+def test_without_bytes_the_calls_that_both_measured_do():
+    mesh = Graph((call("a/web", "c/api", 90), call("b/job", "c/api", 10)))
+    seen = Graph((call("b/job", "c/api", 1e3, 1e3),))
+    combined = measured_graph(prometheus=mesh, agents=seen)
+    assert by_source(combined) == pytest.approx({"a/web": 9e3, "b/job": 1e3})
+
+
+def test_a_guess_is_not_raised_above_the_measured_callers_of_its_service():
+    calls = (call("a/etl", "a/db", 1e9), call("a/web", "c/api", 10), call("a/x", "c/api", 10))
+    combined = traffic_graph(Graph((Edge("b/job", "c/api"),)), prometheus=Graph(calls))
+    assert by_source(combined) == {"a/etl": 1e9, "a/web": 10, "a/x": 10, "b/job": 10}

@@ -88,7 +88,7 @@ def test_nan_is_unknown_and_reported(bench):
     assert "cpu" not in measured.load.nodes["n1"].used
     assert measured.load.nodes["n1"].used["memory"] == pytest.approx(0.5)
     assert measured.problems == [
-        f"{bench.url}: ignored 1 NaN, infinite or negative values (node cpu)"
+        f"{bench.url}: ignored 1 NaN, negative or impossibly large values (node cpu)"
     ]
 
 

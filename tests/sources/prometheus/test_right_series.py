@@ -80,6 +80,14 @@ def test_a_call_through_a_waypoint_is_its_two_legs(bench, ztunnel, named):
     assert rates(measured, "weight") == pytest.approx(dict.fromkeys(legs, 10 if named else 1e6))
 
 
+@pytest.mark.parametrize("claim", [1e15, 1e18])
+def test_an_impossible_rate_drowns_no_measured_edge(bench, claim):
+    bench.write([*s.istio(FLOW), *s.istio(s.Flow("cart", "db", claim, claim, claim))])
+    measured = bench.poll()
+    assert rates(measured, "weight") == pytest.approx({WEB_CART: 100})
+    assert "ignored" in measured.problems[0]
+
+
 def link(device, speed, rate):
     labels = {"instance": "n1", "device": device}
     yield s.gauge("node_network_speed_bytes", labels, speed)

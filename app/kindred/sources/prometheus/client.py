@@ -19,8 +19,8 @@ from kindred.model.errors import InputError, KindredError
 from kindred.sources.prometheus.fetch import FetchError, fetch
 
 _AT_ONCE = 6
-# Far above any real figure, and low enough that sums and squares stay finite.
-_LARGEST = 1e18
+# Above any real rate or amount of memory. A tenant's larger claim would drown all other edges.
+_LARGEST = 1e14
 _SHOWN_LENGTH = 200
 _LOOPBACK = ("localhost", "127.0.0.1", "::1")
 _ADVICE = {
@@ -197,7 +197,7 @@ class Client:
             warnings.append("the reply is partial, as some of its storage did not answer")
         partial = bool(envelope.is_partial) or any(not t.startswith("PromQL ") for t in serious)
         if unusable:
-            warnings.append(f"ignored {unusable} NaN, infinite or negative values")
+            warnings.append(f"ignored {unusable} NaN, negative or impossibly large values")
         return Reply(series, "; ".join(warnings), partial)
 
     def _shown(self, text: str, headers: Mapping[str, str]) -> str:

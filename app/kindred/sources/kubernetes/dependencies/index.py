@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Callable, Mapping
 from itertools import chain
 
-from kindred.model.graph import Edge, Graph, Service
+from kindred.model.graph import Graph, Service
 from kindred.sources.kubernetes.decode.addresses import Address
 from kindred.sources.kubernetes.decode.config import ConfigMap
 from kindred.sources.kubernetes.decode.pods import APP_LABELS
@@ -14,7 +14,7 @@ from kindred.sources.kubernetes.dependencies.inference import Hosts
 from kindred.sources.kubernetes.dependencies.names import Names
 from kindred.sources.kubernetes.dependencies.selection import select
 from kindred.sources.kubernetes.workloads import Facts
-from kindred.sources.weight_gaps import Total, exponents, scaled
+from kindred.sources.weight_gaps import Declared, close_gaps
 
 
 class _Namespace:
@@ -25,21 +25,13 @@ class _Namespace:
         self.records: dict[str, ServiceRecord] = {}
         self.services: dict[str, Service] = {}
         self.names = Names({}, {})
-        self.graph, self.total = Graph(), Total()
-        self._scaled = self.graph, 0, self.graph.edges
+        self.graph, self.declared = Graph(), Declared()
         # What its last build looked for. Anything else can come and go without a new one.
         self.wanted_names: set[str] = set()
         self.wanted_namespaces: set[str] = set()
         self.wanted_hosts: set[int] = set()
         self.wanted_labels: set[tuple[str, str]] = set()
         self.wanted_config_maps: set[str] = set()
-
-    def edges(self, exponent: int) -> tuple[Edge, ...]:
-        """Scaled by that power of two. They stay the same objects until they change."""
-        if exponent and self._scaled[:2] != (self.graph, exponent):
-            edges = tuple(scaled(edge, exponent) for edge in self.graph.edges)
-            self._scaled = self.graph, exponent, edges
-        return self._scaled[2] if exponent else self.graph.edges
 
 
 class Dependencies:
@@ -163,9 +155,8 @@ class Dependencies:
         for name, ns in namespaces.items():
             if name in stale or ns.wanted_namespaces & stale or ns.wanted_hosts & hosts:
                 self._build(name, ns)
-        by = exponents({name: ns.total for name, ns in namespaces.items()})
         graph = Graph(
-            tuple(chain.from_iterable(ns.edges(by.get(k, 0)) for k, ns in namespaces.items())),
+            close_gaps({name: ns.declared for name, ns in namespaces.items()}),
             tuple(chain.from_iterable(ns.graph.notices for ns in namespaces.values())),
         )
         if graph != self._graph:
@@ -186,7 +177,8 @@ class Dependencies:
         if self._infer:
             builder.add_inferred(service_at, self._config_maps)
         ns.graph = builder.graph(ns.graph)
-        ns.total = Total.of(ns.graph.edges)
+        if ns.graph.edges != ns.declared.edges:
+            ns.declared = Declared(ns.graph.edges)
         every_refs = {refs for facts in ns.facts.values() for refs in facts.config_refs}
         ns.wanted_config_maps = {
             f"{namespace}/{use.config_map}" for refs in every_refs for use in refs.imports
