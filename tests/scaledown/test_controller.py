@@ -200,18 +200,26 @@ def test_only_the_leader_writes(site):
     assert site.writes_in(1) == 9
 
 
-def test_it_gives_way_to_a_burst_but_is_not_starved(site):
-    def burst(seconds):
-        writes = 0
-        for _ in range(2 * seconds):
-            site.add("batch", NINE, kind="Job", pending_first=True)
-            writes += site.writes_in(0.5)
-        return writes
+def burst(site, seconds):
+    writes = 0
+    for _ in range(2 * seconds):
+        site.add("batch", NINE, kind="Job", pending_first=True)
+        writes += site.writes_in(0.5)
+    return writes
 
+
+def test_it_gives_way_to_a_burst_but_is_not_starved(site):
     site.add("web", NINE * 10)
-    assert burst(9) == 0
-    assert 0 < burst(5) <= 30
+    assert burst(site, 9) == 0
+    assert 0 < burst(site, 5) <= 30
     site.writes_in(2)
+    assert len(site.costs()) == 90
+
+
+def test_another_tenants_endless_jobs_do_not_hold_up_the_order(site):
+    burst(site, 60)
+    site.add("web", NINE * 10)
+    burst(site, 6)
     assert len(site.costs()) == 90
 
 

@@ -29,6 +29,8 @@ _REFUSAL = 25.0
 _FORBIDDEN_SECONDS, _UNAVAILABLE_SECONDS, _WRITE_SECONDS = 60.0, 2.0, 3.0
 # More pods placed in a second are a burst. One that goes on and on still lets a little through.
 _BURST_RATE, _LONG_BURST_SECONDS, _STEPS_IN_BURST = 10.0, 10.0, 3
+# Longer than this, it is the cluster's ordinary churn, and scale-downs need their order.
+_STEADY_SECONDS = 60.0
 _STEPS_IN_ROUND = 50
 _IDLE_SECONDS = 0.5
 # It rests this many times as long as it computes.
@@ -97,13 +99,14 @@ class DeletionOrderController(Controller):
         return _IDLE_SECONDS
 
     def _burst_seconds(self, now: float) -> float:
-        """For how long pods have been coming in a burst."""
+        """For how long pods have been coming in a burst, or 0 if there is none."""
         at, placed = self._sample
         if now - at >= _IDLE_SECONDS:
             self._sample = now, self._changes.placed
             if self._changes.placed - placed <= _BURST_RATE * (now - at):
                 self._calm_at = now
-        return self._sample[0] - self._calm_at
+        seconds = self._sample[0] - self._calm_at
+        return seconds if seconds < _STEADY_SECONDS else 0.0
 
     def _order(self, key: str) -> list[Write]:
         with self._cache.read() as state:
