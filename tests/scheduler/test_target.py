@@ -1,9 +1,11 @@
 """The standing target, with the production code among models of the controllers."""
 
 from contextlib import ExitStack
+from random import Random
 
 import pytest
 
+from kindred.model.pod import PodSpec
 from kindred.placement.policy import Policy
 from kindred.placement.traffic import Local
 from kindred.planner.search import search
@@ -11,11 +13,13 @@ from kindred.sandbox import objects
 from kindred.sandbox.practice import plain_shop
 from kindred.scheduler.planning.controller import PlanningController
 from kindred.scheduler.planning.distance import Distance
+from kindred.scheduler.planning.rooms import Rooms, Share
+from kindred.scheduler.planning.state import PlanState
 from testing.life import shapes
 from testing.life.controllers import PRODUCTION, Pace
 from testing.life.script import STEPS, Scenario, figures, live
 from testing.life.simulated import Simulated
-from tests.scheduler.rig import Rig, pod
+from tests.scheduler.rig import NODES, Rig, pod
 
 CONTROLLER = "kindred.scheduler.planning.target_controller"
 
@@ -246,6 +250,41 @@ def test_a_target_found_on_a_full_cluster_does_not_outrank_the_spread_rule(start
     assert site.where("web") == {"n0": 1, "n1": 1, "n2": 1}
 
 
+@pytest.mark.parametrize("large", [False, True])
+@pytest.mark.parametrize("full", ["", "b1"])
+def test_a_slot_is_not_taken_in_the_zone_of_a_replica_that_is_off_target(monkeypatch, full, large):
+    monkeypatch.setattr(PlanState, "is_large", large)
+    rig, names = Rig(), ["a1", "a2", "b1", "b2", "c1"]
+    for name in NODES:
+        rig.delete(objects.node(name))
+    rig.load(*(objects.node(name, zone=name[0]) for name in names))
+    rig.load(app("web", "db", replicas=3), app("db"))
+    rig.load(pod("web-0", "a2"), pod("web-1", "c1"), pod("db-0", "a1"), new := pod("web-2"))
+    rig.now += 10
+    rig.cache.refresh(force=True)
+    slots = {"default/web": {"a1": 1, "b1": 1, "c1": 1}, "default/db": {"a1": 1}}
+    target = rig.plans.target
+    target.publish(slots, slots, target.changes, workloads=rig.ledger.workloads, emptying=())
+    assert rig.plans.follows_target("default/web")
+    chosen = rig.choose(new, [name for name in names if name != full]).decision.node
+    assert chosen == ("b2" if full else "b1")
+
+
+def test_rooms_that_are_kept_up_to_date_equal_those_worked_out_afresh():
+    random, rooms, spec = Random(0), Rooms(), PodSpec(requests={"cpu": 100, "memory": 7})
+
+    def counts():
+        return {node: random.randint(1, 2) for node in random.sample("uvwxyz", 4)}
+
+    for _ in range(200):
+        share = Share(spec, random.choice([5, 5, 5, 9]), 0.0, counts(), counts(), expecting=False)
+        rooms.put(random.choice("ab"), share if random.random() < 0.9 else None)
+        afresh = Rooms()
+        for key, share in rooms.shares.items():
+            afresh.put(key, share)
+        assert rooms.by_name(without=()) == afresh.by_name(without=())
+
+
 def test_each_part_of_a_large_cluster_is_searched_again_after_the_nodes_change(start, monkeypatch):
     monkeypatch.setattr(f"{CONTROLLER}._MOST_PODS", 2)
     site = start([4] * 2, [app("a", "b"), app("b"), app("c", "d"), app("d")])
@@ -282,6 +321,17 @@ def test_a_workload_that_fits_nowhere_does_not_cost_the_others_their_peaks(start
     site.scale("web", 1)
     site.cluster.create(app("huge", "db", cpu="64"))
     site.cluster.sleep(30)
+    assert sum(site.target.placement["default/web"].values()) == 3
+
+
+def test_a_peak_that_never_fitted_does_not_cost_the_others_theirs(start):
+    apps = [app("web", "db", replicas=3), app("db", replicas=3), app("greedy", "db", cpu="2")]
+    site = start([4] * 3, apps)
+    site.scale("web", 1)
+    site.cluster.scale("default/greedy", 50)
+    site.cluster.sleep(30)
+    site.scale("greedy", 1)
+    site.cluster.sleep(60)
     assert sum(site.target.placement["default/web"].values()) == 3
 
 

@@ -43,8 +43,9 @@ class Rooms:
             self.shares[key] = new
         if new and new.displaced:
             self.displaced[key] = new.displaced
-        for share, times in ((old, -1), (new, 1)) if old != new else ():
-            for node, part in _rooms(share).items():
+        nodes = _placed_differently(old, new)
+        for share, times in ((old, -1), (new, 1)):
+            for node, part in _rooms(share, nodes).items():
                 if any(room := self._exact.get(node, Room()).plus(part, times)):
                     self._exact[node], self._floats[node] = room, tuple(map(float, room))
                 elif self._exact.pop(node, None):
@@ -71,12 +72,20 @@ class Rooms:
         return self._by_row
 
 
-def _rooms(share: Share | None) -> dict[str, Room]:
+def _placed_differently(old: Share | None, new: Share | None) -> Collection[str] | None:
+    """The only nodes whose rooms differ between the two, or None if all may."""
+    if not (old and new) or old._replace(wanted=new.wanted, placed=new.placed) != new:
+        return None
+    counts = (old.wanted.items() ^ new.wanted.items()) | (old.placed.items() ^ new.placed.items())
+    return {node for node, _ in counts}
+
+
+def _rooms(share: Share | None, nodes: Collection[str] | None = None) -> dict[str, Room]:
     if share is None:
         return {}
     spec, stake, displaced, wanted, placed, expecting = share
     rooms = {}
-    for node in {*wanted, *placed}:
+    for node in {*wanted, *placed} if nodes is None else nodes:
         there = wanted.get(node, 0)
         to_come = there - placed.get(node, 0) + expecting * min(there, _EXPECTED_PODS)
         rooms[node] = Room.of(spec, stake, displaced, wanted=there, to_come=to_come)

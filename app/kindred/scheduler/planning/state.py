@@ -116,13 +116,15 @@ class PlanState(CacheListener):
         """As much of the plan as still holds for one workload."""
         with self._cache.read():
             if self.follows_target(key):
-                return Plan(self.target.placement)
-            if key in self._void or key not in self.plan.placement:
+                plan = Plan(self.target.placement)
+            elif key in self._void or key not in self.plan.placement:
                 return Plan()
-            if off_plan := self._off_plan(key):
+            else:
+                plan = self.plan
+            if off_plan := self._off_plan(key, plan):
                 # More slots than replicas, so `decide` checks each against the spread rule.
-                return Plan({key: {**self.plan.placement[key], **off_plan}}, self.plan.unplaced)
-            return self.plan
+                return Plan({key: {**plan.placement[key], **off_plan}}, plan.unplaced)
+            return plan
 
     def publish(
         self, plan: Plan, version: Version, *, placed_meanwhile: Iterable[str] = ()
@@ -135,8 +137,9 @@ class PlanState(CacheListener):
             self.plan, self._inherited = plan, False
             self._void = {key: at for key, at in self._void.items() if at > version.demand}
             self._unseen = {key: at for key, at in self._unseen.items() if at > version.demand}
-            for key in filter(self._off_plan, placed_meanwhile):
-                self._departed(key)
+            for key in placed_meanwhile:
+                if self._off_plan(key, plan):
+                    self._departed(key)
 
     def inherit(self, plan: Plan) -> None:
         """It was made from another cache, so it is repaired before any pod follows it."""
@@ -237,9 +240,9 @@ class PlanState(CacheListener):
         workload = self._state.ledger.workloads.get(key)
         return workload is not None and workload.spec.scheduler == self._cache.scheduler
 
-    def _off_plan(self, key: str) -> dict[str, int]:
+    def _off_plan(self, key: str, plan: Plan) -> dict[str, int]:
         """The workload's replicas on the nodes where it has more than the plan says."""
-        planned, placed = self.plan.placement.get(key, {}), self._state.ledger.placement_of(key)
+        planned, placed = plan.placement.get(key, {}), self._state.ledger.placement_of(key)
         return {node: count for node, count in placed.items() if count > planned.get(node, 0)}
 
     def _on_slot(self, pod: Pod) -> bool:

@@ -82,6 +82,7 @@ class TargetController(Controller):
 
     def _round(self) -> None:
         cache, target = self._cache, self._target
+        cache.refresh_graph(force=True)
         with cache.read() as state:
             cache.refresh(force=True)
             changes, self._upheavals = target.changes, target.upheavals
@@ -98,9 +99,10 @@ class TargetController(Controller):
         effort = Effort(seed=self._rounds, seconds=self._seconds, clock=clock, stop=stop)
         plan = self._strategy(task, effort) if sizes else Plan()
         anyway = self._plans.plan.unplaced
-        if held and any(count > anyway.get(key, 0) for key, count in plan.unplaced.items()):
-            # Room that is kept for later must not cost a slot now.
-            for key in held:
+        short = {key for key, count in plan.unplaced.items() if count > anyway.get(key, 0)}
+        if held and short:
+            # Room that is kept for later must not cost a slot now. Peaks that do not fit go first.
+            for key in short.intersection(held) or held:
                 del self._peaks[key]
             self._to_do |= dict.fromkeys(keys)
             return
