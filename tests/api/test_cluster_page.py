@@ -13,7 +13,7 @@ import uvicorn
 from fastapi import FastAPI, HTTPException
 from msgspec.structs import replace
 
-from kindred.api.page import Shared, Status, page_routes
+from kindred.api.page import Shared, Status, _Page, page_routes
 from kindred.model.graph import Notice, Service
 from kindred.model.node import Taint
 from kindred.model.traffic import AgentProblem, Flow, MeasuredTraffic
@@ -385,6 +385,28 @@ def test_any_number_of_readers_cost_a_twentieth_of_the_time_and_none_of_the_loop
 
     asyncio.run(readers())
     assert looks == [0, 10, 20]
+
+
+def test_the_bill_is_made_again_at_once_when_agents_report_or_pods_are_adopted(monkeypatch):
+    for rest, value in (("_DATA_REST", 0), ("_SHORTEST_REST", 0), ("_ADVICE_REST", 1e12)):
+        monkeypatch.setattr(f"kindred.api.page.{rest}", value)
+    monkeypatch.setattr("kindred.api.page._SLOW_REST", 0)
+    site, advised, web = Site(), [], workload("web", 1)
+    monkeypatch.setattr("kindred.api.page.advise", lambda *asked: advised.append(asked[-2:]))
+    cluster, measured = snapshot([node("a")], [web], pods(web, "a")), MeasuredTraffic(30)
+    stages = [("not-yet", None), ("not-yet", measured), ("kindred", measured)]
+
+    async def reader():
+        page = _Page(site)
+        for scheduler, measured in stages:
+            site.shown = data(cluster, scheduler=scheduler, measured=measured)
+            for _ in range(3):
+                await page.body.renew()
+                await page.latest()
+                await page._advised.renew(page._stage)
+
+    asyncio.run(reader())
+    assert advised == stages
 
 
 def test_a_stall_of_a_minute_does_not_freeze_the_page_for_twenty():

@@ -13,7 +13,7 @@ from fastapi.responses import HTMLResponse
 
 from kindred.report.overview import Overviews, PageData
 from kindred.report.page import render_cluster_page
-from kindred.report.page_advice import Advised, advise
+from kindred.report.page_advice import Advised, advise, is_adopted
 
 _log = logging.getLogger(__name__)
 
@@ -65,12 +65,14 @@ class Shared(Generic[_T]):
     ) -> None:
         self._make, self._rest, self._clock = make, rest, clock
         self._making: asyncio.Future[None] | None = None
+        self._stage: object = None
         self.last: Made[_T] | None = None
 
-    def renew(self) -> asyncio.Future[None]:
-        """Starts on the next value, if that is due. For the event loop."""
-        due = self.last is None or self._clock() >= self.last.due
+    def renew(self, stage: object = None) -> asyncio.Future[None]:
+        """Starts on the next value, if that is due or the `stage` is new. For the event loop."""
+        due = self.last is None or self._clock() >= self.last.due or stage != self._stage
         if self._making is None or (self._making.done() and due):
+            self._stage = stage
             self._making = asyncio.get_running_loop().run_in_executor(None, self._run)
         return self._making
 
@@ -91,6 +93,7 @@ class Shared(Generic[_T]):
 class _Page:
     def __init__(self, source: Source) -> None:
         self._source, self._overviews, self._seen = source, Overviews(), PageData(starting=True)
+        self._stage: object = None
         self.body, self._advised = (
             Shared(self._body, _DATA_REST),
             Shared(self._advise, _ADVICE_REST),
@@ -101,12 +104,16 @@ class _Page:
         assert self.body.last
         # The advice takes a search, so nothing waits for it.
         if not self._seen.starting:
-            self._advised.renew()
+            self._advised.renew(self._stage)
         return self.body.last
 
     def _body(self) -> tuple[bytes, str]:
-        self._seen, advised = self._source.data(), self._advised.last
-        overview = self._overviews.make(self._seen, (advised and advised.value) or Advised())
+        self._seen = data = self._source.data()
+        # The bill is wrong as soon as agents report or pods are adopted, so that ends its rest.
+        reporting = bool(data.measured and data.measured.window_seconds)
+        self._stage = reporting, is_adopted(data.statuses, data.scheduler)
+        advised = self._advised.last
+        overview = self._overviews.make(data, (advised and advised.value) or Advised())
         body = msgspec.json.encode(overview)
         return body, f'"{hashlib.sha256(body).hexdigest()[:32]}"'
 

@@ -55,12 +55,16 @@ def advise(
 
     pods = {pod.uid: pod for status in statuses.values() for pod in status.pods}
     snapshot, too_large = replace(snapshot, pods=pods), len(pods) > MAX_PODS
-    adopted = any(pod.node and pod.scheduler == scheduler for pod in pods.values())
     return Advised(
         advice=() if too_large else list(page_advice(as_running(snapshot), policy)),
         too_large=too_large,
-        outlook=None if adopted else outlook(snapshot, policy, measured),
+        outlook=None if is_adopted(statuses, scheduler) else outlook(snapshot, policy, measured),
     )
+
+
+def is_adopted(statuses: Mapping[str, WorkloadStatus], scheduler: str) -> bool:
+    pods = (pod for status in statuses.values() for pod in status.pods)
+    return any(pod.node and pod.scheduler == scheduler for pod in pods)
 
 
 def page_advice(snapshot: Snapshot, policy: Policy) -> Iterator[Advice]:
