@@ -59,6 +59,17 @@ def test_topology_mode_without_hints_keeps_nothing_local_and_gets_a_patch(plan, 
     assert patched["after"] == document["alternatives"]["with_patches"]
 
 
+@pytest.mark.parametrize(
+    ("flags", "by_zone"), [((), False), (("--max-endpoint-load", "1.7"), True)]
+)
+def test_five_replicas_over_three_zones_are_routed_by_zone_only_at_a_higher_limit(
+    plan, rate, flags, by_zone
+):
+    managed = plan(pair(3, 5), *ZONES, *rate(20), *flags)["alternatives"]["managed_routing"]
+    assert managed["delivered_zone"] == pytest.approx(1 if by_zone else 1 / 3, abs=1e-6)
+    assert managed["peak_endpoint_load"] == pytest.approx(5 / 3 if by_zone else 1, abs=1e-3)
+
+
 def test_without_routing_or_a_label_the_saving_and_the_way_to_it_are_shown(
     plan, kindred, write, rate
 ):

@@ -118,6 +118,7 @@ def test_a_restarted_kindred_knows_its_earlier_decisions(world, api):
     world.kindred = world.start(port=int(world.kindred.url.rpartition(":")[2]))
     wait_for(lambda: store_of(world.kindred)["writing"], "the takeover")
     assert get(world.kindred, "/debug/decisions?limit=1").json() == before
+    assert get(world.kindred, "/debug/explain/default/web").json()["basis"] == "recorded"
 
 
 def test_learned_traffic_outlives_both_kindred_and_prometheus(world, api, control_plane):
