@@ -207,6 +207,15 @@ def test_with_the_goal_cost_releases_empty_nodes(start):
     assert len({node for name in names for node in site.where(name)}) == 1
 
 
+@pytest.mark.parametrize(("weight", "moves"), [(1, False), (5, True)])
+def test_a_light_replica_is_moved_only_for_a_gain_that_pays_an_average_ones_price(
+    start, weight, moves
+):
+    apps = [app("a", "b=100"), app("b"), app("c", f"d={weight}"), app("d")]
+    site = start([16] * 2, apps, {name: {f"n{int(name == 'd')}": 1} for name in "abcd"})
+    assert (site.target.placement["default/c"] == site.target.placement["default/d"]) == moves
+
+
 def test_noise_in_the_weights_leaves_the_target_alone(start):
     site = start([4] * 4, [app(name, cpu="2") for name in "abcd"])
     site.cluster.annotate("default/a", {"kindred/depends-on": "b=10, c=10"})

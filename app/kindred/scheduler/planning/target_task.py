@@ -14,7 +14,8 @@ from kindred.planner.task import Task
 # In shares of all traffic: the target changes only for a gain of this much.
 _LEAST_GAIN = 0.005
 # Of a replica's stake. A replica that is to move may not do so for months, and meanwhile it is
-# apart from the partners that went ahead.
+# apart from the partners that went ahead. It also fills a slot that is meant for another, so a
+# light one pays as the average one does.
 _MOVE_PRICE = 0.03
 
 
@@ -41,6 +42,10 @@ class Part:
                 running[pod.workload][pod.node] += 1
         resized = {key: replace(snapshot.workloads[key], replicas=n) for key, n in sizes.items()}
         pods = {uid: pod for uid, pod in snapshot.pods.items() if pod.workload not in sizes}
+        mean = sum(self._stakes[key] * n for key, n in sizes.items()) / max(sum(sizes.values()), 1)
+        prices = {
+            key: _MOVE_PRICE * max(stake, mean) / WHOLE for key, stake in self._stakes.items()
+        }
         return Task(
             snapshot=replace(snapshot, workloads={**snapshot.workloads, **resized}, pods=pods),
             rest=rest,
@@ -49,7 +54,7 @@ class Part:
             previous=Plan({key: earlier.get(key) or running[key] for key in sizes}),
             steering=Steering(
                 homes=running,
-                rewards={key: _MOVE_PRICE * stake / WHOLE for key, stake in self._stakes.items()},
+                rewards=prices,
                 room=self._room,
                 displaced=self._displaced,
                 least_gain=_LEAST_GAIN,
