@@ -1,6 +1,9 @@
 import ctypes
 import mmap
 import os
+import subprocess
+import sys
+from pathlib import Path
 
 from kindred.scheduler.heap import Heap
 from testing.soak.memory import anonymous
@@ -20,3 +23,32 @@ def test_memory_freed_between_live_blocks_goes_back_to_the_system():
     for block in blocks[1::2]:
         libc.free(block)
     assert returned > 500 * size
+
+
+PEAKS = """
+import itertools, os, threading
+from kindred.scheduler.heap import Heap
+from testing.soak.memory import anonymous
+
+heap = Heap(itertools.count(step=60).__next__)
+turn, all_done = threading.Lock(), threading.Barrier(5)
+
+def peak():
+    with turn:
+        # The first is mapped by itself. Freeing that makes glibc take the next from an arena.
+        for _ in range(2):
+            len(b"x" * (20 << 20))
+    all_done.wait()
+
+before = anonymous(os.getpid())
+for _ in range(4):
+    threading.Thread(target=peak).start()
+all_done.wait()
+heap.keep_small()
+print(anonymous(os.getpid()) - before)
+"""
+
+
+def test_threads_do_not_each_keep_their_peak():
+    root = Path(__file__).parents[2]
+    assert int(subprocess.check_output([sys.executable, "-c", PEAKS], cwd=root)) < 5 << 20

@@ -5,15 +5,20 @@ import time
 from collections.abc import Callable
 
 _EVERY_SECONDS = 10.0
+_M_ARENA_MAX = -8
 
 
 class Heap:
     """Glibc keeps what each thread once used at its peak, so resident memory would only rise."""
 
     def __init__(self, clock: Callable[[], float] = time.monotonic) -> None:
-        self._clock, self._trimmed_at = clock, clock()
+        """Make it before other threads start."""
+        self._clock, self._trimmed_at, libc = clock, clock(), ctypes.CDLL(None)
         # Other C libraries lack it.
-        self._trim = getattr(ctypes.CDLL(None), "malloc_trim", None)
+        self._trim = getattr(libc, "malloc_trim", None)
+        if self._trim:
+            # Trimming leaves the top of each further arena, and threads take turns here anyway.
+            libc.mallopt(_M_ARENA_MAX, 1)
 
     def keep_small(self) -> None:
         if self._trim and self._clock() - self._trimmed_at >= _EVERY_SECONDS:
