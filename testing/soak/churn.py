@@ -133,6 +133,9 @@ class Churn:
         for kind in ("Deployment", "Service", "PodDisruptionBudget"):
             _insist(self._api.delete, kind, f"{NAMESPACE}/{name}")
         self._add_workload()
+        # Or the measured calls would die out in a long run.
+        for called in [called for called, caller in self._callers.items() if caller == name]:
+            self._callers[called] = self._draw.choice([w for w in self._callers if w != called])
         self._export()
 
     def _node(self) -> None:
