@@ -85,6 +85,8 @@ def run(options: argparse.Namespace, contender: str, seed: int) -> Iterator[tupl
             flags = [f"--goal={options.goal}", *REBALANCING * (contender == "rebalancing")]
             plane = stack.enter_context(ControlPlane())
             cluster = real = Real(plane, first, kindred=kindred, flags=flags)
+            if contender == "rebalancing":
+                real.allow_moves()
         yield from live(cluster, scenario, steps, seed)
         if contender == "rebalancing":
             moves = real.await_rebalancer()

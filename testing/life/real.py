@@ -10,6 +10,7 @@ from contextlib import suppress
 import httpx
 
 from kindred.cli.scheduler_config import configuration
+from kindred.rebalance.eviction_filter import OPT_IN
 from kindred.sandbox.client import Object, key_of
 from kindred.sandbox.control_plane import ControlPlane
 from kindred.sandbox.observe import placement_of, topology
@@ -108,6 +109,10 @@ class Real:
         observer.await_no_changes(QUIET)
         row = observer.row()
         return Figures(row.node, row.zone, row.peak, len(set().union(*observer.placement.values())))
+
+    def allow_moves(self) -> None:
+        for name in {key.partition("/")[0] for key in self._replicas}:
+            self._api.patch("Namespace", name, {"metadata": {"labels": {OPT_IN: "enabled"}}})
 
     def await_rebalancer(self) -> int:
         """Waits for a whole round that finds nothing, and returns the moves that were made."""
