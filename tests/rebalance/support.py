@@ -77,7 +77,7 @@ class Slow(DryRunClient):
             if ready:
                 del self.under_way[pod]
         table = self.ledger.table
-        assert (table.requested <= table.capacity).all()
+        assert (table.requested <= table.capacity)[table.present].all()
 
     def run(self, steps, *, limits=None, eviction_filter=None, hourly=1000, **hooks):
         eviction_filter = eviction_filter or filter_for(self.snapshot)

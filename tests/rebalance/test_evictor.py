@@ -40,6 +40,10 @@ def with_web(snapshot, pods=None, spec=None, **fields):
     )
 
 
+def without_node(snapshot, name):
+    return replace(snapshot, nodes={k: node for k, node in snapshot.nodes.items() if k != name})
+
+
 def needed_by_another(snapshot):
     rule = PeerRule("affinity", HOSTNAME_LABEL, OF_WEB, ("shop",))
     other = b.workload("other", spec={"peer_rules": (rule,)}, pinned=True)
@@ -59,6 +63,7 @@ FORBIDDEN = {
     "that may move": (with_web(apart(), pods={"immovable": "local data"}), {}),
     "replicas are ready": (with_web(apart(), pods={"ready": False}), {}),
     "not all its replicas": (with_web(apart(), replicas=3), {}),
+    "a node that is gone": (without_node(apart(), "n2"), {}),
     "rollout is unfinished": (with_web(apart(), pods={"spec": OLDER}), {}),
     "required pod affinity": (needed_by_another(apart()), {}),
     "allows none": (apart(), {"budgets": {"shop": [Budget("a", OF_WEB, 0)]}}),

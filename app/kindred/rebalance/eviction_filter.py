@@ -69,6 +69,9 @@ class EvictionFilter(Struct, frozen=True, kw_only=True):
             return "a rollout is unfinished, or its pods' labels differ"
         if len(live) != workload.desired or not all(pod.node and pod.ready for pod in live):
             return "not all its replicas are ready"
+        # Such a pod stays Ready until it is collected.
+        if not all(ledger.table.nodes[ledger.table.rows[pod.node]] for pod in live):
+            return "one of its replicas is on a node that is gone"
         if any(map(is_required_affinity, ledger.peers.selecting(spec))):
             return NEEDED
         if workload.replicas == 1:
