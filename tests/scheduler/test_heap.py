@@ -1,8 +1,10 @@
 import ctypes
+import gc
 import mmap
 import os
 import subprocess
 import sys
+import weakref
 from pathlib import Path
 
 from kindred.scheduler.heap import Heap
@@ -23,6 +25,19 @@ def test_memory_freed_between_live_blocks_goes_back_to_the_system():
     for block in blocks[1::2]:
         libc.free(block)
     assert returned > 500 * size
+
+
+def test_a_cycle_that_has_grown_old_is_freed_too():
+    class Round:
+        pass
+
+    now, last = 0, Round()
+    heap, last.itself, reference = Heap(lambda: now), last, weakref.ref(last)
+    gc.collect()
+    del last
+    now = 60
+    heap.keep_small()
+    assert reference() is None
 
 
 PEAKS = """

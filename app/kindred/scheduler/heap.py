@@ -1,10 +1,13 @@
 """Returns freed memory to the system."""
 
 import ctypes
+import gc
 import time
 from collections.abc import Callable
 
 _EVERY_SECONDS = 10.0
+# A collection stops requests too, so it gets this share of the time at most.
+_COLLECTING = 0.001
 _M_ARENA_MAX = -8
 
 
@@ -14,6 +17,7 @@ class Heap:
     def __init__(self, clock: Callable[[], float] = time.monotonic) -> None:
         """Make it before other threads start."""
         self._clock, self._trimmed_at, libc = clock, clock(), ctypes.CDLL(None)
+        self._collect_at = self._trimmed_at + _EVERY_SECONDS
         # Other C libraries lack it.
         self._trim = getattr(libc, "malloc_trim", None)
         if self._trim:
@@ -21,6 +25,12 @@ class Heap:
             libc.mallopt(_M_ARENA_MAX, 1)
 
     def keep_small(self) -> None:
+        # Python counts allocations, and would leave the cycles of finished rounds for hours.
+        if (started := self._clock()) >= self._collect_at:
+            gc.collect()
+            self._collect_at = started + max(
+                _EVERY_SECONDS, (self._clock() - started) / _COLLECTING
+            )
         if self._trim and self._clock() - self._trimmed_at >= _EVERY_SECONDS:
             self._trimmed_at = self._clock()
             self._trim(ctypes.c_size_t(0))
