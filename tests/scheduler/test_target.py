@@ -184,6 +184,12 @@ def test_a_pod_with_no_plan_keeps_out_of_the_headroom(start, monkeypatch):
     assert (site.where("job"), site.waited()) == ({"n1": 1}, waited)
 
 
+def test_no_call_is_given_up_for_headroom_on_nodes_that_hold_a_handful_of_pods(start):
+    apps = [app("a", "b=10", "c=10", "d=1"), *map(app, "bcd")]
+    site = start([4.5] * 2, apps)
+    assert len({node for name in "abcd" for node in site.where(name)}) == 1
+
+
 def test_routing_that_kindred_sets_unsettles_no_workload(start, monkeypatch):
     labelled = objects.namespace("default", labels={"kindred/routing": "enabled"})
     apps = [app("web", "db", replicas=3), app("db", replicas=3)]

@@ -10,7 +10,7 @@ from kindred.model.resources import CPU, MEMORY
 from kindred.placement import terms
 from kindred.placement.flows import Flow
 from kindred.placement.ledger import Ledger
-from kindred.placement.node_table import Floats, Ints
+from kindred.placement.node_table import Floats, Ints, NodeTable
 from kindred.placement.routing import ROUNDING, are_stated
 from kindred.placement.weights import weights_of
 from kindred.planner.kernel.state import Array, State
@@ -19,6 +19,8 @@ from kindred.planner.task import Board
 
 # The share of its stake that a node without any headroom costs.
 _AT_RISK = 0.2
+# If headroom takes half a node, releases part the partners anyway, so it only breaks near ties.
+_AT_RISK_IF_SMALL = 0.02
 # A node's headroom is at least this many typical replicas.
 _SURGE_PODS = 3.0
 # What a workload that expects a partner would gain with all its replicas on one node.
@@ -74,10 +76,16 @@ def steering_steps(
         free = table.capacity[:, :2] - table.requested[:, :2]
         left = np.array((free, free - [spec.requests.get(name, 0) for name in (CPU, MEMORY)]))
         before, after = terms.shortage(left, room.held, room.surge, least).max(axis=2)
-        costs += _AT_RISK / WHOLE * room.stake * (after - before)
+        costs += _at_risk(table, least) * room.stake * (after - before)
     if rows := [table.rows[name] for name in emptying if name in table.rows]:
         costs[rows] += _EMPTYING * weights_of(ledger).node_price[rows] * (table.tenants[rows] > 0)
     return costs
+
+
+def _at_risk(table: NodeTable, headroom: Floats) -> float:
+    """For each unit of stake."""
+    largest = table.derived("largest", lambda: table.capacity[:, :2].max(axis=0))
+    return (_AT_RISK_IF_SMALL if (2 * headroom > largest).any() else _AT_RISK) / WHOLE
 
 
 def _keep_headroom(
@@ -95,11 +103,12 @@ def _keep_headroom(
         return
     typical = (room.staked.sum(axis=0) + staked @ sizes) / total
     displaced = np.array([displaced_by(ledger, key, ledger.size(key)) for key in keys])
-    state.head["headroom"] = np.maximum(_SURGE_PODS * typical, 1)
+    state.head["headroom"] = headroom = np.maximum(_SURGE_PODS * typical, 1)
+    at_risk = _at_risk(ledger.table, headroom)
     state.head["displaced"] = displaced.max(initial=steering.displaced)
-    loads["stake"], loads["surge"] = _AT_RISK / WHOLE * stakes, sizes**4
+    loads["stake"], loads["surge"] = at_risk * stakes, sizes**4
     loads["vacated"] = displaced[:, None] * state.needs[:, :2]
-    nodes["stake"] = _AT_RISK / WHOLE * room.stake + placed @ loads["stake"]
+    nodes["stake"] = at_risk * room.stake + placed @ loads["stake"]
     nodes["surge"] = room.surge + terms.surge(placed) @ loads["surge"]
     nodes["held"], nodes["vacated"] = room.held, room.vacated + placed @ loads["vacated"]
 
