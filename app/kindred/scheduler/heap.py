@@ -7,7 +7,7 @@ from collections.abc import Callable
 
 _EVERY_SECONDS = 10.0
 # A collection stops requests too, so it gets this share of the time at most.
-_COLLECTING = 0.001
+_COLLECTING = 0.002
 _M_ARENA_MAX = -8
 
 
@@ -25,12 +25,12 @@ class Heap:
             libc.mallopt(_M_ARENA_MAX, 1)
 
     def keep_small(self) -> None:
-        # Python counts allocations, and would leave the cycles of finished rounds for hours.
-        if (started := self._clock()) >= self._collect_at:
+        # Python counts allocations, and would leave the cycles of finished requests for long.
+        if self._clock() >= self._collect_at:
+            cpu = time.thread_time()
             gc.collect()
-            self._collect_at = started + max(
-                _EVERY_SECONDS, (self._clock() - started) / _COLLECTING
-            )
+            rest = (time.thread_time() - cpu) / _COLLECTING
+            self._collect_at = self._clock() + max(_EVERY_SECONDS, rest)
         if self._trim and self._clock() - self._trimmed_at >= _EVERY_SECONDS:
             self._trimmed_at = self._clock()
             self._trim(ctypes.c_size_t(0))
