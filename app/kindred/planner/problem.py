@@ -139,7 +139,12 @@ class Problem:
         loads = self._workloads
         loads["first"], loads["fixed"], loads["end"] = np.array(bounds).T
         pods = np.zeros(len(where), k.POD)
-        pods["workload"], pods["node"] = owner, where
+        pods["workload"], pods["node"], pods["home"] = owner, where, k.NOWHERE
+        for w in home.any(axis=0).nonzero()[0]:
+            first, fixed, _ = bounds[w]
+            (rows,) = home[:, w].nonzero()
+            homes = rows.repeat(np.maximum(home[rows, w] - counts[rows, w], 0))[: fixed - first]
+            pods["home"][first : first + len(homes)] = homes
         return counts, zone_counts, home, pods
 
     def _checkpoints(self) -> k.Array:

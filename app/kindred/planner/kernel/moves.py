@@ -15,7 +15,7 @@ from kindred.planner.kernel.board import (
 from kindred.planner.kernel.costs import on_node
 from kindred.planner.kernel.state import NOWHERE, State, called, inlined
 
-_TO_PARTNER, _TO_SIBLING = 0.75, 0.15
+_TO_HOME, _TO_PARTNER, _TO_SIBLING = 0.5, 0.75, 0.15
 _MOST_DRAWN = 4
 
 
@@ -26,8 +26,13 @@ def pod_on(s: State, n: int) -> int:
 
 @inlined
 def target(s: State, w: int) -> int:
-    """A node worth trying: mostly a partner's, or else a sibling's or any."""
-    load, draw = s.workloads[w], uniform(s)
+    """A node worth trying: a home that it has left, a partner's, or else a sibling's or any."""
+    load = s.workloads[w]
+    if load.fixed > load.first and s.pods[load.first].home != NOWHERE:
+        home = s.pods[load.first + below(s, load.fixed - load.first)].home
+        if home != NOWHERE and s.counts[home, w] < s.home[home, w] and uniform(s) < _TO_HOME:
+            return int(home)
+    draw = uniform(s)
     if draw < _TO_PARTNER and load.end_edge > load.first_edge:
         e, reach = load.first_edge, uniform(s)
         while s.edges[e].reach < reach and e + 1 < load.end_edge:

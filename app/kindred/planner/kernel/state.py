@@ -163,7 +163,8 @@ INFLOW = _record(calls="f8", site="i8")
 ZONE_SUM = _record(
     calls="f8", endpoints="f8", covered="f8", product="f8", by_zone="f8", by_node="f8", label="i8"
 )
-POD = _record(workload="i8", node="i8", slot="i8", serial="i8")
+# A workload's pods share out its `home` nodes, to draw from. The rest have NOWHERE.
+POD = _record(workload="i8", node="i8", slot="i8", serial="i8", home="i8")
 # `least` is false for a spread constraint with too few domains, whose minimum counts as zero.
 RULE = _record(kind="i8", weight="f8", first="i8", end="i8", skew="f8", least="?", broken="i8")
 LINK = _record(rule="i8", owns="i8", selected="i8")
