@@ -151,7 +151,9 @@ class Service:
             target=lambda: plans.target.placement,
         )
         if deletion_order:
-            DeletionOrderController(manager, client, cache, ready=synced)
+            DeletionOrderController(
+                manager, client, cache, ready=synced, target=lambda: plans.target.placement
+            )
         groups = PodGroupController(
             manager,
             client,

@@ -75,7 +75,9 @@ class Simulated:
             searching = {"strategy": self._search, "budget": budget}
             planning = PlanningController(manager, cache, self.plans, **searching)
             TargetController(manager, cache, self.plans, **searching)
-            DeletionOrderController(manager, self, cache, ready=lambda: True)
+            DeletionOrderController(
+                manager, self, cache, ready=lambda: True, target=lambda: self.plans.target.placement
+            )
             routing = Management("on" if policy.manage_routing else "off", QUIET)
             RoutingController(manager, self, cache, EventRecorder(self), routing)
             Func(manager, "upkeep", self._upkeep)

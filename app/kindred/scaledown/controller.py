@@ -1,6 +1,5 @@
 """The controller that keeps `pod-deletion-cost` on Kindred's pods."""
 
-import heapq
 import logging
 from collections.abc import Callable
 from functools import cache as once
@@ -9,11 +8,12 @@ from msgspec.structs import replace
 from prometheus_client import Counter, Gauge
 
 from kindred.kube.client import ApiError, Client
+from kindred.model.plan import Placement
 from kindred.placement.nesting import has_deletion_order
-from kindred.placement.routing import service_of
 from kindred.scaledown.changes import Changes
-from kindred.scaledown.locality import Traffic
 from kindred.scaledown.queue import Lane, WorkQueue
+from kindred.scaledown.room import RolloutRoom
+from kindred.scaledown.traffic import traffic_around
 from kindred.scaledown.writes import JSON_PATCH, Write, writes_for
 from kindred.scheduler.cache.cache import SchedulerCache
 from kindred.scheduler.controller import Controller, Manager
@@ -35,7 +35,6 @@ _STEPS_IN_ROUND = 50
 _IDLE_SECONDS = 0.5
 # It rests this many times as long as it computes.
 _REST = 3.0
-_HEAVIEST_EDGES = 32
 _LOG_EVERY = 3600.0
 _RESULTS = ("written", "stale", "forbidden", "refused", "failed")
 
@@ -44,11 +43,18 @@ class DeletionOrderController(Controller):
     name, leader_only = "deletion-order", True
 
     def __init__(
-        self, manager: Manager, client: Client, cache: SchedulerCache, *, ready: Callable[[], bool]
+        self,
+        manager: Manager,
+        client: Client,
+        cache: SchedulerCache,
+        *,
+        ready: Callable[[], bool],
+        target: Callable[[], Placement] = dict,
     ) -> None:
         super().__init__(manager, ready=ready)
         self._client, self._cache = client, cache
         self._changes, self._queue = Changes(cache), WorkQueue()
+        self._room = RolloutRoom(cache, target)
         self._tokens = TokenBucket(_WRITES_AT_ONCE, refill=WRITES_PER_SECOND, clock=self.clock)
         self._paused_until = -float("inf")
         self._sample, self._calm_at = (self.clock(), 0), self.clock()
@@ -72,6 +78,8 @@ class DeletionOrderController(Controller):
         now = self.clock()
         for key, lane, since in self._changes.take(now):
             self._queue.add(key, lane, since)
+        for key in self._room.changed(now):
+            self._queue.add(key, Lane.PODS, now)
         burst, computing = self._burst_seconds(now), 0.0
         if 0 < burst < _LONG_BURST_SECONDS:
             return _IDLE_SECONDS
@@ -115,9 +123,7 @@ class DeletionOrderController(Controller):
                 return []
             pods, max_share = state.index.records_of(key), state.ledger.max_share(key)
             sent = {uid: self._changes.sent[uid] for uid in self._changes.sent.keys() & pods.keys()}
-            table, in_use = state.ledger.table, {pod.node for pod in pods.values() if pod.node}
-            rows = {name: table.rows[name] for name in in_use if name in table.rows}
-            room = dict(zip(rows, table.room_for(workload.spec, [*rows.values()]), strict=True))
+            room = self._room.of(key)
         for uid, value in sent.items():
             pods[uid] = replace(pods[uid], deletion_cost=DeletionCost(value, value is not None))
         writes = writes_for(
@@ -127,25 +133,10 @@ class DeletionOrderController(Controller):
             claimed=workload.claimed,
             outdated=workload.outdated,
             max_share=max_share,
-            traffic=once(lambda: self._traffic(key)),
+            traffic=once(lambda: traffic_around(self._cache, key)),
             room=room,
         )
         return list(writes)
-
-    def _traffic(self, key: str) -> Traffic:
-        with self._cache.read() as state:
-            edges = list(state.ledger.edges_of.get(key, ()))
-            services = state.ledger.services
-        # However light a call to a node-only Service is, it must not be dropped.
-        edges = heapq.nlargest(
-            _HEAVIEST_EDGES, edges, key=lambda e: (service_of(e, services).node_only, e.weight)
-        )
-        placement = {}
-        for other in {w for e in edges for w in (e.source, *service_of(e, services).workloads)}:
-            if other != key:
-                with self._cache.read() as state:
-                    placement[other] = state.ledger.placement_of(other)
-        return Traffic(key, edges, services, placement, self._cache.policy.routing)
 
     def _send(self, key: str, write: Write) -> None:
         with self._cache.read() as state:

@@ -4,6 +4,7 @@ These are the differences of `placement.routing.deliver`, for all nodes at once,
 where they are now. A property test holds them to it.
 """
 
+import math
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
@@ -21,6 +22,8 @@ from kindred.placement.traffic import by_zone, zone_name
 # What a call is worth if it stays on its node, in its zone, and if it is not dropped.
 ON_NODE, IN_ZONE, ANSWERED = 1 / 3, 2 / 3, 10.0
 _RELIEF = 1 / 3
+# What a call costs if it may overload the endpoints of its zone, which often scale down with it.
+_INTO_BUSY_ZONE = (ON_NODE + IN_ZONE) / 2
 
 
 class Traffic(NamedTuple):
@@ -31,6 +34,9 @@ class Traffic(NamedTuple):
     services: Mapping[str, Service] = frozendict()
     placement: Placement = frozendict()
     routing: RoutingChoice = "auto"
+    # For the main Services of its edges that may keep calls in their zone: all callers' calls.
+    shared: Mapping[str, Sequence[Edge]] = frozendict()
+    max_load: float = math.inf
 
 
 class _Backed(NamedTuple):
@@ -45,6 +51,17 @@ class _Backed(NamedTuple):
     zone_others: Floats
     all_others: int
     zone_met: Floats
+    # The calls that an overload would stop it keeping in their zones.
+    at_stake: float
+
+
+class _Called(NamedTuple):
+    """A Service that the workload calls. The arrays have a value for each node's zone."""
+
+    sent: float
+    # Its other callers' calls, and the most that the zone could take if it lost an endpoint.
+    others: Floats
+    most: Floats
 
 
 class Locality:
@@ -56,6 +73,8 @@ class Locality:
         # What the workload's own calls would be worth if all of them started on each node.
         self._calling = np.zeros(len(names))
         self._backed: list[_Backed] = []
+        self._called: list[_Called] = []
+        self._max_load = traffic.max_load
         for service, edges in calls_by_service(traffic.edges, traffic.services).items():
             routing = service.routing if traffic.routing == "auto" else traffic.routing
             endpoints = endpoints_of(service, traffic.placement)
@@ -63,6 +82,14 @@ class Locality:
             total = endpoints.total()
             if total and (sent := sum(e.weight for e in edges if e.source == traffic.key)):
                 self._calling += sent * _of_call(routing, service.node_only, here, near, total)
+                if shared := traffic.shared.get(service.key):
+                    theirs = inflow_of(
+                        (e for e in shared if e.source != traffic.key), traffic.placement
+                    )
+                    most = (
+                        self._max_load * (sent + sum(theirs.values())) * _least_share(near, total)
+                    )
+                    self._called.append(_Called(sent, self._by_node_and_zone(theirs)[1], most))
             if outside := edges[0].outside:
                 beside = [outside.share_in(nodes[n]) if n in nodes else 0.0 for n in names]
                 self._calling += IN_ZONE * sum(e.weight for e in edges) * np.array(beside)
@@ -70,8 +97,11 @@ class Locality:
                 inflow = inflow_of(edges, traffic.placement)
                 met = {name: inflow.get(name, 0.0) * count for name, count in endpoints.items()}
                 calls, zone_met = self._by_node_and_zone(inflow), self._by_node_and_zone(met)[1]
+                at_stake = sum(inflow.values()) if traffic.shared.get(service.key) else 0.0
                 self._backed.append(
-                    _Backed(routing, service.node_only, *calls, here, near, total, zone_met)
+                    _Backed(
+                        routing, service.node_only, *calls, here, near, total, zone_met, at_stake
+                    )
                 )
 
     def gains(self, kept: Floats) -> Floats:
@@ -109,7 +139,23 @@ class Locality:
                 relief += one.calls / (kept + one.others + 1)
             elif one.routing == "zone":
                 relief += one.zone_calls / (self.in_zone(kept) + one.zone_others + 1)
-        return _RELIEF * relief
+        return _RELIEF * relief + self._keeps_zones(kept)
+
+    def _keeps_zones(self, kept: Floats) -> Floats:
+        """One overloaded zone ends routing by zone for all of a Service's calls."""
+        count, in_zone, worth = kept.sum() + 1, self.in_zone(kept), np.zeros(len(kept))
+        for one in self._backed:
+            if one.at_stake:
+                near = in_zone + one.zone_others
+                # It looks one pod further, since that one can relieve only one zone.
+                even = one.at_stake / (count + 1 + one.all_others)
+                loads = (near > 0) * one.zone_calls / np.maximum(near, 1) / even
+                excess = np.maximum(loads - self._max_load, 0)
+                worth += IN_ZONE * one.at_stake * (excess + (excess > 0))
+        for called in self._called:
+            calls = called.others + called.sent * (in_zone + 1) / count
+            worth -= _INTO_BUSY_ZONE * called.sent * (calls > called.most)
+        return worth / count
 
     def in_zone(self, amounts: Floats) -> Floats:
         """By node: the sum over its zone."""
@@ -131,3 +177,8 @@ def _of_call(routing: Routing, node_only: bool, here: Floats, near: Floats, tota
         return (ON_NODE * here + IN_ZONE * near) / total
     among = here if routing == "local" else near
     return ON_NODE * here / np.maximum(among, 1) + IN_ZONE * (near > 0)
+
+
+def _least_share(near: Floats, total: int) -> Floats:
+    """A zone's share of the endpoints once it has lost one. Without any, it overloads none."""
+    return np.where(near > 1, (near - 1) / max(total - 1, 1), np.where(near, 1 / total, np.inf))

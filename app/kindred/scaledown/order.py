@@ -16,13 +16,17 @@ import numpy as np
 from frozendict import frozendict
 
 from kindred.model.node import Node
-from kindred.placement.node_table import Flags
+from kindred.placement.node_table import Flags, Floats, Ints
 from kindred.placement.spread import caps_for
 from kindred.scaledown.locality import Locality, Traffic
 
 # A pod keeps its place unless another is better by this share of one replica's traffic.
 MARGIN = 0.1
 _TIE = 1e-9
+# Successors that miss the same node overload its endpoints, so each further one outweighs traffic.
+_MISSING_TOGETHER = 1.0
+# A rollout's first deletions do not reach this far, but a scale-down may: traffic picks the zone.
+_DEEP = 0.65
 
 
 class Replica(NamedTuple):
@@ -70,12 +74,23 @@ def keep_order(
             over[~needed] = math.inf
         allowed = over == over.min()
         gains = (locality.gains(kept) + locality.relief(kept)) * size / (locality.weight or 1.0)
-        gains -= freeing * (kept >= roomy)
+        if freeing:
+            missing = np.maximum(kept + 1 - roomy, 0)
+            costs = freeing * (missing > 0) + _MISSING_TOGETHER * np.maximum(missing - 1, 0)
+            if len(order) < _DEEP * len(replicas) and not staying:
+                costs -= _least_in_zone(costs, allowed, locality.zone_of)
+            gains -= costs
         gains = np.where(allowed, gains - _TIE * (kept + in_zone / size), -math.inf)
         column, replica = queue.take(allowed, gains >= gains.max() - MARGIN, int(gains.argmax()))
         kept[column] += 1
         order.append(replica)
     return order
+
+
+def _least_in_zone(costs: Floats, among: Flags, zone_of: Ints) -> Floats:
+    least = np.full(zone_of.max() + 1, costs.max())
+    np.minimum.at(least, zone_of[among], costs[among])
+    return least[zone_of]
 
 
 class _Earlier:
