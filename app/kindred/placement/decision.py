@@ -82,9 +82,21 @@ def decide(
     if binding or _planned_size(plan, key) != ledger.size(key):
         # The plan is for another number of replicas, or knows no ordinals: it may break the rule.
         planned &= spread <= spread[usable].min()
-    follows = bool(planned.any())
+    if follows := bool(planned.any()):
+        # Some slots may stay empty. On one node, that would overload its endpoints.
+        filled = _filled(ledger, key, plan)[rows]
+        planned &= filled == filled[planned].min()
     best = np.where(planned if follows else usable, costs.sum(axis=0), np.inf).argmin()
     return Decision(offered[int(best)], follows, offered, costs, has_room, has_slot)
+
+
+def _filled(ledger: Ledger, key: str, plan: Plan) -> Floats:
+    """By row, the share of the plan's slots that are taken."""
+    table, slots = ledger.table, plan.placement[key]
+    shares = np.zeros(len(table))
+    for row, count in ledger.counts.get(key, {}).items():
+        shares[row] = count / (slots.get(table.names[row]) or count)
+    return shares
 
 
 def _when_scaled_down(

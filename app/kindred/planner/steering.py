@@ -26,7 +26,7 @@ WHOLE = 1 << 40
 _FEWEST_WORKLOADS = 50
 # One node's lost endpoints can end routing by node for their whole Service. So the calls that a
 # workload serves count by the root of its replicas, up to this many times.
-_MOST_SERVED = 8.0
+_MOST_SERVED = 12.0
 # Of the cluster's spare room.
 _MUCH = 0.5
 

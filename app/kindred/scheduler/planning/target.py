@@ -112,7 +112,9 @@ class Target(CacheListener):
         """Whether the workload's slots are right as they are, so that its pods need no search."""
         with self._cache.read() as state:
             ledger, slots = state.ledger, self.placement.get(key)
-            if not slots or self._outdated_at > self._found_for[key].changes or self._is_stale(key):
+            if not slots or self._outdated_at > self._found_for[key].changes:
+                return False
+            if self._is_stale(key) or self._size(key) != ledger.size(key):
                 return False
             if key in ledger.node_only or peers.rules_about(ledger, ledger.workloads[key].spec):
                 return False
@@ -267,11 +269,14 @@ class Target(CacheListener):
         if key in self.stale or key not in self.placement:
             return key in self.stale
         changed = self._found_for[key].needs != _needs(ledger.workloads.get(key))
-        return changed or self._size(key) != ledger.size(key)
+        return changed or self._size(key) < ledger.size(key)
 
     def _astray(self, key: str) -> float:
-        """The share of its replicas that the target cannot count on."""
-        return 1.0 if self._is_stale(key) else self.off_target(key) / max(self._size(key), 1)
+        """The share of its slots that the target cannot count on, or that a scale-down left."""
+        if self._is_stale(key):
+            return 1.0
+        slots = self._size(key)
+        return slots and (self.off_target(key) + slots - self._state.ledger.size(key)) / slots
 
     def _reward(self, key: str, placing: Collection[str]) -> float:
         ledger, slots, to_come = self._state.ledger, self.placement[key], 0.0

@@ -8,12 +8,12 @@ from msgspec.structs import replace
 from kindred.model.plan import Placement, Plan
 from kindred.placement.excerpt import Excerpt
 from kindred.placement.ledger import Ledger
-from kindred.planner.steering import WHOLE, Steering, stake_of
+from kindred.planner.steering import Steering
 from kindred.planner.task import Task
 
 # In shares of all traffic: the target changes only for a gain of this much.
 _LEAST_GAIN = 0.005
-# Of a replica's stake. A replica that is to move may not do so for months, and meanwhile it is
+# Of a replica's traffic. A replica that is to move may not do so for months, and meanwhile it is
 # apart from the partners that went ahead. It also fills a slot that is meant for another, so a
 # light one pays as the average one does.
 _MOVE_PRICE = 0.03
@@ -31,7 +31,8 @@ class Part:
     ) -> None:
         self._excerpt, self._sizes, self._room = Excerpt(ledger, sizes), sizes, room
         self._displaced = displaced
-        self._stakes = {key: stake_of(ledger, key, size) for key, size in sizes.items()}
+        weights = {key: sum(edge.weight for edge in ledger.edges_of.get(key, ())) for key in sizes}
+        self._shares = {key: w and w / ledger.total_weight for key, w in weights.items()}
 
     def task(self, earlier: Placement, scheduler: str) -> Task:
         """As if all their pods were still to come. Each is cheapest where one runs now."""
@@ -42,9 +43,10 @@ class Part:
                 running[pod.workload][pod.node] += 1
         resized = {key: replace(snapshot.workloads[key], replicas=n) for key, n in sizes.items()}
         pods = {uid: pod for uid, pod in snapshot.pods.items() if pod.workload not in sizes}
-        mean = sum(self._stakes[key] * n for key, n in sizes.items()) / max(sum(sizes.values()), 1)
+        mean = sum(self._shares.values()) / max(sum(sizes.values()), 1)
         prices = {
-            key: _MOVE_PRICE * max(stake, mean) / WHOLE for key, stake in self._stakes.items()
+            key: _MOVE_PRICE * max(share / max(sizes[key], 1), mean)
+            for key, share in self._shares.items()
         }
         return Task(
             snapshot=replace(snapshot, workloads={**snapshot.workloads, **resized}, pods=pods),
