@@ -25,6 +25,9 @@ _START = 2.0
 _STEPS_PER_POD, _MOST_STEPS = 100_000, 200_000_000
 # Other parts are waiting for their turn.
 _MOST_STEPS_IN_PART = 10_000_000
+# Moves that are under way go on at the last price, while a search this many times as long finds
+# some that exceed it by this share of all traffic. Noise does not give as much.
+_LONGER, _LEAST_SURPLUS = 4, 0.001
 
 
 def propose(
@@ -35,6 +38,7 @@ def propose(
     *,
     most: int,
     trading: bool = True,
+    under_way: bool = False,
     target: Placement | None = None,
     rest: Ledger | None = None,
     stop: Callable[[], bool] = lambda: False,
@@ -42,6 +46,7 @@ def propose(
     """At most `most` moves, for a snapshot from `marked`. The same input gives the same.
 
     The search starts from the standing `target` too, so that moves and releases pull one way.
+    Moves are `under_way` if the last round made some. Smaller gains then suffice to go on.
     If the snapshot is an excerpt, `rest` is all that it leaves out.
     """
     ledger = Ledger(snapshot, policy, rest)
@@ -63,6 +68,7 @@ def propose(
         limits,
         most=room,
         trading=trading,
+        under_way=under_way,
         hint=hint,
         stop=stop,
     )
@@ -78,6 +84,7 @@ def _improve(
     *,
     most: int,
     trading: bool,
+    under_way: bool,
     hint: Plan | None,
     stop: Callable[[], bool],
 ) -> list[Step]:
@@ -87,9 +94,8 @@ def _improve(
     if not movable or most < 1:
         return []
     steps_in_all = min(_STEPS_PER_POD * movable, _MOST_STEPS_IN_PART if rest else _MOST_STEPS)
-    effort = Effort(steps=steps_in_all, stop=stop)
 
-    def descend(ledger: Ledger, multiple: float, room: int) -> list[Step]:
+    def descend(ledger: Ledger, multiple: float, room: int, longer: int = 1) -> list[Step]:
         def may_trade(keys: Sequence[str]) -> bool:
             few = len(keys) <= min(limits.at_once, PER_NODE + 1)
             return trading and few and eviction_filter.may_trade(ledger, keys)
@@ -97,7 +103,7 @@ def _improve(
         dear = replace(policy, move_cost=multiple * limits.min_gain)
         now = restricted(replace(snapshot, pods=dict(ledger.pods)), policy)
         task = Task(snapshot=now, rest=rest, policy=dear, move_running=True, previous=hint)
-        plan = search(task, effort)
+        plan = search(task, Effort(steps=longer * steps_in_all, stop=stop))
         price = dear.move_cost / max(ledger.total_replicas, 1)
         return sequence(
             ledger, plan.placement, price=price, limit=room, may_trade=may_trade, stop=stop
@@ -105,7 +111,13 @@ def _improve(
 
     # Most rounds find nothing, and one search is enough to tell.
     if not (first := descend(Ledger(snapshot, policy, rest), _START, most)):
-        return []
+        if not under_way:
+            return []
+        ledger = Ledger(snapshot, policy, rest)
+        last = descend(ledger, _LADDER[-1], most, _LONGER)
+        price = _LADDER[-1] * limits.min_gain / max(ledger.total_replicas, 1)
+        surplus = sum(step.gain - price * len(step.moves) for step in last)
+        return last if surplus >= _LEAST_SURPLUS else []
     ledger = Ledger(snapshot, policy, rest)
     steps: list[Step] = []
     for multiple in _LADDER:
