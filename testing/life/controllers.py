@@ -88,7 +88,9 @@ class Controllers:
         self._put_set(key, sets[-1])
 
     def is_complete(self, key: str) -> bool:
-        return key not in self._syncing
+        *old, new = self._sets[key]
+        busy = key in self._syncing or self._terminating[key] or any(one.pods for one in old)
+        return not busy and new.ready == self._deployments[key]["spec"]["replicas"]
 
     def bind(self, pod: Object, node: str) -> None:
         pod["spec"]["nodeName"] = node
@@ -122,6 +124,7 @@ class Controllers:
                 "conditions": [{"type": "Ready", "status": "True"}],
             }
             self._index.load(pod)
+            self._sync_soon(self.pods[pod["metadata"]["name"]][0])
 
     def _stop(self, key: str, pod: Object) -> None:
         self._terminating[key] -= 1
@@ -141,20 +144,19 @@ class Controllers:
         *old, new = sets
         surge, unavailable = math.ceil(wanted * _ROLLING_SHARE), int(wanted * _ROLLING_SHARE)
         total = sum(one.replicas for one in sets)
+        self._syncing.discard(key)
         self._resize(key, new, min(wanted, new.replicas + max(wanted + surge - total, 0)))
         spare = sum(one.ready for one in sets) - (wanted - unavailable)
         for one in old:
             less = min(max(spare, 0), one.replicas)
             self._resize(key, one, one.replicas - less)
             spare -= less
-        self._syncing.discard(key)
-        if new.ready < wanted or any(one.pods for one in old) or self._terminating[key]:
-            self._sync_soon(key)
 
     def _resize(self, key: str, one: _ReplicaSet, replicas: int) -> None:
         if replicas != one.replicas:
             one.replicas = replicas
             self._put_set(key, one)
+            self._sync_soon(key)
         for _ in range(replicas - len(one.pods)):
             self.pending.put_nowait(self._new_pod(key, one))
         if len(one.pods) > replicas:
