@@ -167,3 +167,21 @@ def test_a_burst_takes_the_emptiest_slot_that_is_offered_and_has_room():
     assert next_slot(ledger, pod, ["a1", "a2"], plan).node == "a1"
     assert next_slot(ledger, pod, ["a2"], plan) is None
     assert next_slot(ledger, pod, NAMES, Plan({web.key: {"b1": 9}})) is None
+
+
+def test_slots_are_filled_evenly_since_some_may_stay_empty():
+    web, plan = workload("web", 8, max_share=1), Plan({"shop/web": {"a1": 6, "b1": 2}})
+    running = [*pods(DB, "a1"), *pods(web, "a1", "a1")]
+    assert choose(web, running, plan=plan)[0].node == "b1"
+    running = [*pods(DB, "b1"), *pods(web, "a1", "a1", "b1")]
+    assert choose(web, running, plan=plan)[0].node == "a1"
+
+
+def test_slots_are_filled_in_an_order_that_keeps_the_zones_level():
+    slots = {"a1": 1, "a2": 1, "a3": 1, "a4": 1, "b1": 4, "c1": 4}
+    nodes, web, placed = [node(name, zone=name[0]) for name in slots], workload("web", 12), []
+    for _ in range(9):
+        running, plan = pods(web, *placed), Plan({web.key: slots})
+        placed.append(choose(web, running, nodes=nodes, offered=[*slots], plan=plan)[0].node)
+        by_zone = [sum(name[0] == zone for name in placed) for zone in "abc"]
+        assert max(by_zone) - min(by_zone) <= 1, placed

@@ -5,6 +5,7 @@ from random import Random
 
 import pytest
 
+from kindred.model.node import HOSTNAME_LABEL
 from kindred.model.pod import PodSpec
 from kindred.placement.policy import Policy
 from kindred.placement.traffic import Local
@@ -125,6 +126,29 @@ def test_old_pods_on_full_nodes_go_first_so_that_a_release_keeps_its_slots(start
     site = start([*cpus, 8], [web, db], {"web": homes, "db": homes}, pace=Pace(5, 0))
     site.release("web")
     assert site.where("web") == homes
+
+
+@pytest.mark.parametrize("full", range(3))
+def test_the_deletion_order_follows_room_that_others_take_later(start, full):
+    web, db = app("web", "db", replicas=3), app("db", replicas=3)
+    db["metadata"]["annotations"] = {"kindred/pin": "true"}
+    homes = {f"n{number}": 1 for number in range(3)}
+    site = start([3, 3, 3, 8], [web, db], {"web": homes, "db": homes}, pace=Pace(5, 0))
+    late = app("late")
+    late["spec"]["template"]["spec"]["nodeSelector"] = {HOSTNAME_LABEL: f"n{full}"}
+    site.cluster.create(late)
+    site.finish("late")
+    site.release("web")
+    assert site.where("web") == homes
+
+
+@pytest.mark.parametrize(("callers", "settled"), [(4, True), (2, False)])
+def test_a_workload_returns_to_its_slots_before_a_partner_that_is_scaled_down_a_little(
+    start, callers, settled
+):
+    site = start([8] * 6, [app("web", "db", replicas=6), app("db", replicas=6)])
+    site.scale("web", callers)
+    assert site.target.is_settled("default/db") == settled
 
 
 def test_the_distance_from_the_target_is_shown(start):

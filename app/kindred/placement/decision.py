@@ -1,6 +1,6 @@
 """The choice of a node for one pod, and its reasons."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -83,7 +83,8 @@ def decide(
         # The plan is for another number of replicas, or knows no ordinals: it may break the rule.
         planned &= spread <= spread[usable].min()
     if follows := bool(planned.any()):
-        # Some slots may stay empty. On one node, that would overload its endpoints.
+        # Some slots may stay empty. That must leave no zone bare, and no node's endpoints few.
+        planned &= more == more[planned].min()
         filled = _filled(ledger, key, plan)[rows]
         planned &= filled == filled[planned].min()
     best = np.where(planned if follows else usable, costs.sum(axis=0), np.inf).argmin()
@@ -144,6 +145,12 @@ def free_slots(ledger: Ledger, key: str, plan: Plan) -> list[str]:
         for name, count in plan.placement.get(key, {}).items()
         if name in rows and count > counts.get(rows[name], 0)
     ]
+
+
+def overfilled(ledger: Ledger, key: str, slots: Mapping[str, int]) -> dict[str, int]:
+    """The workload's replicas on the nodes where it has more than `slots`."""
+    placed = ledger.placement_of(key)
+    return {node: count for node, count in placed.items() if count > slots.get(node, 0)}
 
 
 def reason(ledger: Ledger, key: str, node: str, plan: Plan) -> str:

@@ -96,7 +96,7 @@ class Round:
         self._trading = not (part or anyone_pending(ledger))
         self.notices = snapshot.graph.notices
         self.steps: list[Step] = []
-        self.halted, self._moved = "", False
+        self.halted = ""
 
     def propose(
         self,
@@ -116,7 +116,6 @@ class Round:
             self._limits,
             most=self._most,
             trading=self._trading,
-            under_way=bool(last and last._moved and not self._rest),
             target=target,
             rest=self._rest,
             stop=stop,
@@ -134,9 +133,7 @@ class Round:
 
     def carry_out(self, **hooks: Callable[[], bool]) -> Iterator[MigrationEvent]:
         """`hooks` are the evictor's `leads` and `stop`."""
-        for progress in self._run(self._client, self._journal, **hooks):
-            self._moved |= progress.result == "moved"
-            yield progress
+        return self._run(self._client, self._journal, **hooks)
 
     def event(self, progress: MigrationEvent, *, dry: bool = False) -> Event | None:
         """On the workload, which outlasts the pod."""

@@ -9,7 +9,7 @@ from kindred.model.plan import Plan
 from kindred.model.pod import Pod
 from kindred.model.workload import Workload, is_current
 from kindred.placement.claims import behind_gates
-from kindred.placement.decision import free_slots
+from kindred.placement.decision import free_slots, overfilled
 from kindred.scheduler.cache.cache import SchedulerCache
 from kindred.scheduler.cache.listener import CacheListener
 from kindred.scheduler.planning.batcher import Batcher
@@ -241,9 +241,7 @@ class PlanState(CacheListener):
         return workload is not None and workload.spec.scheduler == self._cache.scheduler
 
     def _off_plan(self, key: str, plan: Plan) -> dict[str, int]:
-        """The workload's replicas on the nodes where it has more than the plan says."""
-        planned, placed = plan.placement.get(key, {}), self._state.ledger.placement_of(key)
-        return {node: count for node, count in placed.items() if count > planned.get(node, 0)}
+        return overfilled(self._state.ledger, key, plan.placement.get(key, {}))
 
     def _on_slot(self, pod: Pod) -> bool:
         ledger = self._state.ledger

@@ -13,7 +13,7 @@ from kindred.model.plan import Placement, Plan
 from kindred.model.pod import Pod, PodSpec
 from kindred.model.workload import Workload
 from kindred.placement import peers, rules
-from kindred.placement.decision import free_slots
+from kindred.placement.decision import free_slots, overfilled
 from kindred.placement.flows import routings_of, traffic_of
 from kindred.placement.ledger import Ledger
 from kindred.placement.nesting import has_deletion_order
@@ -128,8 +128,8 @@ class Target(CacheListener):
         with self._cache.read() as state:
             if (slots := self.placement.get(key)) is None:
                 return 0
-            placed = state.ledger.placement_of(key).items()
-            return sum(max(count - slots.get(node, 0), 0) for node, count in placed)
+            placed = overfilled(state.ledger, key, slots).items()
+            return sum(count - slots.get(node, 0) for node, count in placed)
 
     def steering(self, keys: Collection[str]) -> Steering:
         """For a search that places these workloads' waiting replicas."""
