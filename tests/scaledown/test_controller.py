@@ -260,3 +260,17 @@ def test_one_workloads_refusal_stops_no_other(site):
     site.add("strict", NINE)
     site.add("web", NINE)
     assert site.writes_in(5) == 10
+
+
+def test_room_that_comes_and_goes_causes_under_ten_writes_a_second(site):
+    for number in range(20):
+        site.add(f"web{number}", NINE * 3, cpu="10m")
+    site.writes_in(120)
+    writes, seconds = 0, 400
+    for second in range(0, seconds, 4):
+        # All of a node's room goes, and comes back as that of another goes.
+        job = objects.pod("job", cpu="4000")
+        job["metadata"]["uid"], job["spec"]["nodeName"] = "job", NINE[second % 9]
+        site.load(job)
+        writes += site.writes_in(4)
+    assert 0 < writes < 10 * seconds

@@ -186,3 +186,43 @@ def test_no_caller_of_a_node_only_service_is_cut_off_while_enough_replicas_stay(
         placement = {"edge": Counter(callers), "db": Counter(rng.choices(sorted(NINE), k=2))}
         order = keep_order(pods, NINE, traffic=Traffic("web", edges, services, placement))
         assert {one.node for one in order[: len(callers)]} == set(callers), seed
+
+
+def test_successors_that_must_miss_their_nodes_miss_them_evenly():
+    names = ["a1", "a2", "b1", "b2", "c1", "c2"]
+    room = dict(zip(names, (2, 7, 7, 2, 4, 5), strict=True))
+    traffic = Traffic("web", [Edge("web", "db")], {}, {"db": dict.fromkeys(names, 1)})
+    order = keep_order(replicas_on(names * 8), NINE, traffic=traffic, room=room, freeing=0.25)
+    kept = Counter(one.node for one in order[:36])
+    assert max(kept[name] - room[name] for name in names) == 2
+
+
+def shared_by(placement, key):
+    edges = [Edge("web", "db", 1, service="db"), Edge("api", "db", 5, service="db")]
+    own = [edge for edge in edges if key in (edge.source, edge.target)]
+    services = {"db": Service("db", ("db",), "local")}
+    return Traffic(key, own, services, placement, shared={"db": edges}, max_load=1.5)
+
+
+@pytest.mark.parametrize("few", "abc")
+def test_a_caller_first_leaves_the_zone_whose_endpoints_a_scale_down_would_overload(few):
+    db = {zone + "1": 2 if zone == few else 3 for zone in "abc"}
+    traffic = shared_by({"db": db, "api": {zone + "2": 1 for zone in "abc"}}, "web")
+    # Only there does it share a node with an endpoint.
+    pods = replicas_on([zone + ("1" if zone == few else "3") for zone in "abc"])
+    assert keep_order(pods, NINE, traffic=traffic)[-1].node[0] == few
+
+
+@pytest.mark.parametrize("quiet", "abc")
+def test_a_service_keeps_its_fewest_endpoints_in_the_zone_with_the_fewest_calls(quiet):
+    callers = {"web": {z + "3": 1 for z in "abc" if z != quiet}, "api": {z + "3": 1 for z in "abc"}}
+    pods = replicas_on([zone + number for zone in "abc" for number in "12"])
+    assert keep_order(pods, NINE, traffic=shared_by(callers, "db"))[-1].node[0] == quiet
+
+
+def test_a_lack_of_room_does_not_make_a_scale_down_part_partners():
+    full = {"a1": 0, "b1": 0, "c1": 0}
+    traffic = Traffic("web", [Edge("web", "db")], {}, {"db": dict.fromkeys(full, 1)})
+    pods = replicas_on([*full, "a2", "b2", "c2"] * 3)
+    order = keep_order(pods, NINE, traffic=traffic, room=full, freeing=0.25)
+    assert sum(one.node in full for one in order[:12]) == 9

@@ -54,7 +54,7 @@ class DeletionOrderController(Controller):
         super().__init__(manager, ready=ready)
         self._client, self._cache = client, cache
         self._changes, self._queue = Changes(cache), WorkQueue()
-        self._room = RolloutRoom(cache, target)
+        self._room = RolloutRoom(cache, target, self.clock)
         self._tokens = TokenBucket(_WRITES_AT_ONCE, refill=WRITES_PER_SECOND, clock=self.clock)
         self._paused_until = -float("inf")
         self._sample, self._calm_at = (self.clock(), 0), self.clock()
@@ -78,11 +78,11 @@ class DeletionOrderController(Controller):
         now = self.clock()
         for key, lane, since in self._changes.take(now):
             self._queue.add(key, lane, since)
-        for key in self._room.changed(now):
-            self._queue.add(key, Lane.PODS, now)
         burst, computing = self._burst_seconds(now), 0.0
         if 0 < burst < _LONG_BURST_SECONDS:
             return _IDLE_SECONDS
+        for key in self._room.changed():
+            self._queue.add(key, Lane.ROOM, now)
         for _ in range(_STEPS_IN_BURST if burst else _STEPS_IN_ROUND):
             started = self.clock()
             if started < self._paused_until or self._tokens.left < 1 or self.stopping.is_set():
@@ -103,6 +103,7 @@ class DeletionOrderController(Controller):
 
     def idle(self, reason: str) -> float:
         self._changes.forget()
+        self._room.forget()
         self._queue = WorkQueue()
         return _IDLE_SECONDS
 

@@ -83,13 +83,11 @@ class Locality:
             if total and (sent := sum(e.weight for e in edges if e.source == traffic.key)):
                 self._calling += sent * _of_call(routing, service.node_only, here, near, total)
                 if shared := traffic.shared.get(service.key):
-                    theirs = inflow_of(
-                        (e for e in shared if e.source != traffic.key), traffic.placement
-                    )
-                    most = (
-                        self._max_load * (sent + sum(theirs.values())) * _least_share(near, total)
-                    )
-                    self._called.append(_Called(sent, self._by_node_and_zone(theirs)[1], most))
+                    others = [edge for edge in shared if edge.source != traffic.key]
+                    theirs = inflow_of(others, traffic.placement)
+                    most = (sent + sum(theirs.values())) * _least_share(near, total)
+                    in_zones = self._by_node_and_zone(theirs)[1]
+                    self._called.append(_Called(sent, in_zones, traffic.max_load * most))
             if outside := edges[0].outside:
                 beside = [outside.share_in(nodes[n]) if n in nodes else 0.0 for n in names]
                 self._calling += IN_ZONE * sum(e.weight for e in edges) * np.array(beside)
@@ -153,9 +151,10 @@ class Locality:
                 excess = np.maximum(loads - self._max_load, 0)
                 worth += IN_ZONE * one.at_stake * (excess + (excess > 0))
         for called in self._called:
-            calls = called.others + called.sent * (in_zone + 1) / count
+            # A lone replica may be too much for every zone, and is chosen as one of two.
+            calls = called.others + called.sent * (in_zone + 1) / max(count, 2)
             worth -= _INTO_BUSY_ZONE * called.sent * (calls > called.most)
-        return worth / count
+        return worth / float(count)
 
     def in_zone(self, amounts: Floats) -> Floats:
         """By node: the sum over its zone."""

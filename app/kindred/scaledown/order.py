@@ -16,7 +16,7 @@ import numpy as np
 from frozendict import frozendict
 
 from kindred.model.node import Node
-from kindred.placement.node_table import Flags, Floats, Ints
+from kindred.placement.node_table import Flags
 from kindred.placement.spread import caps_for
 from kindred.scaledown.locality import Locality, Traffic
 
@@ -25,7 +25,7 @@ MARGIN = 0.1
 _TIE = 1e-9
 # Successors that miss the same node overload its endpoints, so each further one outweighs traffic.
 _MISSING_TOGETHER = 1.0
-# A rollout's first deletions do not reach this far, but a scale-down may: traffic picks the zone.
+# But not for this share of the pods, which outlast a rollout's first deletions and a scale-down.
 _DEEP = 0.65
 
 
@@ -49,7 +49,7 @@ def keep_order(
     """The last to be deleted comes first. `staying` are the nodes of pods that outlast them all.
 
     A node has `room` for so many successors. Deleting its other pods early is worth `freeing`, as
-    a share of one replica's traffic.
+    a share of one replica's traffic, and more if many successors would miss it.
     """
     if not replicas:
         return []
@@ -60,7 +60,8 @@ def keep_order(
     held = Counter(staying)
     kept = np.array([held[name] for name in names], np.float64)
     spot = np.array([name in nodes and nodes[name].spot for name in names])
-    order, node_cap, roomy = [], 1, kept + [room.get(name, math.inf) for name in names]
+    order: list[Replica] = []
+    node_cap, roomy = 1, kept + [room.get(name, math.inf) for name in names]
     for size in range(len(staying) + 1, len(staying) + len(replicas) + 1):
         caps, in_zone = caps_for(size, max_share, nodes_by_zone), locality.in_zone(kept)
         node_cap = max(node_cap, caps.node)
@@ -74,23 +75,16 @@ def keep_order(
             over[~needed] = math.inf
         allowed = over == over.min()
         gains = (locality.gains(kept) + locality.relief(kept)) * size / (locality.weight or 1.0)
-        if freeing:
-            missing = np.maximum(kept + 1 - roomy, 0)
-            costs = freeing * (missing > 0) + _MISSING_TOGETHER * np.maximum(missing - 1, 0)
-            if len(order) < _DEEP * len(replicas) and not staying:
-                costs -= _least_in_zone(costs, allowed, locality.zone_of)
-            gains -= costs
         gains = np.where(allowed, gains - _TIE * (kept + in_zone / size), -math.inf)
+        if freeing:
+            if len(order) < _DEEP * len(replicas):
+                gains[gains < gains.max() - freeing] = -math.inf
+            missing = np.maximum(kept + 1 - roomy, 0)
+            gains -= freeing * (missing > 0) + _MISSING_TOGETHER * np.maximum(missing - 1, 0)
         column, replica = queue.take(allowed, gains >= gains.max() - MARGIN, int(gains.argmax()))
         kept[column] += 1
         order.append(replica)
     return order
-
-
-def _least_in_zone(costs: Floats, among: Flags, zone_of: Ints) -> Floats:
-    least = np.full(zone_of.max() + 1, costs.max())
-    np.minimum.at(least, zone_of[among], costs[among])
-    return least[zone_of]
 
 
 class _Earlier:

@@ -14,6 +14,7 @@ class Lane(Enum):
 
     PODS = 3.0
     PARTNERS = 10.0
+    ROOM = 1.0
     RETRY = 300.0
 
 

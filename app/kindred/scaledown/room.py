@@ -1,62 +1,87 @@
 """How many old pods each node can keep in a rollout, and still take its new ones."""
 
-from collections import Counter
-from collections.abc import Callable, Iterator
+from collections import Counter, OrderedDict
+from collections.abc import Callable, Iterator, Mapping
 
 from kindred.model.plan import Placement
 from kindred.placement.ledger import Ledger
 from kindred.scheduler.cache.cache import SchedulerCache
+from kindred.scheduler.token_bucket import TokenBucket
 
+# Other rollouts take room at any moment, so a node should have this much more than its slots need.
+_SPARE = 0.25
 # A rollout deletes its first pods at once, so their order must follow the room beforehand. That
 # costs writes, and is done only for workloads with this share of all traffic or of all replicas.
 _FOLLOWED_SHARE = 0.01
-_CHECK_EVERY = 3.0
-# Other rollouts take room at any moment, so a node should have this much more than it needs.
-_WITH_SPARE = 1.25
+_CHECK_EVERY, _PODS_CHECKED = 3.0, 3000
+# The pods that may be ordered again for their room: at once, and each second.
+_PODS_AT_ONCE, _PODS_PER_SECOND = 1000.0, 10.0
 
 
 class RolloutRoom:
-    def __init__(self, cache: SchedulerCache, target: Callable[[], Placement]) -> None:
-        self._cache, self._target = cache, target
-        # For the workloads that are followed: the room by which they were last ordered.
-        self._ordered_by: dict[str, dict[str, int]] = {}
-        self._checked_at = -float("inf")
+    def __init__(
+        self, cache: SchedulerCache, target: Callable[[], Placement], clock: Callable[[], float]
+    ) -> None:
+        self._cache, self._target, self._clock = cache, target, clock
+        # The workloads that are followed, in turn, with what they lacked when they were ordered.
+        self._ordered_by: OrderedDict[str, Counter[str]] = OrderedDict()
+        self._check_at = -float("inf")
+        self._rate = TokenBucket(_PODS_AT_ONCE, refill=_PODS_PER_SECOND, clock=clock)
 
     def of(self, key: str) -> dict[str, int]:
         """By node, where that is fewer than run there. The workload is about to be ordered."""
         with self._cache.read() as state:
-            ledger = state.ledger
-            room = self._room(ledger, key)
-            weight = sum(edge.weight for edge in ledger.edges_of.get(key, ()))
-            large = ledger.size(key) > _FOLLOWED_SHARE * ledger.total_replicas
-            if large or weight > _FOLLOWED_SHARE * ledger.total_weight:
-                self._ordered_by[key] = room
-            else:
-                self._ordered_by.pop(key, None)
-            return room
+            running = _running(state.ledger, key)
+            lacking = self._lacking(state.ledger, key, running)
+            self._ordered_by.pop(key, None)
+            if self._is_followed(state.ledger, key):
+                self._ordered_by[key] = lacking
+        return {name: running[name] - count for name, count in lacking.items()}
 
-    def changed(self, now: float) -> Iterator[str]:
-        """The followed workloads whose room is no longer what they were ordered by."""
-        if now < self._checked_at + _CHECK_EVERY:
+    def changed(self) -> Iterator[str]:
+        """Some of the followed workloads whose room has changed by more than the spare."""
+        if self._clock() < self._check_at:
             return
-        self._checked_at = now
-        for key, earlier in list(self._ordered_by.items()):
+        self._check_at, pods = self._clock() + _CHECK_EVERY, 0
+        for _ in range(len(self._ordered_by)):
+            if pods >= _PODS_CHECKED or self._rate.left <= 0:
+                return
+            key, earlier = self._ordered_by.popitem(last=False)
             with self._cache.read() as state:
-                room = self._room(state.ledger, key) if key in state.ledger.workloads else None
-            if room != earlier:
-                del self._ordered_by[key]
+                if not self._is_followed(state.ledger, key):
+                    continue
+                running = _running(state.ledger, key)
+                lacking = self._lacking(state.ledger, key, running)
+            pods += running.total()
+            if any(abs(lacking[n] - earlier[n]) > _SPARE * count for n, count in running.items()):
+                self._rate.spend(running.total())
                 yield key
+            else:
+                self._ordered_by[key] = earlier
 
-    def _room(self, ledger: Ledger, key: str) -> dict[str, int]:
+    def forget(self) -> None:
+        self._ordered_by.clear()
+
+    def _is_followed(self, ledger: Ledger, key: str) -> bool:
+        workload = ledger.workloads.get(key)
+        if not workload or workload.spec.scheduler != self._cache.scheduler:
+            return False
+        if workload.replicas > max(_FOLLOWED_SHARE * ledger.total_replicas, 1):
+            return True
+        weight = sum(edge.weight for edge in ledger.edges_of.get(key, ()))
+        return workload.replicas > 1 and weight > _FOLLOWED_SHARE * ledger.total_weight
+
+    def _lacking(self, ledger: Ledger, key: str, running: Mapping[str, int]) -> Counter[str]:
+        """By node, the successors that fit only once old pods have gone."""
         workload, table = ledger.workloads[key], ledger.table
-        pods = ledger.members.get(key, {}).values()
-        running = Counter(p.node for p in pods if p.node in table.rows and not p.terminating)
         slots = self._target().get(key, {})
         if sum(slots.values()) != workload.replicas:
             slots = running
         free = table.room_for(workload.spec, [table.rows[name] for name in running])
-        short = {
-            name: int(_WITH_SPARE * slots.get(name, 0)) - more
-            for name, more in zip(running, free, strict=True)
-        }
-        return {name: running[name] - count for name, count in short.items() if count > 0}
+        wanted = Counter({name: int((1 + _SPARE) * slots.get(name, 0)) for name in running})
+        return wanted - Counter(dict(zip(running, free, strict=True)))
+
+
+def _running(ledger: Ledger, key: str) -> Counter[str]:
+    pods = ledger.members.get(key, {}).values()
+    return Counter(p.node for p in pods if p.node in ledger.table.rows and not p.terminating)

@@ -9,7 +9,8 @@ from kindred.scheduler.cache.cache import SchedulerCache
 
 _HEAVIEST_EDGES = 32
 # Endpoints' loads are worked out for this many of the Services that it calls or backs.
-_HEAVIEST_SERVICES = 5
+# Among more callers, one's order makes little difference.
+_HEAVIEST_SERVICES, _MOST_CALLERS = 5, 32
 
 
 def traffic_around(cache: SchedulerCache, key: str) -> Traffic:
@@ -23,9 +24,9 @@ def traffic_around(cache: SchedulerCache, key: str) -> Traffic:
     shared = {}
     for service in passed[:_HEAVIEST_SERVICES]:
         with cache.read() as state:
-            near = {*routings_of(state.ledger, service)} != {"even"}
-            calls = list(state.ledger.calls_to.get(service.key, ())) if near else []
-        shared[service.key] = heapq.nlargest(_HEAVIEST_EDGES, calls, key=lambda e: e.weight)
+            calls = state.ledger.calls_to.get(service.key, ())
+            if len(calls) <= _MOST_CALLERS and {*routings_of(state.ledger, service)} != {"even"}:
+                shared[service.key] = list(calls)
     others = {w for e in edges for w in (e.source, *service_of(e, services).workloads)}
     others.update(e.source for calls in shared.values() for e in calls)
     placement = {}

@@ -17,7 +17,7 @@ from kindred.sources.kubernetes.decode.pods import PodRecord, Ref
 JSON_PATCH = "application/json-patch+json"
 _READ_THE_COST = ("ReplicaSet", "ReplicationController")
 _ANNOTATIONS = "/metadata/annotations"
-# What it is worth to free room that a new pod will need. Before a rollout, a zone is worth more.
+# What it is worth to free room that a new pod will need, as a share of a replica's traffic.
 _BEFORE_A_ROLLOUT, _IN_A_ROLLOUT = 2.5 * MARGIN, 2.0
 
 
