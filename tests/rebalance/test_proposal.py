@@ -48,6 +48,19 @@ def test_a_small_gain_is_not_worth_a_move():
     assert len(moves_of(steps_for(snapshot, limits=Limits(min_gain=0.01)))) == 4
 
 
+@pytest.mark.parametrize(("light", "moves"), [(1, 0), (10, 2)])
+def test_moves_that_are_under_way_go_on_for_a_gain_that_would_start_none(light, moves):
+    snapshot = apart(2)
+    pods = {
+        uid: replace(pod, node={"n1": "n3", "n2": "n4"}[pod.node]) if "web0" in uid else pod
+        for uid, pod in snapshot.pods.items()
+    }
+    edges = (b.edge("web0", "db0", 100), b.edge("web1", "db1", light))
+    snapshot = replace(snapshot, pods=pods, graph=Graph(edges))
+    assert not steps_for(snapshot)
+    assert len(moves_of(steps_for(snapshot, under_way=True))) == moves
+
+
 def crossed(spare_cpu=0, **fields):
     """On full nodes, each `a` runs where `b` should, and the other way round."""
     nodes = [b.node(f"n{i}", cpu=1000) for i in range(1, 5)] + [b.node("spare", cpu=spare_cpu)]

@@ -46,7 +46,7 @@ def propose(
     """At most `most` moves, for a snapshot from `marked`. The same input gives the same.
 
     The search starts from the standing `target` too, so that moves and releases pull one way.
-    Moves are `under_way` if the last round made some. Smaller gains then suffice to go on.
+    While earlier rounds' moves are `under_way`, smaller gains suffice to go on.
     If the snapshot is an excerpt, `rest` is all that it leaves out.
     """
     ledger = Ledger(snapshot, policy, rest)

@@ -29,6 +29,8 @@ from kindred.scheduler.replication.cooldowns import Cooldowns
 _log = logging.getLogger(__name__)
 
 _RESULTS = ("moved", "skipped", "elsewhere", "not_ready", "dry_run")
+# After a move for a gain, more are under way until a free round finds none, or for this long.
+_UNDER_WAY_SECONDS = 2 * 3600.0
 
 
 class Schedule(NamedTuple):
@@ -71,7 +73,7 @@ class RebalanceController(Controller):
         self._parts = Parts()
         self._last: Round | None = None
         self._state = "off" if schedule.mode == "off" else "starting"
-        self._rounds = 0
+        self._rounds, self._under_way_until = 0, -float("inf")
         self._moves = Counter(
             "kindred_rebalance_moves",
             "Moves, by result.",
@@ -141,8 +143,14 @@ class RebalanceController(Controller):
         cache, limits = self._cache, self._schedule.limits
         client = ServiceClient(self._client, cache, self._obstacle)
         round_ = Round(cache, self._buffer, client, limits, self._journal, self._trend, self._parts)
-        round_.propose(last=self._last, target=self._target(), stop=self.stopping.is_set)
+        free = not self._journal.cooling() and self._journal.moves_this_hour() < round_.hourly
+        under_way = free and self.clock() < self._under_way_until
+        round_.propose(
+            last=self._last, target=self._target(), under_way=under_way, stop=self.stopping.is_set
+        )
         self._last = round_
+        if free:
+            self._under_way_until = -float("inf")
         if self._schedule.mode == "dry-run":
             self._report(round_)
         elif round_.steps:
@@ -154,6 +162,8 @@ class RebalanceController(Controller):
             for progress in round_.carry_out(leads=leads, stop=self.stopping.is_set):
                 if progress.result != "started":
                     self._moves.labels(progress.result).inc()
+                if progress.result == "moved" and progress.step.gain > 0:
+                    self._under_way_until = self.clock() + _UNDER_WAY_SECONDS
                 if event := round_.event(progress):
                     self._events.record(event)
             self._journal.save()

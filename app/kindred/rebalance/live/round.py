@@ -96,16 +96,18 @@ class Round:
         self._trading = not (part or anyone_pending(ledger))
         self.notices = snapshot.graph.notices
         self.steps: list[Step] = []
-        self.halted = ""
+        self.halted, self._under_way = "", False
 
     def propose(
         self,
         *,
         last: "Round | None" = None,
         target: Placement | None = None,
+        under_way: bool = False,
         stop: Callable[[], bool],
     ) -> None:
         """Finds the steps. The search is spared if the `last` round had the same input."""
+        self._under_way = under_way and not self._rest
         if last and last._input == self._input:
             self.steps = last.steps
             return
@@ -116,6 +118,7 @@ class Round:
             self._limits,
             most=self._most,
             trading=self._trading,
+            under_way=self._under_way,
             target=target,
             rest=self._rest,
             stop=stop,
@@ -153,7 +156,7 @@ class Round:
     def _input(self) -> object:
         others = self._rest and (self._rest.table.requested.tobytes(), self._rest.total_weight)
         eviction_filter = replace(self._eviction_filter, cooling=())
-        return self._problem, others, eviction_filter, self._most, self._trading
+        return self._problem, others, eviction_filter, self._most, self._trading, self._under_way
 
     def _run(
         self, client: EvictionClient, journal: Journal, **hooks: Callable[[], bool]
