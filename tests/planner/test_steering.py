@@ -139,3 +139,19 @@ def test_the_cost_of_steering_does_not_depend_on_the_way_there():
             assert direct.total == pytest.approx(wandered.total, abs=1e-6), seed
             steered += bool(direct.nodes["stake"].any())
     assert steered > 25
+
+
+def test_a_search_that_prices_moves_finds_the_way_back_home():
+    """The hint has every replica on another node, and chance would not find so many homes."""
+    names = [f"n{number}" for number in range(300)]
+    apps = [workload(f"app{number}") for number in range(300)]
+    homes = {app.key: {name: 1} for app, name in zip(apps, names, strict=True)}
+    cluster = snapshot([node(name) for name in names], apps)
+    board = Board(
+        Task(snapshot=cluster, steering=Steering(homes=homes, rewards=dict.fromkeys(homes, 0.1)))
+    )
+    problem = Problem(board, list(board.demands), np.arange(300))
+    state = packing.ordered(problem.state).copy()
+    packing.put(state, problem.nodes_in(dict(zip(homes, [*homes.values()][::-1], strict=True))))
+    anneal(state, 300_000, 1e-6, state.order[:0], 0.0)
+    assert problem.placed(state) == homes

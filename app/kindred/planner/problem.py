@@ -140,7 +140,7 @@ class Problem:
         loads["first"], loads["fixed"], loads["end"] = np.array(bounds).T
         pods = np.zeros(len(where), k.POD)
         pods["workload"], pods["node"], pods["home"] = owner, where, k.NOWHERE
-        for w in home.any(axis=0).nonzero()[0]:
+        for w in map(int, np.flatnonzero(home.any(axis=0))):
             first, fixed, _ = bounds[w]
             (rows,) = home[:, w].nonzero()
             homes = rows.repeat(np.maximum(home[rows, w] - counts[rows, w], 0))[: fixed - first]

@@ -72,20 +72,21 @@ def steering_steps(
     table, room = ledger.table, _Rooms.of(rooms)
     costs = np.zeros(len(table))
     if total := room.stake.sum():
-        least = np.maximum(_SURGE_PODS * room.staked.sum(axis=0) / total, 1)
+        least, at_risk = _headroom(table, room.staked.sum(axis=0) / total)
         free = table.capacity[:, :2] - table.requested[:, :2]
         left = np.array((free, free - [spec.requests.get(name, 0) for name in (CPU, MEMORY)]))
         before, after = terms.shortage(left, room.held, room.surge, least).max(axis=2)
-        costs += _at_risk(table, least) * room.stake * (after - before)
+        costs += at_risk * room.stake * (after - before)
     if rows := [table.rows[name] for name in emptying if name in table.rows]:
         costs[rows] += _EMPTYING * weights_of(ledger).node_price[rows] * (table.tenants[rows] > 0)
     return costs
 
 
-def _at_risk(table: NodeTable, headroom: Floats) -> float:
-    """For each unit of stake."""
+def _headroom(table: NodeTable, typical: Floats) -> tuple[Floats, float]:
+    """A node's least, from a typical replica's size, and what lacking it costs a unit of stake."""
+    least = np.maximum(_SURGE_PODS * typical, 1)
     largest = table.derived("largest", lambda: table.capacity[:, :2].max(axis=0))
-    return (_AT_RISK_IF_SMALL if (2 * headroom > largest).any() else _AT_RISK) / WHOLE
+    return least, (_AT_RISK_IF_SMALL if (2 * least > largest).any() else _AT_RISK) / WHOLE
 
 
 def _keep_headroom(
@@ -103,8 +104,7 @@ def _keep_headroom(
         return
     typical = (room.staked.sum(axis=0) + staked @ sizes) / total
     displaced = np.array([displaced_by(ledger, key, ledger.size(key)) for key in keys])
-    state.head["headroom"] = headroom = np.maximum(_SURGE_PODS * typical, 1)
-    at_risk = _at_risk(ledger.table, headroom)
+    state.head["headroom"], at_risk = _headroom(ledger.table, typical)
     state.head["displaced"] = displaced.max(initial=steering.displaced)
     loads["stake"], loads["surge"] = at_risk * stakes, sizes**4
     loads["vacated"] = displaced[:, None] * state.needs[:, :2]
