@@ -16,8 +16,8 @@ class Heap:
 
     def __init__(self, clock: Callable[[], float] = time.monotonic) -> None:
         """Make it before other threads start."""
-        self._clock, self._trimmed_at, libc = clock, clock(), ctypes.CDLL(None)
-        self._collect_at = self._trimmed_at + _EVERY_SECONDS
+        self._clock, libc = clock, ctypes.CDLL(None)
+        self._collect_at = self._trim_at = clock() + _EVERY_SECONDS
         # Other C libraries lack it.
         self._trim = getattr(libc, "malloc_trim", None)
         if self._trim:
@@ -31,6 +31,6 @@ class Heap:
             gc.collect()
             rest = (time.thread_time() - cpu) / _COLLECTING
             self._collect_at = self._clock() + max(_EVERY_SECONDS, rest)
-        if self._trim and self._clock() - self._trimmed_at >= _EVERY_SECONDS:
-            self._trimmed_at = self._clock()
+        if self._trim and self._clock() >= self._trim_at:
+            self._trim_at = self._clock() + _EVERY_SECONDS
             self._trim(ctypes.c_size_t(0))
