@@ -302,6 +302,11 @@ class Ledger:
         workload = self.workloads.get(key)
         return workload.kind not in NODE_BOUND_KINDS if workload else not is_outside(key)
 
+    def traffic_share(self, key: str) -> float:
+        """The share of all traffic that the workload sends or receives."""
+        weight = sum(edge.weight for edge in self.edges_of.get(key, ()))
+        return weight / self.total_weight if weight else 0.0
+
     def placement_of(self, key: str) -> dict[str, int]:
         counts = {} if is_outside(key) else self.counts.get(key, {})
         return {self.table.names[row]: n for row, n in counts.items()}

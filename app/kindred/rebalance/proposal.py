@@ -26,7 +26,7 @@ _STEPS_PER_POD, _MOST_STEPS = 100_000, 200_000_000
 # Other parts are waiting for their turn.
 _MOST_STEPS_IN_PART = 10_000_000
 # Moves that are under way go on at the last price, while a search this many times as long finds
-# some that exceed it by this share of all traffic. Noise does not give as much.
+# some that exceed it by this share of all traffic.
 _LONGER, _LEAST_SURPLUS = 4, 0.001
 
 
@@ -95,6 +95,9 @@ def _improve(
         return []
     steps_in_all = min(_STEPS_PER_POD * movable, _MOST_STEPS_IN_PART if rest else _MOST_STEPS)
 
+    def price_at(ledger: Ledger, multiple: float) -> float:
+        return multiple * limits.min_gain / max(ledger.total_replicas, 1)
+
     def descend(ledger: Ledger, multiple: float, room: int, longer: int = 1) -> list[Step]:
         def may_trade(keys: Sequence[str]) -> bool:
             few = len(keys) <= min(limits.at_once, PER_NODE + 1)
@@ -104,7 +107,7 @@ def _improve(
         now = restricted(replace(snapshot, pods=dict(ledger.pods)), policy)
         task = Task(snapshot=now, rest=rest, policy=dear, move_running=True, previous=hint)
         plan = search(task, Effort(steps=longer * steps_in_all, stop=stop))
-        price = dear.move_cost / max(ledger.total_replicas, 1)
+        price = price_at(ledger, multiple)
         return sequence(
             ledger, plan.placement, price=price, limit=room, may_trade=may_trade, stop=stop
         )
@@ -115,7 +118,7 @@ def _improve(
             return []
         ledger = Ledger(snapshot, policy, rest)
         last = descend(ledger, _LADDER[-1], most, _LONGER)
-        price = _LADDER[-1] * limits.min_gain / max(ledger.total_replicas, 1)
+        price = price_at(ledger, _LADDER[-1])
         surplus = sum(step.gain - price * len(step.moves) for step in last)
         return last if surplus >= _LEAST_SURPLUS else []
     ledger = Ledger(snapshot, policy, rest)

@@ -66,10 +66,8 @@ class RolloutRoom:
         workload = ledger.workloads.get(key)
         if not workload or workload.spec.scheduler != self._cache.scheduler:
             return False
-        if workload.replicas > max(_FOLLOWED_SHARE * ledger.total_replicas, 1):
-            return True
-        weight = sum(edge.weight for edge in ledger.edges_of.get(key, ()))
-        return workload.replicas > 1 and weight > _FOLLOWED_SHARE * ledger.total_weight
+        large = workload.replicas > _FOLLOWED_SHARE * ledger.total_replicas
+        return workload.replicas > 1 and (large or ledger.traffic_share(key) > _FOLLOWED_SHARE)
 
     def _lacking(self, ledger: Ledger, key: str, running: Mapping[str, int]) -> Counter[str]:
         """By node, the successors that fit only once old pods have gone."""

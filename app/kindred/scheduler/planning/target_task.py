@@ -31,8 +31,7 @@ class Part:
     ) -> None:
         self._excerpt, self._sizes, self._room = Excerpt(ledger, sizes), sizes, room
         self._displaced = displaced
-        weights = {key: sum(edge.weight for edge in ledger.edges_of.get(key, ())) for key in sizes}
-        self._shares = {key: w and w / ledger.total_weight for key, w in weights.items()}
+        self._shares = {key: ledger.traffic_share(key) for key in sizes}
 
     def task(self, earlier: Placement, scheduler: str) -> Task:
         """As if all their pods were still to come. Each is cheapest where one runs now."""
